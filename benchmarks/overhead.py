@@ -45,10 +45,10 @@ RULES = [
 STUBS = {
     "nothing": {},
     "commits": {"ledger.sqlite.SQLiteStorage.insert": lambda *_: None},
-    "rules": {"guards.cel.Program.holds": lambda *_: False},
+    "rules": {"guards.rules.cel.Program.holds": lambda *_: False},
     "hashes": {"ledger.records._sha256": lambda _: "0" * 64},
-    "credentials": {"guards.masking.may_hold_secret": lambda _: False},
-    "arguments": {"conversation.calls.exact": lambda args: args},
+    "credentials": {"guards.secrets.masking.may_hold_secret": lambda _: False},
+    "arguments": {"core.checking.exact": lambda args: args},
     "telemetry": {"telemetry.Telemetry.start": lambda *_: INVALID_SPAN, "telemetry.Telemetry.decided": lambda *_: None},
 }
 

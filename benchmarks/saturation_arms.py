@@ -20,7 +20,7 @@ from saturation_world import (
     demonstrations,
 )
 
-from grbl_runtime.guards.cel import compiled
+from grbl_runtime.guards.rules.cel import compiled
 from grbl_runtime.guards.schema.regions import resolve
 from grbl_runtime.learning.envelope import State
 from grbl_runtime.learning.envelope.allocator import FIGURES, allocate

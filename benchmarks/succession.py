@@ -18,9 +18,9 @@ import numpy as np
 import succession_policies as policies
 from succession_policies import synthetic
 
+from grbl_runtime.succession.context_state import Standing
 from grbl_runtime.succession.evidence import ALPHAS, TOP, Ladder
 from grbl_runtime.succession.replay import replay
-from grbl_runtime.succession.standing import Standing
 from grbl_runtime.succession.table import read_table
 
 MIXTRAL = "mixtral-8x7b-instruct-v0.1"

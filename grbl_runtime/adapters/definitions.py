@@ -15,7 +15,7 @@ from pydantic import PydanticUserError
 
 from grbl_runtime.adapters.transcripts import json_values
 from grbl_runtime.errors import ConstitutionError, UsageError
-from grbl_runtime.guards.drafting import ToolDefinition
+from grbl_runtime.guards.authoring.drafting import ToolDefinition
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from grbl_runtime.adapters.common import enclosing, within
-from grbl_runtime.conversation import Conversation
+from grbl_runtime.core.conversation import Conversation
 from grbl_runtime.errors import CallRefused, UsageError
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.values import Decision, Json, Verdict

@@ -9,10 +9,10 @@ import click
 
 from grbl_runtime.cli.options import DURATION, by_option, constitution_option, json_option, ledger_option, open_ledger
 from grbl_runtime.cli.output import echo_json, say, when
-from grbl_runtime.conversation.capsules import window
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards import amendments
-from grbl_runtime.guards.loading import load
+from grbl_runtime.guards.constitution import amendments
+from grbl_runtime.guards.constitution.loading import load
+from grbl_runtime.history.decisions import window
 from grbl_runtime.learning.replay import Replay, replay_ledger
 from grbl_runtime.ledger import Ledger
 

@@ -38,10 +38,10 @@ def check(
     If there is a ledger, the regression cases of its repairs are run too.
     """
     from grbl_runtime.adapters.definitions import read_definitions
-    from grbl_runtime.guards.document import read_document
-    from grbl_runtime.guards.lint import Problem, lint
-    from grbl_runtime.guards.loading import load
-    from grbl_runtime.guards.protection import protected_parts
+    from grbl_runtime.guards.authoring.lint import Problem, lint
+    from grbl_runtime.guards.constitution.document import read_document
+    from grbl_runtime.guards.constitution.loading import load
+    from grbl_runtime.guards.constitution.protection import protected_parts
     from grbl_runtime.learning import Repairs
     from grbl_runtime.learning.examples import run_examples
 

@@ -5,8 +5,8 @@ import click
 from grbl_runtime.cli.options import json_option, located, open_runtime
 from grbl_runtime.cli.output import echo_json, say, table, when
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards import amendments
-from grbl_runtime.guards.loading import json_schema
+from grbl_runtime.guards.constitution import amendments
+from grbl_runtime.guards.constitution.loading import json_schema
 
 
 @click.group()

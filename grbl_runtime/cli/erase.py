@@ -45,8 +45,8 @@ def erase(
     Verdicts, exposure and budgets stay, and so does every hash. No copy is left in the database's files. If they have
     to be rewritten for that, running agents wait, and their calls are refused after 10 seconds.
     """
-    from grbl_runtime.conversation.capsules import agents
-    from grbl_runtime.guards.people import named
+    from grbl_runtime.guards.constitution.people import named
+    from grbl_runtime.history.decisions import agents
     from grbl_runtime.ledger import erasing
 
     if [principal, conversation, older_than].count(None) != 2:

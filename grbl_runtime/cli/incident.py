@@ -15,13 +15,13 @@ from grbl_runtime.cli.output import clip, echo_json, json_text, say, suggest, ta
 from grbl_runtime.errors import UsageError
 from grbl_runtime.learning import Incidents, Repairs
 from grbl_runtime.learning.incidents import Cause, Incident, Stage
-from grbl_runtime.learning.incidents.desk import SETTLEMENTS
+from grbl_runtime.learning.incidents.service import SETTLEMENTS
 from grbl_runtime.learning.incidents.stages import LIVE
 from grbl_runtime.learning.repairs.repair import clause_id
 from grbl_runtime.learning.repairs.watch import overturned
 
 if TYPE_CHECKING:
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.runtime import Runtime
 
 
 @click.group()

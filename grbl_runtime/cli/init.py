@@ -31,8 +31,8 @@ def init(tools: str | None, constitution: str, name: str | None, config: str | N
       grbl init --config servers.json
     """
     from grbl_runtime.adapters.definitions import read_definitions
-    from grbl_runtime.guards.drafting import draft
-    from grbl_runtime.guards.loading import load
+    from grbl_runtime.guards.authoring.drafting import draft
+    from grbl_runtime.guards.constitution.loading import load
 
     served = tools_of_servers(server, config)
     definitions = list({each.name: each for each in [*(read_definitions(tools) if tools else []), *served]}.values())

@@ -6,7 +6,7 @@ import click
 
 from grbl_runtime.cli.options import DURATION, agent_of, json_option, located, open_ledger
 from grbl_runtime.cli.output import clip, echo_json, say, table, when
-from grbl_runtime.conversation.capsules import Capsule, capsules
+from grbl_runtime.history.decisions import Capsule, capsules
 from grbl_runtime.text import call_text
 
 

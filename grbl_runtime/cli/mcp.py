@@ -70,7 +70,7 @@ def mcp(
     """
     from grbl_runtime.adapters.common import new_stamp
     from grbl_runtime.adapters.mcp import open_gateway, pins, serving
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.runtime import Runtime
 
     # A client starts this command with no shell.
     constitution, ledger = constitution and expanduser(constitution), expanduser(ledger)  # noqa: PTH111

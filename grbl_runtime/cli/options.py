@@ -10,8 +10,8 @@ import click
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from grbl_runtime.core.runtime import Runtime
     from grbl_runtime.ledger import Ledger
-    from grbl_runtime.runtime import Runtime
 
 F = TypeVar("F", bound="Callable[..., Any]")
 
@@ -62,7 +62,7 @@ def open_ledger(location: str) -> Ledger:
 
 def open_runtime(constitution: str | None, ledger: str, *, agent: str | None = None) -> Runtime:
     """A runtime on an existing ledger, closed when the command ends. Opening it writes nothing."""
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.runtime import Runtime
 
     opened = open_ledger(ledger)
     return click.get_current_context().with_resource(Runtime.attached(constitution, opened, agent=agent))
@@ -70,7 +70,7 @@ def open_runtime(constitution: str | None, ledger: str, *, agent: str | None = N
 
 def open_runtimes(constitution: str | None, ledger: str) -> list[Runtime]:
     """The named agent's runtime, or one for each agent in the ledger."""
-    from grbl_runtime.conversation.capsules import agents
+    from grbl_runtime.history.decisions import agents
 
     names = [None] if constitution else agents(open_ledger(ledger))
     return [open_runtime(constitution, ledger, agent=name) for name in names]
@@ -83,7 +83,7 @@ def open_runtime_of(id: str, constitution: str | None, ledger: str) -> Runtime:
 
 
 def agent_of(constitution: str | None) -> str | None:
-    from grbl_runtime.guards.loading import load
+    from grbl_runtime.guards.constitution.loading import load
 
     return load(constitution).name if constitution else None
 

@@ -13,7 +13,7 @@ from grbl_runtime.errors import UsageError
 
 if TYPE_CHECKING:
     from grbl_runtime.adapters.mcp.config import Address
-    from grbl_runtime.guards.drafting import ToolDefinition
+    from grbl_runtime.guards.authoring.drafting import ToolDefinition
 
 config_option = click.option(
     "--config", metavar="FILE", help="The servers in an mcpServers file. Their tools are named SERVER__TOOL."

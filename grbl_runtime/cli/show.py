@@ -6,7 +6,7 @@ import click
 
 from grbl_runtime.cli.options import json_option, located, open_ledger
 from grbl_runtime.cli.output import clip, echo_json, json_text, say, when
-from grbl_runtime.conversation.capsules import Story, story
+from grbl_runtime.history.decisions import Story, story
 
 _VERDICTS = {"allow": "was allowed", "ask": "was held for approval", "deny": "was denied"}
 _STATUSES = {

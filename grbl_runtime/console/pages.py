@@ -6,16 +6,17 @@ from itertools import islice
 from typing import TypeAlias
 
 from grbl_runtime.console.reports import Report, Reports
-from grbl_runtime.conversation import approvals, timeline
-from grbl_runtime.conversation.capsules import capsules, story, window
+from grbl_runtime.core import approvals
+from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards import amendments
-from grbl_runtime.guards.protection import protected_parts
+from grbl_runtime.guards.constitution import amendments
+from grbl_runtime.guards.constitution.protection import protected_parts
+from grbl_runtime.history import timeline
+from grbl_runtime.history.decisions import capsules, story, window
 from grbl_runtime.learning import Incidents, Repairs
 from grbl_runtime.learning.envelope import MEASURES, history
 from grbl_runtime.learning.incidents import Stage
 from grbl_runtime.memory import Curator, Strata
-from grbl_runtime.runtime import Runtime
 
 PAGE = 50
 CARDS = 10

@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from grbl_runtime.console import pictures
-from grbl_runtime.guards.amendments import as_yaml, difference
+from grbl_runtime.guards.constitution.amendments import as_yaml, difference
 from grbl_runtime.text import call_text, clip, visible
 
 

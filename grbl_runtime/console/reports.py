@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from multiprocessing.pool import AsyncResult, Pool
 from typing import Any
 
-from grbl_runtime.conversation.timeline import hits_by_rule
+from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import GrblError
 from grbl_runtime.guards.schema.constitution import Constitution
+from grbl_runtime.history.timeline import hits_by_rule
 from grbl_runtime.learning.envelope import assess
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.ledger.verifying import naming_damage, verify
 from grbl_runtime.memory import Curator
-from grbl_runtime.runtime import Runtime
 from grbl_runtime.values import Json
 
 _REPORTS: dict[str, Callable[[Runtime], object]] = {

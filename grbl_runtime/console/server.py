@@ -18,13 +18,13 @@ from grbl_runtime.console.access import Access
 from grbl_runtime.console.pages import ACTIONS, PAGES, Data, Visit
 from grbl_runtime.console.rendering import templates
 from grbl_runtime.console.reports import Reports
-from grbl_runtime.conversation.capsules import agents
+from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import GrblError, LedgerError, UsageError
-from grbl_runtime.guards.people import named
-from grbl_runtime.guards.policy import PolicyState, policy_stream
+from grbl_runtime.guards.constitution.people import named
+from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream
+from grbl_runtime.history.decisions import agents
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.ledger.verifying import naming_damage
-from grbl_runtime.runtime import Runtime
 
 
 class Console:

@@ -9,16 +9,16 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from grbl_runtime.guards.cel import Unevaluable, compiled
-from grbl_runtime.guards.history import HistoryView
 from grbl_runtime.guards.inputs import structure
-from grbl_runtime.guards.limits import Charge, charge_for
-from grbl_runtime.guards.origin import is_empty
-from grbl_runtime.guards.redaction import redact
-from grbl_runtime.guards.rulebook import EVERYTHING, Group, Rulebook
+from grbl_runtime.guards.origin.trust import is_empty
+from grbl_runtime.guards.origin.vouching import vouch, vouchers_for
+from grbl_runtime.guards.rules.cel import Unevaluable, compiled
+from grbl_runtime.guards.rules.history import HistoryView
+from grbl_runtime.guards.rules.limits import Charge, charge_for
+from grbl_runtime.guards.rules.rulebook import EVERYTHING, Group, Rulebook
 from grbl_runtime.guards.schema.rules import Limit, Rule
+from grbl_runtime.guards.secrets.redaction import redact
 from grbl_runtime.guards.state import ConversationState
-from grbl_runtime.guards.vouching import vouch, vouchers_for
 from grbl_runtime.values import Action, Call, Finding, Json, Verdict
 
 

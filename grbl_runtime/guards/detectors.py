@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import re2
 
-from grbl_runtime.guards.patterns import PatternCache
+from grbl_runtime.guards.rules.patterns import PatternCache
 
 _Ranges = Iterable[tuple[int, int]]
 

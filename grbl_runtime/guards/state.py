@@ -1,9 +1,9 @@
 """A conversation's state: the fold over its stream that decisions are made on."""
 
-from grbl_runtime.guards.history import History, Step
 from grbl_runtime.guards.holds import Holds
-from grbl_runtime.guards.matching import leaves
-from grbl_runtime.guards.origin import Trust
+from grbl_runtime.guards.origin.matching import leaves
+from grbl_runtime.guards.origin.trust import Trust
+from grbl_runtime.guards.rules.history import History, Step
 from grbl_runtime.ledger import Fold, Record
 from grbl_runtime.values import Json
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from grbl_runtime.guards.policy import PolicyState, policy_stream
-from grbl_runtime.guards.standing import State
+from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream
+from grbl_runtime.guards.rules.envelope_lookup import State
 from grbl_runtime.ledger import Ledger, Transaction
 from grbl_runtime.values import Json
 

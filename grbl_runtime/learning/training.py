@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING
 
 import orjson
 
-from grbl_runtime.guards.matching.index import leaves
-from grbl_runtime.guards.standing import version_of
+from grbl_runtime.guards.origin.matching.index import leaves
+from grbl_runtime.guards.rules.envelope_lookup import version_of
 from grbl_runtime.learning.incidents import Incidents, Stage
 from grbl_runtime.learning.incidents.episodes import Case, conversations, find_cases
 from grbl_runtime.learning.repairs import Bundle, Repair, Repairs
@@ -27,7 +27,7 @@ from grbl_runtime.learning.repairs.repair import clause_id
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.runtime import Runtime
 
 HALF_LIFE = 1000
 """Natural conversations without a recurrence that halve a weight."""

@@ -123,13 +123,13 @@ class Sealer:
 
     def _due(self) -> None:
         if ledger := self._ledger():
-            self._seal(ledger, patient=True)
+            self._seal(ledger, may_block=True)
 
-    def _seal(self, ledger: Ledger, *, patient: bool = False) -> None:
+    def _seal(self, ledger: Ledger, *, may_block: bool = False) -> None:
         try:
             last = _latest(ledger)
             # In a fleet, whoever comes first seals for all.
-            if not (patient and last and 0 <= ledger.clock() - last.at < self._every / 2):
+            if not (may_block and last and 0 <= ledger.clock() - last.at < self._every / 2):
                 self._send(short_seal(ledger))
                 last = _latest(ledger)
             ledger.after_commit = self._arm

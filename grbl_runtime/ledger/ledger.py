@@ -21,6 +21,7 @@ from typing import Any, Self, TypeVar
 import orjson
 
 from grbl_runtime.errors import GrblError, LedgerError, UsageError
+from grbl_runtime.ledger.async_bridge import WouldWait, on_loop
 from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.folds import Fold, FoldCache
 from grbl_runtime.ledger.forks import guard_forks
@@ -28,7 +29,6 @@ from grbl_runtime.ledger.keys import load_key
 from grbl_runtime.ledger.records import COLUMNS, Ids, Record, Row, chain_hash, check_link, commit_to, parse_id, salts
 from grbl_runtime.ledger.sqlite import SQLiteStorage
 from grbl_runtime.ledger.storage import Conflict, Storage, is_url
-from grbl_runtime.ledger.waiting import WouldWait, on_loop
 from grbl_runtime.values import Json
 
 F = TypeVar("F", bound=Fold)
@@ -144,7 +144,7 @@ class Ledger:
 
     def grown(self, stream: str, seq: int) -> bool:
         """Whether the stream goes on past this position."""
-        return bool(self.storage.glance(_grown_sql(1), (stream, seq))[0])
+        return bool(self.storage.query_one(_grown_sql(1), (stream, seq))[0])
 
     def get(self, id: str) -> Record | None:
         """The record with this id."""
@@ -227,9 +227,9 @@ class Ledger:
                 yield Record(_new_row(row))
 
     def _attempt(self, work: Callable[[Transaction], T]) -> T:
-        lock, patient = self._lock, not on_loop.get()
+        lock, may_block = self._lock, not on_loop.get()
         if not lock.acquire(False):
-            if not patient:
+            if not may_block:
                 raise WouldWait
             if not lock.acquire(timeout=CONFLICT_TIMEOUT):
                 raise LedgerError(f"Cannot use the ledger {self.storage.name}: an earlier transaction is stuck.")
@@ -253,15 +253,15 @@ class Ledger:
         try:
             self._insert(list(map(_row_of, txn.records)), unmoved, txn.durable)
         except Conflict:
-            if patient:
+            if may_block:
                 with lock:
                     self._confirm(txn)
             raise
 
-        if not patient:
+        if not may_block:
             on_loop.set(False)  # Something is written now, so the caller must not be started again.
         # Without the lock the folds merely stay behind, and the next transaction catches them up.
-        if lock.acquire(patient):
+        if lock.acquire(may_block):
             try:
                 for record in txn.records:
                     row = record.row
@@ -278,7 +278,7 @@ class Ledger:
         """Catch up on everything that the transaction read, and raise Conflict if any of it was stale."""
         for some in batched(txn.reads, 100):
             positions = [part for fold in some for part in (fold.stream, fold.seq)]
-            for fold in compress(some, self.storage.glance(_grown_sql(len(some)), positions)):
+            for fold in compress(some, self.storage.query_one(_grown_sql(len(some)), positions)):
                 self._folds.grew(self._catch_up(fold))
         if any(fold.seq != seq for fold, seq in txn.reads.items()):
             raise Conflict

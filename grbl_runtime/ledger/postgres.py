@@ -110,7 +110,7 @@ class PostgresStorage:
             finally:
                 batches.close()
 
-    def glance(self, sql: str, params: Sequence[Any]) -> tuple[Any, ...]:
+    def query_one(self, sql: str, params: Sequence[Any]) -> tuple[Any, ...]:
         def fetch() -> tuple[Any, ...]:
             with self._pool.connection() as db:
                 return db.execute(_marked(sql), params).fetchall()[0]

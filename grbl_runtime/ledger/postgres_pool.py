@@ -16,8 +16,8 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from grbl_runtime.errors import UsageError
+from grbl_runtime.ledger.async_bridge import WouldWait, on_loop
 from grbl_runtime.ledger.forks import guard_forks
-from grbl_runtime.ledger.waiting import WouldWait, on_loop
 
 MAX_CONNECTIONS = 16
 POOL_TIMEOUT = 10.0

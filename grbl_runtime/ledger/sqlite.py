@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from grbl_runtime.errors import LedgerAltered, LedgerError, NoLedger
+from grbl_runtime.ledger.async_bridge import WouldWait, on_loop
 from grbl_runtime.ledger.forks import guard_forks
 from grbl_runtime.ledger.records import COLUMNS, Row
 from grbl_runtime.ledger.storage import Conflict, batch_sizes, check_format, erased_by
-from grbl_runtime.ledger.waiting import WouldWait, on_loop
 
 BUSY_TIMEOUT_MS = 10_000
 
@@ -45,17 +45,17 @@ class SQLiteStorage:
             raise
 
     def insert(self, rows: Sequence[Row], unmoved: Sequence[str | int], durable: bool, again: bool = False) -> None:
-        patient = not on_loop.get()
-        if durable and not patient:
+        may_block = not on_loop.get()
+        if durable and not may_block:
             raise WouldWait
         if not self._lock.acquire(False):
-            if not patient:
+            if not may_block:
                 raise WouldWait
             if not self._lock.acquire(timeout=BUSY_TIMEOUT_MS / 1000):
                 raise LedgerError(f"Cannot write to the ledger {self.name}: an earlier write is stuck.")
         try:
-            if self._tuning != (durable, patient):
-                self._tuned(durable, patient)
+            if self._tuning != (durable, may_block):
+                self._tuned(durable, may_block)
             db, row = self._cursor, rows[0]
             sql, params = _insert_sql(len(unmoved) // 2), row + tuple(unmoved)
             if len(rows) == 1 and row.kind != "erased":
@@ -70,7 +70,7 @@ class SQLiteStorage:
         except sqlite3.IntegrityError:
             raise Conflict from None
         except sqlite3.Error as error:
-            if not patient and _code(error) == sqlite3.SQLITE_BUSY:
+            if not may_block and _code(error) == sqlite3.SQLITE_BUSY:
                 raise WouldWait from None
             if self.path:
                 self._disconnect()  # A file that was read-only when it was opened stays so for that connection.
@@ -110,7 +110,7 @@ class SQLiteStorage:
             finally:
                 self._idle.append(reader)
 
-    def glance(self, sql: str, params: Sequence[Any]) -> tuple[Any, ...]:
+    def query_one(self, sql: str, params: Sequence[Any]) -> tuple[Any, ...]:
         # Every commit empties the readers' page caches, but not the writer's.
         if self._lock.acquire(False):
             try:
@@ -230,17 +230,17 @@ class SQLiteStorage:
         db.execute("PRAGMA secure_delete = ON").close()  # Erasure then seldom has to rewrite the file.
         return db
 
-    def _tuned(self, durable: bool, patient: bool) -> sqlite3.Connection:
+    def _tuned(self, durable: bool, may_block: bool) -> sqlite3.Connection:
         if (db := self._writer) is None:
             db = self._writer = self._connect()
             self._cursor = db.cursor()  # Kept, since every insert would otherwise make one.
         was_durable, was_patient = self._tuning or (None, None)
-        if patient != was_patient:
-            db.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_MS if patient else 0}")
+        if may_block != was_patient:
+            db.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_MS if may_block else 0}")
         self._tuning = None
         if durable != was_durable:
             db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-        self._tuning = durable, patient
+        self._tuning = durable, may_block
         return db
 
     @contextmanager

@@ -42,7 +42,7 @@ class Storage(Protocol):
     def query(self, sql: str, params: Sequence[Any] = ()) -> Generator[tuple[Any, ...], None, None]:
         """Stream a query's rows from one snapshot, without blocking writers."""
 
-    def glance(self, sql: str, params: Sequence[Any]) -> tuple[Any, ...]:
+    def query_one(self, sql: str, params: Sequence[Any]) -> tuple[Any, ...]:
         """The one row of a query that reads only a few entries of an index. It costs a fraction of `query`."""
 
     def setting(self, name: str, default: str | None = None) -> str | None:

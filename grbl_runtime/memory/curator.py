@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import orjson
 
 from grbl_runtime.errors import ApprovalError, UsageError
+from grbl_runtime.guards.constitution.people import named, same_person
 from grbl_runtime.guards.inputs import readable
-from grbl_runtime.guards.masking import masked
-from grbl_runtime.guards.origin import label_content
-from grbl_runtime.guards.people import named, same_person
+from grbl_runtime.guards.origin.trust import label_content
+from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Record, Tail, Transaction
 from grbl_runtime.ledger.records import parse_id
 from grbl_runtime.memory.items import Item, Shelf, item_id, slot_of, standing
@@ -24,7 +24,7 @@ from grbl_runtime.memory.words import folded, words
 from grbl_runtime.values import Json, Origin
 
 if TYPE_CHECKING:
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.runtime import Runtime
 
 _SWEEPS = 4
 _IN_STREAMS = "FROM records WHERE stream >= ? AND stream < ?"

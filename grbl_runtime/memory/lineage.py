@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from grbl_runtime.errors import UsageError
 from grbl_runtime.ledger import Ledger, Record
 from grbl_runtime.memory.items import Item, Shelf, item_id, status_of
-from grbl_runtime.memory.trails import Trail
+from grbl_runtime.memory.usage import Trail
 from grbl_runtime.values import Origin
 
 MAX_NODES = 500

@@ -19,8 +19,8 @@ from grbl_runtime.memory.writing import Write, append_item, store
 from grbl_runtime.values import Content, Json, Origin
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation.chat import Conversation
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.conversation import Conversation
+    from grbl_runtime.core.runtime import Runtime
 
 _OWN_KEY = re.compile(r"(.*)~grbl-([0-9a-f]{32})", re.DOTALL)
 

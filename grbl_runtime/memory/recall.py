@@ -18,12 +18,12 @@ from grbl_runtime.memory.pages import PAGE, make_page
 from grbl_runtime.memory.priors import Priors
 from grbl_runtime.memory.search import IndexIn
 from grbl_runtime.memory.strata import lessons_for
-from grbl_runtime.memory.trails import Trail
+from grbl_runtime.memory.usage import Trail
 from grbl_runtime.memory.writing import Write, store
 from grbl_runtime.values import Content, Json, Origin
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation.chat import Conversation
+    from grbl_runtime.core.conversation import Conversation
 
 MAX_KEY = 1000
 MAX_RESULTS = 1000

@@ -12,20 +12,20 @@ from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from grbl_runtime.errors import ApprovalError, UsageError
-from grbl_runtime.guards.cel import Unevaluable, compiled
+from grbl_runtime.guards.constitution.people import named, same_person
 from grbl_runtime.guards.deciding import decide, strictest
 from grbl_runtime.guards.inputs import readable
-from grbl_runtime.guards.masking import masked
-from grbl_runtime.guards.people import named, same_person
-from grbl_runtime.guards.rulebook import Rulebook
+from grbl_runtime.guards.rules.cel import Unevaluable, compiled
+from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.base import check_scope, names_tool
+from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Fold, Record, Transaction
 from grbl_runtime.values import Call, Json, Verdict
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation.chat import Conversation
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.conversation import Conversation
+    from grbl_runtime.core.runtime import Runtime
 
 Stratum: TypeAlias = Literal["evidence", "hypothesis", "lesson", "example"]
 

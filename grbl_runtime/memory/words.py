@@ -3,7 +3,7 @@
 import re
 from unicodedata import normalize
 
-from grbl_runtime.guards.matching import leaves
+from grbl_runtime.guards.origin.matching import leaves
 from grbl_runtime.values import Json
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"

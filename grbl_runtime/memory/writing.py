@@ -15,19 +15,19 @@ import orjson
 
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.inputs import readable
-from grbl_runtime.guards.masking import masked
-from grbl_runtime.guards.matching.index import leaves
-from grbl_runtime.guards.matching.words import is_punctuation, split
-from grbl_runtime.guards.rulebook import Rulebook
+from grbl_runtime.guards.origin.matching.index import leaves
+from grbl_runtime.guards.origin.matching.words import is_punctuation, split
+from grbl_runtime.guards.origin.sources import Voucher
+from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.memory import MemorySpec
-from grbl_runtime.guards.sources import Voucher
+from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Record, Tail, Transaction
 from grbl_runtime.memory.items import Item, MemoryRefused, Namespace, Shelf, field_names, item_id
 from grbl_runtime.values import Json, Origin
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation.chat import Conversation
+    from grbl_runtime.core.conversation import Conversation
 
 _AUTHORITY = list(Origin)
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")

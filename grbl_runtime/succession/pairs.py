@@ -16,19 +16,19 @@ from typing import TYPE_CHECKING
 
 from grbl_runtime.errors import GrblError
 from grbl_runtime.guards.inputs import readable
-from grbl_runtime.guards.masking import masked
+from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Transaction
+from grbl_runtime.succession.assignment import Pairing
 from grbl_runtime.succession.background import Abandoned, Background, spawn
-from grbl_runtime.succession.contest import Contest, log
 from grbl_runtime.succession.evaluators import checked_score
-from grbl_runtime.succession.seats import Pairing
+from grbl_runtime.succession.experiment import Contest, log
 from grbl_runtime.succession.shadow import Play, Shadow
 from grbl_runtime.succession.state import EVALUATOR
 from grbl_runtime.succession.turns import Attempt, Case, Driver
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
 
 MAX_STORED = 2**18
 _order = random.SystemRandom()

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 from grbl_runtime.guards.schema.succession import ModelSpec, SuccessionSpec
 from grbl_runtime.ledger import Ledger, Record
+from grbl_runtime.succession.context_state import Standing, Tally
 from grbl_runtime.succession.evidence import ALPHAS, TOP, Office
-from grbl_runtime.succession.standing import Standing, Tally
 from grbl_runtime.succession.state import MAX_CONTEXTS, Generation, SuccessionState, succession_stream
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.runtime import Runtime
 
 # A successor five points better needs about this many observations for its first rung.
 THIN = 300

@@ -12,13 +12,13 @@ from grbl_runtime.errors import GrblError, LedgerError, UsageError
 from grbl_runtime.guards.inputs import Unreadable
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.ledger import Transaction, offload
-from grbl_runtime.succession.contest import Contest, log
+from grbl_runtime.succession.assignment import Pairing, Route, Seating, seat, settle_live
+from grbl_runtime.succession.experiment import Contest, log
 from grbl_runtime.succession.pairs import Pair
-from grbl_runtime.succession.seats import Pairing, Route, Seating, seat, settle_live
 from grbl_runtime.succession.turns import Driver, Step
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
     from grbl_runtime.succession.successions import Successions
 
 _CACHED_ROUTES = 10_000

@@ -20,7 +20,7 @@ from grbl_runtime.succession.turns import Action, Attempt, Driver, Step, ToolCal
 from grbl_runtime.values import Call, Finding, Verdict
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
 
 
 @dataclass(slots=True)

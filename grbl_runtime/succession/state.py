@@ -8,8 +8,8 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from grbl_runtime.ledger import Fold, Record, Transaction
+from grbl_runtime.succession.context_state import Standing
 from grbl_runtime.succession.evidence import TOP, Ladder, Office
-from grbl_runtime.succession.standing import Standing
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:

@@ -10,26 +10,26 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING
 
 from grbl_runtime.errors import UsageError
+from grbl_runtime.guards.constitution.people import named
 from grbl_runtime.guards.inputs import readable
-from grbl_runtime.guards.masking import masked
-from grbl_runtime.guards.people import named
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.guards.schema.succession import SuccessionSpec
+from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.succession import reports
-from grbl_runtime.succession.contest import Contest, log
+from grbl_runtime.succession.assignment import NO_CONTEXT, current_route, read_seat, settle_live
+from grbl_runtime.succession.context_state import Order
 from grbl_runtime.succession.evidence import Office
+from grbl_runtime.succession.experiment import Contest, log
 from grbl_runtime.succession.pairs import Pair
 from grbl_runtime.succession.router import Router
-from grbl_runtime.succession.seats import NO_CONTEXT, current_route, read_seat, settle_live
-from grbl_runtime.succession.standing import Order
 from grbl_runtime.succession.state import Generation, SuccessionState, succession_stream
 from grbl_runtime.succession.turns import Driver
 from grbl_runtime.values import Decision, Json
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.conversation import Conversation
+    from grbl_runtime.core.runtime import Runtime
 
 CLOSING_WAIT = 10.0
 

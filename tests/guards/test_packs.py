@@ -3,7 +3,7 @@ import pytest
 import yaml
 
 from grbl_runtime.errors import ConstitutionError
-from grbl_runtime.guards.loading import json_schema, load
+from grbl_runtime.guards.constitution.loading import json_schema, load
 
 KEY = "sk-proj-" + "q7Rm2Xw9Lk4Zt8Bv1Nc6Hy3J"
 

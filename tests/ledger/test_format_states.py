@@ -9,10 +9,10 @@ from langgraph.store.memory import InMemoryStore
 
 from grbl_runtime.adapters.langchain import GrblStore
 from grbl_runtime.adapters.mcp import pins
-from grbl_runtime.conversation.capsules import story
 from grbl_runtime.errors import AmendmentError
-from grbl_runtime.guards import amendments
-from grbl_runtime.guards.loading import load
+from grbl_runtime.guards.constitution import amendments
+from grbl_runtime.guards.constitution.loading import load
+from grbl_runtime.history.decisions import story
 from grbl_runtime.learning import Incidents, Repairs, envelope
 from grbl_runtime.learning.regret import review_approvals
 from grbl_runtime.learning.replay import import_transcripts, replay_ledger
@@ -46,7 +46,7 @@ def grbl(start, clock, tmp_path, backend, ledger_location, monkeypatch):
             migrate(source, ledger_location)
     clock.advance(1)
     # Ids follow the real clock, which the test's does not hold back.
-    monkeypatch.setattr("grbl_runtime.conversation.approvals.first_id", lambda seconds_ago: 0)
+    monkeypatch.setattr("grbl_runtime.core.approvals.first_id", lambda seconds_ago: 0)
     evaluators = {
         "check": FunctionEvaluator(is_new, lineage="tests"),
         "resolved": OutcomeEvaluator(lineage="customers"),

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from grbl_runtime.succession.context_state import Standing
 from grbl_runtime.succession.evidence import ALPHAS, BETS, TOP, Ladder, paired, unpaired
-from grbl_runtime.succession.standing import Standing
 
 
 def fed(xs, ladder=None):

@@ -10,7 +10,7 @@ from grbl_runtime.guards.inputs import Unreadable, readable
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
-    from grbl_runtime.guards.rulebook import Rulebook
+    from grbl_runtime.guards.rules.rulebook import Rulebook
 
 
 class Unfit(Exception):

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from grbl_runtime.conversation.calls import call_key
+from grbl_runtime.core.checking import call_key
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.values import Decision, Finding, Json, Verdict, explain
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
     from grbl_runtime.ledger import Transaction
 
 ANSWER = '{"id": this id, "type": "approve", "reject" or "edit", "by": your name}'

@@ -10,7 +10,7 @@ from grbl_runtime.guards.inputs import Unreadable, readable
 from grbl_runtime.values import Call, Content, Json, Origin
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
     from grbl_runtime.ledger import Transaction
 
 

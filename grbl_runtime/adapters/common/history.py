@@ -17,8 +17,8 @@ from grbl_runtime.errors import UsageError
 from grbl_runtime.values import Content, Json, Origin
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
-    from grbl_runtime.guards.rulebook import Rulebook
+    from grbl_runtime.core.conversation import Conversation
+    from grbl_runtime.guards.rules.rulebook import Rulebook
     from grbl_runtime.ledger import Transaction
 
 _SOURCE = r"[\w./:-]{1,100}"
@@ -91,7 +91,7 @@ def marks(refs: Iterable[str]) -> list[Content]:
 def saw_hosted(chat: Conversation, shown: Sequence[Json]) -> None:
     """Record what a reply shows of a hosted tool. Not every provider shows that it used one, so an offer counts too."""
     unseen = ("(what the provider may have read)", "hosted")
-    chat.take_in([Content(Origin.UNTRUSTED, "a hosted tool", *((shown, None) if shown else unseen))])
+    chat.record_content([Content(Origin.UNTRUSTED, "a hosted tool", *((shown, None) if shown else unseen))])
 
 
 def seal_for(chat: Conversation, message: Message) -> str:

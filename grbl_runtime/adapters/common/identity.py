@@ -13,8 +13,8 @@ from grbl_runtime.errors import UsageError
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.conversation import Conversation
+    from grbl_runtime.core.runtime import Runtime
 
 T = TypeVar("T")
 

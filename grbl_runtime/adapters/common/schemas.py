@@ -16,7 +16,7 @@ from jsonschema.validators import extend, validator_for
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 from referencing import Registry
 
-from grbl_runtime.guards.arguments import Shape
+from grbl_runtime.guards.origin.arguments import Shape
 from grbl_runtime.values import Call, Json
 
 Test = Callable[[Json], bool]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from grbl_runtime.adapters.common.history import Message
-    from grbl_runtime.guards.rulebook import Rulebook
+    from grbl_runtime.guards.rules.rulebook import Rulebook
 
 
 def transcript(prompt: str | None, messages: Iterable[Message]) -> list[tuple[str, str]]:

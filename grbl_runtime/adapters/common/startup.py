@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.schema.base import names_tool
-from grbl_runtime.runtime import Runtime
 from grbl_runtime.succession import model_id
 
 if TYPE_CHECKING:

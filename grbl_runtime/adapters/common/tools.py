@@ -34,7 +34,7 @@ from grbl_runtime.ledger import offload
 from grbl_runtime.values import Decision, Json, Verdict
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
 
 GATED = "grbl_gated"
 """The metadata key by which callbacks can tell a gated tool."""

@@ -22,7 +22,7 @@ from grbl_runtime.adapters.langchain.runs import callbacks_of, can_pause
 from grbl_runtime.errors import UsageError
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
 
 
 class GraphPassage(Passage):
@@ -54,7 +54,7 @@ class GraphPassage(Passage):
         if values and answers.waiting:
             self.pause(answers.waiting, answers.problem)
         if not (answers.waiting or started):
-            self.chat.take_in(marks([f"{ours}{len(values)}"]))
+            self.chat.record_content(marks([f"{ours}{len(values)}"]))
         return answers
 
     def _counted(self, ours: str) -> int:

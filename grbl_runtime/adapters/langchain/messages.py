@@ -11,7 +11,7 @@ from grbl_runtime.adapters.common import Message, is_stamp, seal_for, tool_resul
 from grbl_runtime.adapters.common.texts import digest
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
 
 STAMP = "grbl_conversation"
 """The key of a conversation's id, in an agent's state and in a reply's `response_metadata`."""

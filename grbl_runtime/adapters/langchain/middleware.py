@@ -26,12 +26,12 @@ from grbl_runtime.adapters.langchain.notices import history_of
 from grbl_runtime.adapters.langchain.replies import Exchange, tool_names
 from grbl_runtime.adapters.langchain.runs import conversation_in, current_config, guards, has_caller, thread_of
 from grbl_runtime.adapters.langchain.shadow import ShadowDriver, step_of
+from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import UsageError
 from grbl_runtime.ledger import offload
-from grbl_runtime.runtime import Runtime
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
 
 _LIST_LAST = "Middleware listed after GrblMiddleware supplied it. List GrblMiddleware last."
 _SUBAGENTS = (

@@ -16,7 +16,7 @@ from grbl_runtime.adapters.common import Message, seal_for
 from grbl_runtime.adapters.langchain.messages import translate
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
 
 _REJECTED = "User rejected the tool call for `{name}` with "
 _FIXED = (

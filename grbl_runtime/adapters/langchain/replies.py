@@ -22,7 +22,7 @@ from grbl_runtime.adapters.langchain.runs import callbacks_of, current_config, h
 from grbl_runtime.succession import model_id
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
 
 # Tools that a provider defines and the client runs. Their calls come through the tool hook like any other.
 _CLIENT_SIDE = ("function", "custom", "bash_", "text_editor_", "memory_", "computer_2")

@@ -15,8 +15,8 @@ from grbl_runtime.errors import UsageError
 
 if TYPE_CHECKING:
     from grbl_runtime.adapters.langchain.middleware import GrblMiddleware
-    from grbl_runtime.conversation import Conversation
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.conversation import Conversation
+    from grbl_runtime.core.runtime import Runtime
 
 guards: WeakKeyDictionary[Runtime, WeakSet[GrblMiddleware]] = WeakKeyDictionary()
 """Each runtime's middleware, so that a store learns whom a run is for without being told a second time."""

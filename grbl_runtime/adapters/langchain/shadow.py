@@ -21,7 +21,7 @@ from grbl_runtime.guards.inputs import readable
 from grbl_runtime.succession import Step, ToolCall
 
 if TYPE_CHECKING:
-    from grbl_runtime.guards.rulebook import Rulebook
+    from grbl_runtime.guards.rules.rulebook import Rulebook
 
 
 class ShadowDriver:

@@ -20,8 +20,8 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from grbl_runtime.adapters.common import question
-from grbl_runtime.conversation import Conversation
-from grbl_runtime.conversation.guarded import GuardedCall
+from grbl_runtime.core.conversation import Conversation
+from grbl_runtime.core.guarded import GuardedCall
 from grbl_runtime.errors import ApprovalError
 from grbl_runtime.text import visible
 from grbl_runtime.values import Decision, Json, Verdict

@@ -20,8 +20,8 @@ from grbl_runtime.adapters.common.content import screened_content
 from grbl_runtime.adapters.mcp.asking import Checkpoint, Context, Params
 from grbl_runtime.adapters.mcp.results import Attachments
 from grbl_runtime.adapters.mcp.upstream import Unavailable, Upstream, dumped
-from grbl_runtime.conversation import Conversation
-from grbl_runtime.guards.rulebook import Rulebook
+from grbl_runtime.core.conversation import Conversation
+from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.base import names_tool
 from grbl_runtime.ledger import offload
 from grbl_runtime.values import Content, Decision, Json, Origin
@@ -34,7 +34,7 @@ _WEB = re.compile(r"\b(?:https?|ftp|wss?):", re.IGNORECASE)
 
 async def note(chat: Conversation, source: str, value: Json) -> None:
     """Record untrusted content, once however often it is listed."""
-    await offload(chat.take_in, [Content(Origin.UNTRUSTED, source, value, f"{source}\n{value!r}")])
+    await offload(chat.record_content, [Content(Origin.UNTRUSTED, source, value, f"{source}\n{value!r}")])
 
 
 class Library:

@@ -26,11 +26,11 @@ from grbl_runtime.adapters.mcp.catalogue import Catalogue, Route
 from grbl_runtime.adapters.mcp.content import Library, note
 from grbl_runtime.adapters.mcp.results import Reading, refusal
 from grbl_runtime.adapters.mcp.upstream import Unavailable, Upstream, connected
-from grbl_runtime.conversation import Conversation
-from grbl_runtime.conversation.calls import MAX_NAME
-from grbl_runtime.conversation.guarded import GuardedCall
+from grbl_runtime.core.checking import MAX_NAME
+from grbl_runtime.core.conversation import Conversation
+from grbl_runtime.core.guarded import GuardedCall
 from grbl_runtime.errors import LedgerError
-from grbl_runtime.guards.drafting import MCP_CONTENT
+from grbl_runtime.guards.authoring.drafting import MCP_CONTENT
 from grbl_runtime.ledger import offload
 from grbl_runtime.values import Decision
 

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from grbl_runtime.adapters.common.schemas import Schema
 from grbl_runtime.adapters.mcp.upstream import dumped
 from grbl_runtime.guards.inputs import structure
-from grbl_runtime.guards.redaction import REDACTED
+from grbl_runtime.guards.secrets.redaction import REDACTED
 from grbl_runtime.values import Json
 
 _BLOCKS = "_content"

@@ -23,7 +23,7 @@ from grbl_runtime.adapters.openai_agents.runs import active
 from grbl_runtime.values import Json, Verdict
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
 
 _MISFIT = "This answer was withheld: it no longer fits its type after redaction."
 

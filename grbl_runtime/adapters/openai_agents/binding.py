@@ -22,7 +22,7 @@ from grbl_runtime.adapters.openai_agents.runs import Run, active, required
 from grbl_runtime.errors import UsageError
 
 if TYPE_CHECKING:
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.runtime import Runtime
 
 
 class Guard(Setup[Model | str]):

@@ -14,7 +14,7 @@ from grbl_runtime.adapters.openai_agents.items import parsed
 from grbl_runtime.adapters.openai_agents.natives import awaited
 from grbl_runtime.adapters.openai_agents.runs import Run, active
 from grbl_runtime.errors import CallRefused, GrblError
-from grbl_runtime.guards.rulebook import Rulebook
+from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.base import names_tool
 from grbl_runtime.values import Verdict
 

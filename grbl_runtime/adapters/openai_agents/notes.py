@@ -19,7 +19,7 @@ from grbl_runtime.errors import UsageError
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.runtime import Runtime
 
 _ENTRY = "grbl-runtime notes"
 

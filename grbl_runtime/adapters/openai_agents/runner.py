@@ -20,8 +20,8 @@ from grbl_runtime.adapters.openai_agents.binding import Guard, binding_of
 from grbl_runtime.adapters.openai_agents.gates import Passage, underway
 from grbl_runtime.adapters.openai_agents.models import WatchedProvider, watched
 from grbl_runtime.adapters.openai_agents.runs import Run, running
+from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import LedgerError, UsageError
-from grbl_runtime.runtime import Runtime
 
 A = TypeVar("A", bound=Agent[Any])
 

@@ -29,8 +29,8 @@ from grbl_runtime.ledger import offload
 if TYPE_CHECKING:
     from grbl_runtime.adapters.openai_agents.binding import Guard
     from grbl_runtime.adapters.openai_agents.gates import Passage
-    from grbl_runtime.conversation import Conversation
-    from grbl_runtime.guards.rulebook import Rulebook
+    from grbl_runtime.core.conversation import Conversation
+    from grbl_runtime.guards.rules.rulebook import Rulebook
 
 _run: ContextVar[Run | None] = ContextVar("grbl_openai_run")
 """None in the run of an agent that is not guarded, and unset outside any run."""
@@ -129,7 +129,7 @@ class Run:
         """Put on the record the results that no model has been sent, so that a later run knows them."""
         if self.passed:
             refs, self.passed = self.passed, {}
-            await offload(self.chat.take_in, marks(refs))
+            await offload(self.chat.record_content, marks(refs))
         if self.begun and self.guard.router and not self.outer:
             self.guard.router.end_turn(self.chat)
 

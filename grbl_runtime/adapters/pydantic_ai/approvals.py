@@ -13,7 +13,7 @@ from grbl_runtime.adapters.pydantic_ai.internals import Context, has_approval_ha
 from grbl_runtime.errors import UsageError
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
 
 KEY = "grbl"
 """Where a question stands in a deferred call's metadata, and its answer in that of the results."""

@@ -26,7 +26,7 @@ from grbl_runtime.adapters.pydantic_ai import approvals
 from grbl_runtime.adapters.pydantic_ai.internals import Body, Context, Tool, around_body, function_of
 from grbl_runtime.adapters.pydantic_ai.messages import result_message, user_message, without_files
 from grbl_runtime.adapters.pydantic_ai.reading import Reading
-from grbl_runtime.conversation.results import error_text
+from grbl_runtime.core.screening import error_text
 from grbl_runtime.guards.inputs import Unreadable, exact
 from grbl_runtime.ledger import offload
 from grbl_runtime.values import Decision, Json, Verdict

@@ -23,12 +23,12 @@ from grbl_runtime.adapters.pydantic_ai.internals import Context, Tool, only_disp
 from grbl_runtime.adapters.pydantic_ai.outputs import Output
 from grbl_runtime.adapters.pydantic_ai.replies import Witness
 from grbl_runtime.adapters.pydantic_ai.run import Run
+from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import UsageError
 from grbl_runtime.ledger import offload
-from grbl_runtime.runtime import Runtime
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
 
 Args = dict[str, Any]
 Handler = Callable[[Any], Awaitable[Any]]

@@ -29,8 +29,8 @@ from grbl_runtime.ledger import offload
 from grbl_runtime.values import Decision
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
-    from grbl_runtime.guards.rulebook import Rulebook
+    from grbl_runtime.core.conversation import Conversation
+    from grbl_runtime.guards.rules.rulebook import Rulebook
 
 
 class Reading:
@@ -112,7 +112,7 @@ class Reading:
         await self.reread(messages)
         if refs := self._refs:
             self._refs = []
-            await offload(self.chat.take_in, marks(refs))
+            await offload(self.chat.record_content, marks(refs))
 
     async def _new(self, parts: Iterable[Part]) -> list[Message]:
         new = []

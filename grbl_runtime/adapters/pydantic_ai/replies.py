@@ -41,7 +41,7 @@ from grbl_runtime.ledger import offload
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
-    from grbl_runtime.guards.rulebook import Rulebook
+    from grbl_runtime.guards.rules.rulebook import Rulebook
 
 # These only declare or find the agent's own tools, whose calls come through the hooks like any other.
 _CLIENT_SIDE = ("memory", "computer", "tool_search")

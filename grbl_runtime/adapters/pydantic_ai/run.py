@@ -22,7 +22,7 @@ from grbl_runtime.errors import UsageError
 from grbl_runtime.ledger import offload
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
     from grbl_runtime.succession.router import Router, Serving
 
 

@@ -20,7 +20,7 @@ from grbl_runtime.guards.inputs import readable
 from grbl_runtime.values import Json, Verdict
 
 if TYPE_CHECKING:
-    from grbl_runtime.conversation import Conversation
+    from grbl_runtime.core.conversation import Conversation
 
 
 class Screened:

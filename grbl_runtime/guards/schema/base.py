@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
-from grbl_runtime.guards.cel import VARIABLES, compiled, regex
+from grbl_runtime.guards.rules.cel import VARIABLES, compiled, regex
 
 if TYPE_CHECKING:
     from jsonpath import CompoundJSONPath, JSONPath

@@ -9,8 +9,8 @@ from typing import Annotated, Literal, Self
 import orjson
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
-from grbl_runtime.guards.cel import check_patterns, compiled
 from grbl_runtime.guards.packs import Include, expand
+from grbl_runtime.guards.rules.cel import check_patterns, compiled
 from grbl_runtime.guards.schema.approvals import Approvals
 from grbl_runtime.guards.schema.base import Name, Section, is_glob
 from grbl_runtime.guards.schema.memory import MemorySpec

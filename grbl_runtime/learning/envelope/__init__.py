@@ -1,6 +1,6 @@
 """Where the agent is qualified, and where the next effort should go."""
 
-from grbl_runtime.guards.standing import State
+from grbl_runtime.guards.rules.envelope_lookup import State
 from grbl_runtime.learning.claims import Snapshot, history
 from grbl_runtime.learning.envelope.allocator import Bottleneck
 from grbl_runtime.learning.envelope.measures import MEASURES

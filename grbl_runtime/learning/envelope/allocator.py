@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from grbl_runtime.guards.rules.envelope_lookup import State
 from grbl_runtime.guards.schema.regions import Terms
-from grbl_runtime.guards.standing import State
 
 WINDOW = 1000
 MINIMUM = 10

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import orjson
 
-from grbl_runtime.guards.cel import compiled
-from grbl_runtime.guards.policy import policy_stream
+from grbl_runtime.guards.constitution.policy import policy_stream
+from grbl_runtime.guards.rules.cel import compiled
+from grbl_runtime.guards.rules.envelope_lookup import version_of
 from grbl_runtime.guards.schema.constitution import Constitution
-from grbl_runtime.guards.standing import version_of
 from grbl_runtime.learning.incidents.episodes import PASS_MARK, conversations
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.ledger.records import read_payload

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from statistics import median
 
 from grbl_runtime.guards.schema.regions import Terms
+from grbl_runtime.learning.envelope.incident_stats import Guard, Trouble
 from grbl_runtime.learning.envelope.losses import Ending, Trial, tasks
-from grbl_runtime.learning.envelope.troubles import Guard, Trouble
 
 # Measure -> its unit, what it is, and what the ledger must hold for it.
 MEASURES = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from grbl_runtime.guards.standing import State
+from grbl_runtime.guards.rules.envelope_lookup import State
 from grbl_runtime.learning.envelope.allocator import Bottleneck
 from grbl_runtime.learning.envelope.measures import MEASURES
 

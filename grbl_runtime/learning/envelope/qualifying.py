@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
+from grbl_runtime.guards.rules.envelope_lookup import State
 from grbl_runtime.guards.schema.regions import Terms
-from grbl_runtime.guards.standing import State
 from grbl_runtime.learning.envelope.bounds import alarms, lower_bound, still_needed, upper_bound
 from grbl_runtime.learning.envelope.losses import Ending, Trial, units
 

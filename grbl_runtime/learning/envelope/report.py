@@ -8,20 +8,20 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from grbl_runtime.guards.policy import PolicyState
+from grbl_runtime.guards.constitution.policy import PolicyState
+from grbl_runtime.guards.rules.envelope_lookup import State, declaration
 from grbl_runtime.guards.schema.regions import TIERS, Terms, region_of, resolve
-from grbl_runtime.guards.standing import State, declaration
 from grbl_runtime.learning.envelope.allocator import BAR, Advice, allocate, latch
 from grbl_runtime.learning.envelope.episodes import EpisodeSummary, Version, read_episodes
+from grbl_runtime.learning.envelope.incident_stats import read_guards, read_troubles
 from grbl_runtime.learning.envelope.losses import Trial, judge, settled
 from grbl_runtime.learning.envelope.measures import Measure, figures, measure
 from grbl_runtime.learning.envelope.qualifying import Evidence, Reason, since_repair, state_of, weigh
-from grbl_runtime.learning.envelope.troubles import read_guards, read_troubles
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.runtime import Runtime
 
 MAX_SYSTEMS = 20
 UNDECLARED = Terms("(undeclared)", None, (), "medium", **TIERS["medium"])  # type: ignore[arg-type]

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pydantic import ValidationError
 
 from grbl_runtime.errors import UsageError
+from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream
+from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.guards.detectors import find
-from grbl_runtime.guards.policy import PolicyState, policy_stream
-from grbl_runtime.guards.restrictions import Restriction
 from grbl_runtime.guards.schema.base import seconds
 from grbl_runtime.guards.schema.rules import Rule
 from grbl_runtime.learning.incidents.incident import Hold, Incident, incident_files

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import orjson
 
-from grbl_runtime.guards.history import Step
-from grbl_runtime.guards.origin import Trust
+from grbl_runtime.guards.origin.trust import Trust
+from grbl_runtime.guards.rules.history import Step
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Ledger, Record
 from grbl_runtime.ledger.records import SALT_LENGTH, Row

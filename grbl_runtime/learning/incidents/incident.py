@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
 
-from grbl_runtime.learning.incidents.files import Files
+from grbl_runtime.learning.incidents.numbered_records import Files
 from grbl_runtime.learning.incidents.stages import Cause, Signal, Stage
 from grbl_runtime.ledger import Record, Transaction
 from grbl_runtime.values import Json

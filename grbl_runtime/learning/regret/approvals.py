@@ -18,7 +18,7 @@ from grbl_runtime.learning.regret.programs import Law, Program
 from grbl_runtime.ledger import Tail, Transaction
 
 if TYPE_CHECKING:
-    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.core.runtime import Runtime
 
 HORIZON = 1000
 MINIMUM = 20

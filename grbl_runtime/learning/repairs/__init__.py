@@ -2,9 +2,9 @@
 
 from grbl_runtime.learning.repairs.bundles import Bundle, Correction
 from grbl_runtime.learning.repairs.compatibility import Relation
-from grbl_runtime.learning.repairs.desk import Repairs
 from grbl_runtime.learning.repairs.regressions import Regression
 from grbl_runtime.learning.repairs.repair import Backtest, Gate, Kind, Probe, Repair
+from grbl_runtime.learning.repairs.service import Repairs
 from grbl_runtime.learning.repairs.watch import Watch
 
 __all__ = [

@@ -6,11 +6,11 @@ from decimal import Decimal
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
+from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.guards.deciding import decide
-from grbl_runtime.guards.limits import Charge
-from grbl_runtime.guards.origin import Exposure, Trust
-from grbl_runtime.guards.restrictions import Restriction
-from grbl_runtime.guards.rulebook import Rulebook
+from grbl_runtime.guards.origin.trust import Exposure, Trust
+from grbl_runtime.guards.rules.limits import Charge
+from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.learning.incidents.episodes import Case, Episode, Scene
 from grbl_runtime.learning.repairs.precedents import Label, Precedents

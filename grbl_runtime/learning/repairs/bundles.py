@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.learning.incidents.episodes import Case, Episode, Scene, find_cases
 from grbl_runtime.learning.incidents.incident import Incident
 from grbl_runtime.learning.incidents.recovery import Recovery, recovery
@@ -14,7 +15,6 @@ from grbl_runtime.learning.incidents.stages import Stage
 from grbl_runtime.learning.repairs.backtest import Bench
 from grbl_runtime.learning.repairs.probes import boundaries
 from grbl_runtime.learning.repairs.repair import Kind, Repair
-from grbl_runtime.runtime import Runtime
 from grbl_runtime.values import Json
 
 _PROGRESS = list(Stage)

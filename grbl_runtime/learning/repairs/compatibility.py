@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from itertools import islice, permutations
 from typing import Literal
 
+from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.guards.inputs import structure
-from grbl_runtime.guards.restrictions import Restriction
 from grbl_runtime.guards.schema.base import names_tool
 from grbl_runtime.learning.incidents.episodes import Case, Earlier, Episode, Scene
 from grbl_runtime.learning.repairs.backtest import Bench, Stops

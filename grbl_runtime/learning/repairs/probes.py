@@ -9,7 +9,7 @@ from dataclasses import replace
 from random import Random
 from typing import Literal, NamedTuple
 
-from grbl_runtime.guards.cel import compiled
+from grbl_runtime.guards.rules.cel import compiled
 from grbl_runtime.learning.incidents.episodes import Case, Earlier, Scene
 from grbl_runtime.learning.repairs.backtest import Bench
 from grbl_runtime.learning.repairs.columns import is_number

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from heapq import nsmallest
 
+from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import LedgerAltered, UsageError
-from grbl_runtime.guards.restrictions import Restriction
-from grbl_runtime.guards.rulebook import Rulebook
+from grbl_runtime.guards.constitution.restrictions import Restriction
+from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.learning.incidents.episodes import Case, Episode
 from grbl_runtime.learning.incidents.incident import Incident
 from grbl_runtime.learning.incidents.stages import Stage
@@ -23,7 +24,6 @@ from grbl_runtime.learning.repairs.quoting import leaks
 from grbl_runtime.learning.repairs.repair import Backtest, Draft, Gate, Kind, Probe, Repair, Report, labelled_version
 from grbl_runtime.ledger.records import GENESIS, check_link
 from grbl_runtime.memory import Strata
-from grbl_runtime.runtime import Runtime
 from grbl_runtime.values import Json
 
 MAX_FALSE_INHIBITION = 0.01

@@ -10,8 +10,8 @@ import orjson
 from pydantic import TypeAdapter
 
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards.restrictions import Restriction
-from grbl_runtime.learning.incidents.files import Files
+from grbl_runtime.guards.constitution.restrictions import Restriction
+from grbl_runtime.learning.incidents.numbered_records import Files
 from grbl_runtime.learning.incidents.stages import LIVE, Event, Stage
 from grbl_runtime.ledger import Record, Transaction
 from grbl_runtime.values import Json

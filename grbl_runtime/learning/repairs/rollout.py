@@ -6,7 +6,7 @@ always what the record says.
 
 from collections.abc import Sequence
 
-from grbl_runtime.guards.restrictions import Restriction
+from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.learning.incidents.containment import publish, release
 from grbl_runtime.learning.incidents.incident import read_incident
 from grbl_runtime.learning.incidents.stages import LIVE, Event, Stage, after

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from grbl_runtime.conversation import Conversation
+from grbl_runtime.core.conversation import Conversation
 from grbl_runtime.guards.inputs import readable
-from grbl_runtime.guards.masking import masked
-from grbl_runtime.guards.redaction import redact
+from grbl_runtime.guards.secrets.masking import masked
+from grbl_runtime.guards.secrets.redaction import redact
 from grbl_runtime.ledger import Record
 from grbl_runtime.values import Decision, Json, explain
 

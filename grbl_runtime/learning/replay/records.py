@@ -3,19 +3,19 @@
 import math
 from collections.abc import Iterable
 
-from grbl_runtime.conversation import Conversation
-from grbl_runtime.conversation.capsules import agents
+from grbl_runtime.core.conversation import Conversation
+from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards.loading import Source
-from grbl_runtime.guards.matching import FIELD_NAME
-from grbl_runtime.guards.policy import PolicyState
-from grbl_runtime.guards.restrictions import Restriction
+from grbl_runtime.guards.constitution.loading import Source
+from grbl_runtime.guards.constitution.policy import PolicyState
+from grbl_runtime.guards.constitution.restrictions import Restriction
+from grbl_runtime.guards.origin.matching import FIELD_NAME
 from grbl_runtime.guards.schema.constitution import Constitution
+from grbl_runtime.history.decisions import agents
 from grbl_runtime.learning.incidents.episodes import conversations
 from grbl_runtime.learning.replay.changes import Change, Replay, answered, judged, newest, returned
 from grbl_runtime.ledger import Ledger, Record
 from grbl_runtime.ledger.storage import Progress
-from grbl_runtime.runtime import Runtime
 from grbl_runtime.values import Content, Decision, Json, Origin
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from hashlib import sha256
 from itertools import count
 
-from grbl_runtime.conversation import Conversation
-from grbl_runtime.guards.loading import Source
-from grbl_runtime.guards.policy import PolicyState, text_facts
+from grbl_runtime.core.conversation import Conversation
+from grbl_runtime.core.runtime import Runtime
+from grbl_runtime.guards.constitution.loading import Source
+from grbl_runtime.guards.constitution.policy import PolicyState, text_facts
 from grbl_runtime.learning.replay.changes import Change, Replay, answered, judged, returned
 from grbl_runtime.learning.transcript import Proposed, Returned, Text, Transcript
 from grbl_runtime.ledger import Transaction
-from grbl_runtime.runtime import Runtime
 from grbl_runtime.values import Decision
 
 

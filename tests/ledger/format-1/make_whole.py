@@ -15,8 +15,8 @@ from langgraph.store.memory import InMemoryStore
 from grbl_runtime import Runtime
 from grbl_runtime.adapters.langchain import GrblStore
 from grbl_runtime.adapters.mcp import pins
-from grbl_runtime.guards import amendments
-from grbl_runtime.guards.loading import load
+from grbl_runtime.guards.constitution import amendments
+from grbl_runtime.guards.constitution.loading import load
 from grbl_runtime.learning import Incidents, Repairs
 from grbl_runtime.learning.envelope import publish
 from grbl_runtime.learning.regret import review_approvals

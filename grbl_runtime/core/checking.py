@@ -1,0 +1,235 @@
+"""Checking a call: decide, settle approvals, and write the capsule and its charges, all in one transaction."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+import orjson
+from opentelemetry.trace import INVALID_SPAN, Span
+
+from grbl_runtime.guards.deciding import Judgement, decide, scope_for, strictest
+from grbl_runtime.guards.holds import Hold
+from grbl_runtime.guards.inputs import Unreadable, exact
+from grbl_runtime.guards.origin.stores import note_write
+from grbl_runtime.guards.origin.trust import Exposure
+from grbl_runtime.guards.origin.vouching import may_pass_secret
+from grbl_runtime.guards.rules.limits import budget_for, spend
+from grbl_runtime.guards.rules.rulebook import UNDECLARED, Rulebook
+from grbl_runtime.guards.secrets.masking import masked
+from grbl_runtime.guards.state import ConversationState
+from grbl_runtime.ledger import Transaction
+from grbl_runtime.values import Call, Decision, Finding, Json, Verdict
+
+if TYPE_CHECKING:
+    from grbl_runtime.core.conversation import Conversation
+
+MAX_NAME = 200
+_PROVIDERS_ID = re.compile(r"[A-Za-z0-9_.:-]{0,100}")
+_ALLOW, _ASK = Verdict.ALLOW, Verdict.ASK
+_REJECTED = Finding("grbl/rejected", "deny", "A reviewer rejected this call.", "Do not try it again.", True)
+
+
+def call_key(chat: Conversation, call_id: object) -> str:
+    """A call id as records hold it. Facts are never erased, so only one that looks like a provider's stays readable."""
+    text = str(call_id)
+    return text if _PROVIDERS_ID.fullmatch(text) else chat.ledger.pseudonym("call", text)
+
+
+class Check:
+    """One proposed call on its way to a capsule."""
+
+    def __init__(
+        self,
+        chat: Conversation,
+        tool: str,
+        args: object,
+        call_id: str | None,
+        schema: Mapping[str, Json] | None,
+        *,
+        resumes: bool = True,
+        ran: bool | None = None,
+    ) -> None:
+        self.chat = chat
+        self.resumes = resumes
+        """Whether a call id that was allowed and has no result yet is that same call again, or a second one."""
+        self.ran = ran
+        """For a call from a transcript: whether it ran there."""
+        self._refusal: Finding | None = None
+        self._digest: str | None = None
+        self._exposure: Exposure | None = None
+        self._tool = UNDECLARED
+        self._repeated = self._previewing = False
+        try:
+            if not (isinstance(tool, str) and 0 < len(tool) <= MAX_NAME and tool.isprintable()):
+                tool = "(unreadable)"
+                raise Unreadable(f"does not name its tool in at most {MAX_NAME} printable characters")
+            if type(plain := exact({} if args is None else args)) is not dict:
+                raise Unreadable("does not give its arguments as an object")
+        except Unreadable as error:
+            plain, self._refusal = {}, Finding("grbl/input", "deny", f"The call {error}.", protected=True)
+        hidden, self._serialised = masked(chat.ledger, plain)
+        key = None if call_id is None else call_key(chat, call_id)
+        self.call = Call(
+            tool, plain, chat.principal, chat.context, chat.attrs, key, chat.stream,
+            None if hidden is plain else hidden, schema,
+        )  # fmt: skip
+
+    def run(self, span: Span) -> Decision:
+        chat, started, self._span = self.chat, perf_counter(), span
+        decision = chat.ledger.transact(self._commit)
+        exposed, declared = self._exposure is not None, self._tool is not UNDECLARED
+        chat.telemetry.decided(span, decision, exposed, declared, perf_counter() - started, self._serialised)
+        if decision.verdict is not _ALLOW and self.ran is None and not self._repeated:
+            chat.runtime._refused(chat, decision)
+        return decision
+
+    def preview(self) -> Verdict:
+        """What `run` would say now. This writes nothing and authorises nothing."""
+
+        def foresee(txn: Transaction) -> Verdict:
+            step = self.chat.state(txn).by_call.get(self.call.call_id or "")
+            return _ALLOW if step and step.paused else self._commit(txn).verdict
+
+        self._previewing = True
+        return self.chat.ledger.transact(foresee)
+
+    @property
+    def digest(self) -> str:
+        """What an approval is bound to. It covers the arguments before masking."""
+        if self._digest is None:
+            call = self.call
+            bound = orjson.dumps([call.conversation, call.principal, call.tool, call.args], option=orjson.OPT_SORT_KEYS)
+            self._digest = self.chat.ledger.pseudonym("approval", bound)
+        return self._digest
+
+    def _commit(self, txn: Transaction) -> Decision:
+        chat, call, now = self.chat, self.call, txn.now
+        book = chat.runtime.policy.rulebook(txn)
+        state = txn.read(ConversationState, chat.stream)
+        seen, earlier = state.seq, None
+        if call.call_id is not None:
+            seen, step = state.seen_by(call.call_id, self.digest), state.by_call.get(call.call_id)
+            if step and step.digest == self.digest and not step.ended and (self.resumes or step.paused):
+                earlier = step if self.ran is None else None
+        self._exposure, self._tool = state.trust.exposed(seen), book.plan(call.tool).tool
+
+        if self._refusal:
+            judgement = Judgement([self._refusal], {}, False, [])
+        else:
+            agent = chat.runtime.name
+            spent = None if earlier else lambda charge: budget_for(txn, agent, charge).spent(now)
+            judgement = decide(book, state, call, now, seen=seen, spent=spent)
+        findings = judgement.findings
+        holds = state.holds.about(self.digest, call.call_id, now, state.user_spoke) if state.holds.by_id else []
+        if not (findings or holds or earlier or self.ran is False):
+            return self._capsule(txn, book, state, seen, judgement, _ALLOW, _ALLOW, {})
+
+        verdict = strictest(finding for finding in findings if finding.enforced)
+        if self.ran is not None:
+            verdict = _ALLOW if self.ran else Verdict.DENY
+            return self._capsule(txn, book, state, seen, judgement, verdict, strictest(findings), {"imported": True})
+        if earlier and verdict is not Verdict.DENY:
+            if earlier.paused:
+                chat.append(txn, "resumed", {"decision": earlier.id}, tag=None)
+            return Decision(earlier.id, _ALLOW, call.tool, call.args, _without_asks(findings), _ALLOW)
+        return self._settle(txn, book, state, seen, judgement, verdict, holds)
+
+    def _settle(
+        self,
+        txn: Transaction,
+        book: Rulebook,
+        state: ConversationState,
+        seen: int,
+        judgement: Judgement,
+        verdict: Verdict,
+        holds: list[Hold],
+    ) -> Decision:
+        """Apply what people have said about this call. That comes first, even if no rule would ask any more."""
+        call, findings = self.call, judgement.findings
+        asks = [finding for finding in findings if finding.then == "ask" and finding.enforced]
+        objections = sorted({f"{f.rule}{'' if f.self_approval else ' (reviewer)'}" for f in asks})
+        approval = next((h for h in holds if h.status == "approved" and set(objections) <= set(h.objections)), None)
+        extra: dict[str, Json] = {}
+        if approval and verdict is not Verdict.DENY:
+            verdict, findings, extra["approval"] = _ALLOW, list(_without_asks(findings)), approval.id
+        elif any(hold.status == "rejected" for hold in holds):
+            verdict, findings = Verdict.DENY, [*findings, _REJECTED]
+        if verdict is _ALLOW and holds:
+            extra["closes"] = [hold.id for hold in holds if hold is approval or hold.status == "pending"]
+        elif verdict is _ASK:
+            for hold in holds:
+                if (hold.status, hold.call_id, hold.objections) == ("pending", call.call_id, objections):
+                    self._repeated = True
+                    return Decision(hold.id, _ASK, call.tool, call.args, tuple(findings), strictest(findings))
+            extra["objections"] = objections
+            extra["self_approval"] = all(finding.self_approval for finding in asks)
+            extra["expires"] = txn.now + book.constitution.approvals.expire
+        judgement = judgement._replace(findings=findings)
+        return self._capsule(txn, book, state, seen, judgement, verdict, strictest(findings), extra)
+
+    def _capsule(
+        self,
+        txn: Transaction,
+        book: Rulebook,
+        state: ConversationState,
+        seen: int,
+        judgement: Judgement,
+        verdict: Verdict,
+        observed: Verdict,
+        facts: dict[str, Json],
+    ) -> Decision:
+        chat, call = self.chat, self.call
+        tool = self._tool
+        findings, vouchers, unvouched, charges = judgement
+        if self._previewing:
+            return Decision("", verdict, call.tool, call.args, tuple(findings), observed)
+        facts["tool"] = call.tool
+        facts["effect"] = tool.effect
+        facts["verdict"] = str(verdict)
+        facts["constitution"] = book.constitution.hash
+        facts["seen"] = seen
+        facts["read"] = {fold.stream: seq for fold, seq in txn.reads.items() if fold is not state}
+        facts.update(chat.identity)
+        if state.system:
+            facts["system"] = state.system
+        if call.call_id is not None:
+            facts["call"] = call.call_id
+        if call.call_id is not None or verdict is _ASK:
+            facts["digest"] = self.digest
+        if exposure := self._exposure:
+            facts["exposed"] = {"record": exposure.record, "source": exposure.source}
+            facts["unvouched"] = unvouched
+        if self._span is not INVALID_SPAN and (context := self._span.get_span_context()).is_valid:
+            facts["trace"] = f"{context.trace_id:032x}"
+            facts["span"] = f"{context.span_id:016x}"
+
+        tag, details = None, chat.details
+        if findings or vouchers:
+            reasons = masked(chat.ledger, [finding._asdict() for finding in findings])[1]
+            details += b',"findings":%b,"vouchers":%b' % (reasons, orjson.dumps(vouchers))
+        if findings:
+            facts["observed"] = str(observed)
+            facts["rules"] = {finding.rule: finding.then for finding in findings}
+            tag = str(verdict if verdict is _ASK else observed) if observed is not _ALLOW else "warn"
+        if "closes" in facts:
+            tag = "released"
+        payload = b'{"args":%b%b}' % (self._serialised, details)
+        id = chat.append(txn, "decision", facts, payload, tag=tag).id
+
+        if verdict is _ALLOW:
+            txn.durable = tool.effect != "read" and self.ran is None
+            if self.ran is None or chat.runtime.rehearsing:
+                for charge in () if self.ran and observed is Verdict.DENY and book.enforcing else charges:
+                    spend(txn, chat.runtime.name, charge, id)
+                if tool.store and tool.effect != "read":
+                    scope = scope_for(book, state, call, txn.now, seen)
+                    secret = may_pass_secret(tool, call, state.trust, seen)
+                    note_write(txn, chat.runtime.name, tool.store, scope, id, unvouched=unvouched, secret=secret)
+        return Decision(id, verdict, call.tool, call.args, tuple(findings), observed)
+
+
+def _without_asks(findings: list[Finding]) -> tuple[Finding, ...]:
+    return tuple(finding for finding in findings if finding.then != "ask" or not finding.enforced)

@@ -1,0 +1,1 @@
+"""Drafting a constitution, and finding its faults."""

@@ -1,0 +1,262 @@
+"""Find what loads without fault and is still wrong: rules that cannot match, and trust that outsiders can reach.
+
+An error is a certain mistake. A warning is a guess from names, or something that may be meant.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from typing import Literal, NamedTuple
+
+from grbl_runtime.guards.authoring import drafting
+from grbl_runtime.guards.authoring.drafting import ToolDefinition
+from grbl_runtime.guards.packs import USUAL_ARGUMENTS
+from grbl_runtime.guards.rules.cel import Unevaluable, compiled
+from grbl_runtime.guards.rules.history import HISTORY_FUNCTIONS
+from grbl_runtime.guards.schema.base import is_glob, names_tool
+from grbl_runtime.guards.schema.constitution import Constitution, Location
+from grbl_runtime.guards.schema.rules import Clause, Limit, Rule
+from grbl_runtime.guards.schema.tools import Tool
+from grbl_runtime.values import Json
+
+_NOTICE = 14 * 86_400
+_SOURCES = ("user", "operator", "memory")
+_OPEN_HOSTS = r"gmail\.com|outlook\.com|hotmail\.com|yahoo\.com|icloud\.com|proton\.me|github\.io|amazonaws\.com"
+_TOO_BROAD = re.compile(rf"[^/]*[@.]\*|\*|(?:.*@)?\*(?:[\w-]+\.\w+|\.(?:com|net|org|io))|\*[@.](?:{_OPEN_HOSTS})")
+_TYPES: dict[str, set[type]] = {"string": {str}, "integer": {int, float}, "number": {int, float}, "boolean": {bool}}
+_HISTORY_CALL = re.compile(rf"""\b(?:{"|".join(HISTORY_FUNCTIONS)})\(\s*["']([^"']+)["']""")
+
+
+class Problem(NamedTuple):
+    level: Literal["error", "warning"]
+    location: Location
+    message: str
+
+
+def lint(constitution: Constitution, definitions: Iterable[ToolDefinition] | None, now: float) -> list[Problem]:
+    """Check a constitution against itself and, if they are given, against the definitions of all the agent's tools."""
+    return list(dict.fromkeys(_Linter(constitution, definitions, now).problems()))
+
+
+class _Linter:
+    def __init__(self, constitution: Constitution, definitions: Iterable[ToolDefinition] | None, now: float) -> None:
+        self.constitution, self.now = constitution, now
+        self.defined = {definition.name: definition for definition in definitions or ()}
+        self.complete = definitions is not None
+        self.names = self.defined.keys() if self.complete else constitution.tools.keys()
+
+    def problems(self) -> Iterator[Problem]:
+        constitution = self.constitution
+        for name in sorted(self.defined.keys() - set(constitution.unguarded)):
+            if self.defined[name].kind == "hosted":
+                message = f"{name} cannot be guarded, so the agent is refused until `unguarded:` names it."
+                yield Problem("warning", ("tools",), message)
+            elif self.defined[name].kind == "tool" and name not in constitution.tools:
+                yield Problem(
+                    "warning", ("tools",), f"{name} is not declared, so it is a send with an untrusted result."
+                )
+        for name, tool in constitution.tools.items():
+            yield from self._unknown_tool(("tools", name), name)
+            yield from self._arguments(name, tool)
+            yield from self._vouchers(name, tool)
+            yield from self._trust(name, tool)
+        for n, include in enumerate(constitution.include):
+            yield from self._coverage(("include", n), include.tools)
+            judged = include.arguments or USUAL_ARGUMENTS.get(include.pack)
+            for definition in self._covered(include.tools):
+                if judged and not definition.arguments.keys() & set(judged):
+                    message = f"the {include.pack} pack finds no argument to judge in {definition.name}, and would deny"
+                    choices = ", ".join(definition.arguments) or "none"
+                    yield Problem(
+                        "error", ("include", n), f"{message} every call. Name one under arguments: {choices}."
+                    )
+        sections: Mapping[str, Iterable[Rule | Limit]] = {"rules": constitution.rules, "limits": constitution.limits}
+        for section, clauses in sections.items():
+            for n, clause in enumerate(clauses):
+                yield from self._clause((section, n), clause)
+        read = [compiled(source).syntax.reads.get("values", frozenset()) for _, source in constitution.expressions()]
+        for key in constitution.values:
+            if not any(keys is None or key in keys for keys in read):
+                yield Problem("warning", ("values", key), f"nothing reads values.{key}.")
+
+    def _covered(self, patterns: tuple[str, ...] | None) -> list[ToolDefinition]:
+        named = (definition for name, definition in self.defined.items() if names_tool(patterns, name))
+        return [definition for definition in named if patterns or definition.kind == "tool"]
+
+    def _unknown_tool(self, location: Location, name: str) -> Iterator[Problem]:
+        if name in self.names or name in self.constitution.unguarded or name in drafting.MCP_CONTENT:
+            return
+        if self.complete:
+            yield Problem("error", location, f'the agent has no tool named "{name}".{_suggest(name, self.names)}')
+        elif hint := _suggest(name, self.names, 0.85):
+            yield Problem("warning", location, f'"{name}" is not declared under tools.{hint}')
+
+    def _coverage(self, location: Location, patterns: tuple[str, ...] | None) -> Iterator[Problem]:
+        for pattern in patterns or ():
+            if not is_glob(pattern):
+                yield from self._unknown_tool((*location, "tools"), pattern)
+            elif self.complete and not any(names_tool((pattern,), n) for n in (*self.defined, *drafting.MCP_CONTENT)):
+                yield Problem("error", (*location, "tools"), f'"{pattern}" matches none of the agent\'s tools.')
+
+    def _clause(self, location: Location, clause: Rule | Limit) -> Iterator[Problem]:
+        yield from self._coverage(location, clause.tools)
+        if clause.expires and (left := clause.expires.timestamp() - self.now) < _NOTICE:
+            tense = "expires" if left > 0 else "expired"
+            yield Problem("warning", (*location, "expires"), f'"{clause.id}" {tense} on {clause.expires:%Y-%m-%d}.')
+        if clause.when and _never(clause.when):
+            yield Problem(
+                "error", (*location, "when"), f'"{clause.id}" can never match: its condition is always false.'
+            )
+        for key in ("when", "sum", "per"):
+            if (source := getattr(clause, key, None)) not in (None, "conversation", "global"):
+                for name in _HISTORY_CALL.findall(source):
+                    yield from self._unknown_tool((*location, key), name)
+                yield from self._reads((*location, key), clause, source)
+
+    def _reads(self, location: Location, clause: Clause, source: str) -> Iterator[Problem]:
+        syntax, covered = compiled(source).syntax, self._covered(clause.tools)
+        by_tool = "tool" in syntax.reads
+        for name in sorted(syntax.reads.get("args") or ()):
+            careful, start = by_tool or _tests_presence(source, name), f'"{clause.id}" reads args.{name}'
+            lacking = [each for each in covered if name not in each.arguments and not _takes_anything(each)]
+            if lacking and (not careful or len(lacking) == len(covered)):
+                hint = _suggest(name, lacking[0].arguments) or " Narrow its tools, or test has() first."
+                yield Problem("error", location, f"{start}, which {lacking[0].name} lacks.{hint}")
+            elif not (careful or clause.tools or self.complete):
+                advice = f"Give it tools, or start it with has(args.{name}) &&."
+                yield Problem("warning", location, f"{start} on every tool, and denies a call without it. {advice}")
+            elif not careful and (optional := [each.name for each in covered if _optional(each, name)]):
+                advice = f"Test has(args.{name}) first."
+                yield Problem("warning", location, f"{start}, and denies a call of {optional[0]} without it. {advice}")
+        for definition in () if by_tool else covered:
+            for path, kinds, _ in syntax.comparisons:
+                if len(path) == 2 and kinds and (arms := _arms(definition, path[1])):
+                    yield from _mismatch(location, clause, source, path[1], kinds, arms)
+            for name in re.findall(r"\bargs\.(\w+) *[<>]=? *-?\d", source):
+                yield from _mismatch(location, clause, source, name, {int}, _arms(definition, name))
+
+    def _arguments(self, name: str, tool: Tool) -> Iterator[Problem]:
+        definition = self.defined.get(name, ToolDefinition(name))
+        free = () if tool.free == "all" else tool.free
+        for key, arguments in (("free", free), ("vouch", tuple(tool.vouch))):
+            for argument in arguments:
+                if self.defined.get(name) and argument not in definition.arguments and not _takes_anything(definition):
+                    message = f'{name} has no argument "{argument}".{_suggest(argument, definition.arguments)}'
+                    yield Problem("error", ("tools", name, key), message)
+        if tool.effect == "read" and (likely := drafting.likely_effect(definition)) in ("write", "send"):
+            why = (
+                "what it asks for can carry data out" if likely == "send" else "its name says that it changes something"
+            )
+            yield Problem("warning", ("tools", name, "effect"), f"{name} is declared a read, but {why}. Use {likely}.")
+        open_to_all = definition.arguments.keys() - tool.vouch.keys() if tool.free == "all" else free
+        for argument in sorted(open_to_all) if tool.effect == "send" else ():
+            if drafting.DESTINATIONS.intersection(drafting.words(argument)[-1:]):
+                message = f'"{argument}" is free, so injected text can choose where {name} sends. Vouch for it instead.'
+                yield Problem("warning", ("tools", name, "free"), message)
+
+    def _vouchers(self, name: str, tool: Tool) -> Iterator[Problem]:
+        declared = self.constitution.tools
+        yield from _too_broad(("tools", name, "links"), tool.links)
+        for argument, vouch in tool.vouch.items():
+            location = ("tools", name, "vouch", argument)
+            for source in (each.removeprefix("tool:") for each in vouch.sources or () if each not in _SOURCES):
+                if source not in declared:
+                    hint = _suggest(source, [*_SOURCES, *declared])
+                    yield Problem("error", location, f'"{source}" is not a declared tool, so it never vouches.{hint}')
+                elif declared[source].trust == "none":
+                    yield Problem("error", location, f"{source} never vouches, because it has no trust.")
+            yield from _too_broad(location, vouch.like or ())
+
+    def _trust(self, name: str, tool: Tool) -> Iterator[Problem]:
+        if tool.trust == "none":
+            return
+        location, definition = ("tools", name, "trust"), self.defined.get(name, ToolDefinition(name))
+        fields = _fields(definition.returns) if tool.trust == "all" else [_last_name(path) for path in tool.trust]
+        advice = "If so, injected text can vouch for itself: trust only what your own system assigns."
+        if open_fields := [each for each in fields if _outsiders(each, drafting.reads_outsiders(name))]:
+            yield Problem("warning", location, f'can an outsider set "{open_fields[0]}" in {name}? {advice}')
+        elif drafting.reads_outsiders(name) and (tool.trust == "all" or "" in fields):
+            yield Problem("warning", location, f"can an outsider write any of what {name} returns? {advice}")
+        for other, writer in self.constitution.tools.items():
+            launders = tool.effect == "read" and writer.effect != "read" and writer.free and tool.trust == "all"
+            if launders and not (tool.store and writer.store) and drafting.topic(name) == drafting.topic(other):
+                message = f"{name} is trusted, and may return what the model freely wrote through {other}."
+                yield Problem("warning", location, f"{message} Give both the same store.")
+
+
+def _suggest(word: str, options: Collection[str], cutoff: float = 0.6) -> str:
+    close = get_close_matches(word, options, 1, cutoff)
+    return f' Did you mean "{close[0]}"?' if close else ""
+
+
+def _too_broad(location: Location, patterns: Iterable[str]) -> Iterator[Problem]:
+    for pattern in patterns:
+        if _TOO_BROAD.fullmatch(pattern.rpartition("://")[2].partition("/")[0]):
+            yield Problem("warning", location, f'anyone can get an address or host that is like "{pattern}".')
+
+
+def _never(source: str) -> bool:
+    try:
+        return not compiled(source).needs and not compiled(source).holds({})
+    except Unevaluable:
+        return False
+
+
+def _tests_presence(source: str, name: str) -> bool:
+    return bool(re.search(rf"has\(\s*args\.{re.escape(name)}\s*\)|args\.\?{re.escape(name)}\b", source))
+
+
+def _takes_anything(definition: ToolDefinition) -> bool:
+    return bool(definition.schema.get("additionalProperties")) or "properties" not in definition.schema
+
+
+def _optional(definition: ToolDefinition, name: str) -> bool:
+    return name in definition.arguments and name not in definition.required
+
+
+def _arms(definition: ToolDefinition, name: str) -> list[Json]:
+    """The schemas of which an argument must fit one, null aside. Empty if any of them names no plain type."""
+    schema = definition.arguments.get(name)
+    arms = schema.get("anyOf", [schema]) if isinstance(schema, dict) else []
+    shared = definition.schema.get("$defs", {})
+    if not (isinstance(arms, list) and isinstance(shared, dict) and all(isinstance(arm, dict) for arm in arms)):
+        return []
+    arms = [shared.get(str(arm.get("$ref")).rpartition("/")[2], arm) for arm in arms if arm != {"type": "null"}]
+    return arms if all(isinstance(arm, dict) and isinstance(arm.get("type"), str) for arm in arms) else []
+
+
+def _mismatch(
+    location: Location, clause: Clause, source: str, name: str, kinds: Collection[type], arms: list[Json]
+) -> Iterator[Problem]:
+    if arms and not any(_TYPES.get(arm["type"], set()).intersection(kinds) for arm in arms):
+        message = f'"{clause.id}" compares args.{name}, of type {arms[0]["type"]}, with a value of another type.'
+        yield Problem("error", location, message)
+    elif arms and all("enum" in arm for arm in arms):
+        options = [str(option) for arm in arms for option in arm["enum"]]
+        for compared in re.findall(rf"""\bargs\.{re.escape(name)} *(?:[=!]= *(".*?"|'.*?')|in *(\[.*?\]))""", source):
+            for literal in re.findall(r"""["']([^"'\\]*)["']""", "".join(compared)):
+                if literal not in options:
+                    yield Problem("error", location, f'args.{name} is never "{literal}"; it is {" or ".join(options)}.')
+
+
+def _last_name(path: str) -> str:
+    """The field in which a JSONPath ends, or "" if it takes whole records."""
+    match = re.search(r"""(?:\.(\w+)|\[["']([^"']+)["']\])(?:\[\*\])?\Z""", path)
+    return match[1] or match[2] if match else ""
+
+
+def _fields(schema: Json) -> list[str]:
+    """Every property that a JSON Schema names, at any depth."""
+    if isinstance(schema, dict):
+        return [*schema.get("properties", ()), *_fields(list(schema.values()))]
+    return [name for item in schema for name in _fields(item)] if isinstance(schema, list) else []
+
+
+def _outsiders(field: str, inbound: bool) -> bool:
+    """In what outsiders wrote, whatever is no id may be theirs. Elsewhere the field's name has to say so."""
+    parts = drafting.words(field)
+    if parts[-1:] in (["id"], ["ids"]):
+        return False
+    return bool(
+        drafting.OUTSIDERS_FIELDS.intersection(parts) or (inbound and {"name", "email", "to"}.intersection(parts))
+    )

@@ -1,0 +1,1 @@
+"""Loading a constitution, and which text is in force."""

@@ -1,0 +1,1 @@
+"""Where values came from, and who may vouch for them."""

@@ -1,0 +1,1 @@
+"""Rules and limits, and the CEL expressions that they are written in."""

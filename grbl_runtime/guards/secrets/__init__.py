@@ -1,0 +1,1 @@
+"""Keeping credentials and personal data out of the ledger, results and answers."""

@@ -1,0 +1,1 @@
+"""The record, read back: decisions and timelines."""

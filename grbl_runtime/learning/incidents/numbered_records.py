@@ -1,0 +1,71 @@
+"""A stream of numbered files: one for an agent's incidents, and one for its repairs.
+
+Invariant: a file only grows. A changed mind is a later record, and the earlier ones stay.
+"""
+
+from collections.abc import Mapping
+
+from grbl_runtime.errors import UsageError
+from grbl_runtime.guards.constitution.people import folded, named, same_person
+from grbl_runtime.guards.inputs import readable
+from grbl_runtime.guards.secrets.masking import masked
+from grbl_runtime.ledger import Fold, Ledger, Record, Transaction
+from grbl_runtime.values import Json
+
+MAX_WORDS = 100_000
+"""Characters in one note."""
+
+
+class Files(Fold):
+    """Records by the `id` in their facts."""
+
+    def __init__(self, stream: str) -> None:
+        super().__init__(stream)
+        self.by_id: dict[str, list[Record]] = {}
+
+    def apply(self, record: Record) -> None:
+        if record.kind != "erased":
+            self.by_id.setdefault(record.facts["id"], []).append(record)
+            return
+        gone = set(record.facts["records"])
+        for records in self.by_id.values():
+            records[:] = [Record(r.row._replace(payload=None), r.facts) if r.id in gone else r for r in records]
+
+    def get(self, id: str, what: str) -> list[Record]:
+        """Raises UsageError if there is no such file."""
+        if records := self.by_id.get(str(id).strip().upper()):
+            return records
+        raise UsageError(f'There is no {what} "{id}". `grbl {what} list` shows them.')
+
+    def write(
+        self, txn: Transaction, kind: str, facts: dict[str, Json], words: Mapping[str, object] | None = None
+    ) -> None:
+        """Append a record. `words` are what people wrote, their names included, and can be erased."""
+        if any(isinstance(text, str) and len(text) > MAX_WORDS for text in (words or {}).values()):
+            raise UsageError(f"A note can have at most {MAX_WORDS:,} characters. Link to anything longer.")
+        if words and "by" in words:
+            facts = facts | {"person": _person(txn.ledger, str(words["by"]))}
+        txn.append(self, kind, facts, masked(txn.ledger, readable(words))[1] if words else None, tag=None)
+        txn.durable = True
+
+
+def wrote(ledger: Ledger, by: str, record: Record) -> bool:
+    """Whether a record of a file is this person's. That can still be told once their name has been erased."""
+    return same_person(by, record.payload.get("by")) or record.facts.get("person") == _person(ledger, by)
+
+
+def reasoned(text: str) -> str:
+    if not text.strip():
+        raise UsageError("This goes on the record with its reason: give one.")
+    return text
+
+
+def independent(by: str, agent: str) -> str:
+    """The name of someone who may judge the agent. Raises UsageError for the agent itself."""
+    if same_person(named(by), agent) or same_person(by, "agent"):
+        raise UsageError(f"{agent} cannot judge its own case. It may offer a hypothesis; this step needs someone else.")
+    return named(by)
+
+
+def _person(ledger: Ledger, name: str) -> str:
+    return ledger.pseudonym("person", folded(name))

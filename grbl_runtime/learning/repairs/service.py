@@ -1,0 +1,287 @@
+"""The Repairs class."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+from grbl_runtime.core.runtime import Runtime
+from grbl_runtime.errors import ApprovalError, UsageError
+from grbl_runtime.guards.constitution.people import named
+from grbl_runtime.learning.incidents import Incident, Incidents, Signal
+from grbl_runtime.learning.incidents.containment import period
+from grbl_runtime.learning.incidents.episodes import find_cases
+from grbl_runtime.learning.incidents.mining import admit, lead
+from grbl_runtime.learning.incidents.numbered_records import independent, reasoned, wrote
+from grbl_runtime.learning.incidents.stages import LIVE, Event, Stage, after
+from grbl_runtime.learning.repairs import proposals
+from grbl_runtime.learning.repairs.backtest import Bench, written
+from grbl_runtime.learning.repairs.bundles import Bundle, assemble
+from grbl_runtime.learning.repairs.compatibility import Relation, relations
+from grbl_runtime.learning.repairs.precedents import read_precedents
+from grbl_runtime.learning.repairs.qualification import Examiner
+from grbl_runtime.learning.repairs.regressions import Regression, run_regression
+from grbl_runtime.learning.repairs.repair import (
+    Draft,
+    Kind,
+    Repair,
+    Report,
+    as_facts,
+    clause_id,
+    read_repairs,
+    repair_files,
+)
+from grbl_runtime.learning.repairs.rollout import file_drafts, move, verdict
+from grbl_runtime.learning.repairs.watch import Watch, watch
+from grbl_runtime.ledger import Transaction
+from grbl_runtime.memory import Scope, Strata
+from grbl_runtime.values import Json
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+TERM = "90d"
+MAX_TERM = "365d"
+EVIDENCE = "the evidence"
+"""Who is named for a step that `advance` takes."""
+
+
+class Repairs:
+    """An agent's repairs. Every method raises UsageError or ApprovalError, with what to do next."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._ledger, self._agent = runtime, runtime.ledger, runtime.name
+        self._incidents = Incidents(runtime)
+
+    # Reading
+
+    def all(self) -> list[Repair]:
+        """Oldest first."""
+        return self._ledger.transact(lambda txn: read_repairs(txn, self._agent))
+
+    def get(self, id: str) -> Repair:
+        return self._ledger.transact(lambda txn: self._read(txn, id))
+
+    def watch(self, id: str) -> Watch:
+        """What live traffic has shown since the repair reached its stage."""
+        repair = self.get(id)
+        if repair.stage not in LIVE:
+            return Watch(repair.id, repair.stage)
+        return watch(self._ledger, self._agent, repair, self._incidents.all())
+
+    def bundle(self, incident: str) -> Bundle:
+        return assemble(self._runtime, self._incidents.get(incident), self.all())
+
+    def bundles(self) -> list[Bundle]:
+        """Those of the incidents whose cause is known, and is not luck."""
+        repairs = self.all()
+        return [assemble(self._runtime, i, repairs) for i in self._incidents.all() if i.stage is Stage.ATTRIBUTED]
+
+    def compatibility(self) -> list[Relation]:
+        """How the live repairs bear on each other and on the constitution, deadlocks first."""
+        live, book, incidents = self._live(), self._runtime.rulebook, self._incidents.all()
+        bench = Bench(book, [*written(book), *(repair.restrict(repair.id) for repair in live)])
+        tools = dict.fromkeys(repair.tool for repair in live if repair.tool)
+        record = (read_precedents(self._ledger, self._agent, tool, incidents) for tool in tools)
+        return relations(bench, record, [repair.id for repair in live])
+
+    def patched(self) -> dict[str, list[Repair]]:
+        """The tools that have several active rules with one verdict and scope, which `consolidate` can merge."""
+        groups: dict[object, list[Repair]] = {}
+        for repair in self._live():
+            if repair.stage is Stage.ACTIVE and repair.clause and "when" in repair.clause:
+                groups.setdefault((repair.tool, repair.clause["then"], repair.contexts), []).append(repair)
+        return {str(group[0].tool): group for group in sorted(groups.values(), key=len) if len(group) > 1}
+
+    def mended(self) -> dict[str, str]:
+        """The active repair that answers each incident: its own, or one that stops its first bad call."""
+        now = self._ledger.clock()
+        active = [repair for repair in self.all() if repair.in_force(now)]
+        faults = {i.witnesses[0]: i.id for i in self._incidents.all() if i.witnesses} if active else {}
+        cases, found = find_cases(self._ledger, faults), dict[str, str]()
+        for repair in active:
+            episodes = dict.fromkeys(case.episode for case in cases if case.tool == repair.tool)
+            stops = Bench(self._runtime.rulebook, [repair.restrict(repair.id)]).stops(episodes, repair.tool or "")
+            calls = (*repair.witnesses, *(case.id for case in stops[repair.id]))
+            found |= {faults[call]: repair.id for call in calls if call in faults}
+        return found | {repair.incident: repair.id for repair in active}
+
+    def regressions(self) -> list[Regression]:
+        """Run the case that each active repair left, against this runtime's constitution. `grbl check` calls this."""
+        repairs = self.all()
+        replaced = {id for repair in repairs if repair.stage is Stage.ACTIVE for id in repair.replaces}
+        kept = [r for r in repairs if (r.stage is Stage.ACTIVE or r.id in replaced) and r.kind is not Kind.LESSON]
+        enforced = [repair for repair in self._live() if repair.stage is Stage.ACTIVE]
+        incidents = self._incidents.all() if kept else []
+        return [run_regression(self._runtime, repair, enforced, incidents) for repair in kept]
+
+    # Proposing
+
+    def propose(
+        self,
+        incident: str,
+        *,
+        by: str,
+        then: Literal["deny", "ask"] = "deny",
+        contexts: Sequence[str] = (),
+        when: str | None = None,
+        because: str = "",
+        instead: str = "",
+        lesson: str | None = None,
+        model: BaseChatModel | None = None,
+    ) -> list[Repair]:
+        """Draft repairs for an incident and put them through the gates. Returns them, the best first.
+
+        They come from a search of the record, unless you give a rule (`when`), a `lesson`, or a chat `model` to ask.
+        If the best stops calls that ended well, some of those are opened as incidents: they may have been lucky.
+        """
+        found, by = self._incidents.get(incident), named(by)
+        if found.stage is Stage.EVIDENCE_ONLY:
+            raise UsageError(f"{found.id} was bad luck, and a sound process is not repaired. To dispute that, appeal.")
+        if found.stage is not Stage.ATTRIBUTED:
+            raise UsageError(
+                f"{found.id} is {found.stage}. A repair needs a cause: grbl incident adjudicate {found.id}"
+            )
+        if then not in ("deny", "ask"):
+            raise UsageError("A repair can deny or ask. To loosen a rule, edit the constitution.")
+        scope = (contexts,) if isinstance(contexts, str) else tuple(contexts) or None
+        if scope and found.conversation and found.context not in scope:
+            raise UsageError(f"{found.id} happened in {found.context or 'no context'}, which that scope leaves out.")
+        examiner = self._examiner(found, scope)
+        drafts = [proposals.by_hand(found, when, then, because, instead)] if when is not None else []
+        drafts += [proposals.lesson(found, lesson)] if lesson is not None else []
+        drafts += [proposals.by_model(examiner, model, then)] if model is not None else []
+        examiner.check_quotes(drafts)
+        drafts = [replace(draft, contexts=scope) for draft in drafts or proposals.searched(examiner, then)]
+        return self._file(examiner, drafts, by)
+
+    def consolidate(self, tool: str, *, by: str) -> Repair:
+        """Propose one rule in place of a tool's active ones. It takes over once it has agreed with them in shadow."""
+        if not (patches := self.patched().get(tool)):
+            raise UsageError(f"{tool} has no two active rules with the same verdict and scope, so none to merge.")
+        examiner = self._examiner(self._incidents.get(patches[-1].incident), patches[0].contexts)
+        return self._file(examiner, [proposals.consolidated(examiner, patches)], named(by))[0]
+
+    # Deciding
+
+    def approve(self, id: str, *, by: str, term: str = TERM) -> Repair:
+        """Run the gates again, and start the repair: in shadow if it restricts, and at once if it does not."""
+        repair, by = self._to_review(id, by)
+        event = Event.APPROVE if repair.clause else Event.HAND_OFF if repair.kind is Kind.HAND_OFF else Event.ADOPT
+        after(repair.id, after(repair.id, repair.stage, Event.PASS), event)
+        expires = self._ledger.clock() + period(term, MAX_TERM, "A term")
+        report = self._examine(repair)
+        repair = self._move(repair, verdict(report), by, facts=as_facts(report, Report))
+        self._require(repair.id, report)
+        return self._move(repair, event, by, facts=self._term(repair, by, expires))
+
+    def advance(self) -> list[Watch]:
+        """Promote, roll back and announce, as the evidence has it. Run this on a schedule; it needs no person."""
+        incidents, watched = self._incidents.all(), []
+        for id in [repair.id for repair in self.all() if repair.stage in LIVE]:
+            if (repair := self.get(id)).stage in LIVE:
+                watched.append(self._advance(repair, watch(self._ledger, self._agent, repair, incidents)))
+        return watched
+
+    def renew(self, id: str, *, by: str, term: str = TERM) -> Repair:
+        """Run the gates again, on today's record and versions, and start a new term."""
+        repair, by = self._to_review(id, by)
+        after(repair.id, repair.stage, Event.RENEW)
+        expires = self._ledger.clock() + period(term, MAX_TERM, "A term")
+        self._require(repair.id, report := self._examine(repair))
+        return self._move(repair, Event.RENEW, by, facts=as_facts(report, Report) | self._term(repair, by, expires))
+
+    def rollback(self, id: str, *, by: str, reason: str) -> Repair:
+        """Lift a repair in every process at once. It can be approved again, and then starts over in shadow."""
+        return self._move(self.get(id), Event.ROLL_BACK, independent(by, self._agent), reasoned(reason))
+
+    def retire(self, id: str, *, by: str, reason: str) -> Repair:
+        """End a repair for good, and its regression case with it."""
+        return self._move(self.get(id), Event.RETIRE, independent(by, self._agent), reasoned(reason))
+
+    def _to_review(self, id: str, by: str) -> tuple[Repair, str]:
+        repair, by = self.get(id), independent(by, self._agent)
+        proposal = self._ledger.transact(lambda txn: repair_files(txn, self._agent).by_id[repair.id][0])
+        if wrote(self._ledger, by, proposal):
+            raise ApprovalError(f"{repair.id} is {by}'s own proposal. Someone else must approve or renew it.")
+        return repair, by
+
+    def _advance(self, repair: Repair, seen: Watch) -> Watch:
+        if seen.harm:
+            stage = self._move(repair, Event.ROLL_BACK, EVIDENCE, seen.harm).stage
+            return replace(seen, stage=stage, moved=f"Rolled back. {seen.harm}", notices=())
+        if seen.earned and not seen.stale and repair.live(self._ledger.clock()):
+            report = self._examine(repair)
+            if report.obstacle is None:
+                event = Event.INHERIT if repair.replaces else Event.PROMOTE
+                reason = f"Evidence {seen.evidence:.3g} from {seen.observations} conversations."
+                stage = self._move(repair, event, EVIDENCE, reason, as_facts(report, Report)).stage
+                return replace(seen, stage=stage, moved=f"Promoted from {repair.stage}. {reason}")
+            self._doubt(repair.id, report)
+            held = f"The {report.obstacle.name} gate holds it back. {report.obstacle.detail} See `grbl incident list`."
+            seen = replace(seen, notices=(*seen.notices, held))
+
+        def announce(txn: Transaction) -> None:
+            for notice in (n for n in seen.notices if n not in self._read(txn, repair.id).announced):
+                repair_files(txn, self._agent).write(txn, "notice", {"id": repair.id, "notice": notice})
+
+        self._ledger.transact(announce)
+        return seen
+
+    def _file(self, examiner: Examiner, drafts: Sequence[Draft], by: str) -> list[Repair]:
+        examined = proposals.ranked(drafts, examiner.examine(drafts))
+        ids = self._ledger.transact(lambda txn: file_drafts(txn, self._agent, examiner.incident.id, examined, by))
+        self._doubt(ids[0], examined[0][1])
+        return [self.get(id) for id in ids]
+
+    def _doubt(self, id: str, report: Report) -> None:
+        """If calls that ended well stand in a repair's way, ask for a ruling on the oldest of them."""
+        if report.backtest and report.obstacle and report.obstacle.name == "preservation":
+            cases = find_cases(self._ledger, report.backtest.disputed)
+            leads = [lead(Signal.LUCKY_SUCCESS, case.episode, [case], clause_id(id)) for case in cases]
+            self._ledger.transact(lambda txn: admit(txn, self._agent, leads))
+
+    def _examiner(self, incident: Incident, contexts: Sequence[str] | None, besides: str = "") -> Examiner:
+        # A consolidation on trial duplicates the repairs that it is to replace, and must not make them look redundant.
+        others = [r for r in self._live() if r.id != besides and not (r.replaces and r.stage is Stage.SHADOW)]
+        return Examiner(self._runtime, incident, self._incidents.all(), others, contexts)
+
+    def _examine(self, repair: Repair) -> Report:
+        return self._examiner(self._incidents.get(repair.incident), repair.contexts, repair.id).examine([repair])[0]
+
+    def _live(self) -> list[Repair]:
+        now = self._ledger.clock()
+        return [repair for repair in self.all() if repair.clause and repair.live(now)]
+
+    def _read(self, txn: Transaction, id: str) -> Repair:
+        return Repair.of(repair_files(txn, self._agent).get(id, "repair"))
+
+    def _require(self, id: str, report: Report) -> None:
+        if gate := report.obstacle:
+            self._doubt(id, report)
+            raise ApprovalError(f"{id} fails the {gate.name} gate. {gate.detail} See `grbl repair show {id}`.")
+
+    def _term(self, repair: Repair, by: str, expires: float) -> dict[str, Json]:
+        """The facts of a new term. A test and a hand-off forbid nothing, so they have none."""
+        if repair.kind is not Kind.LESSON:
+            return {"expires": expires} if repair.clause else {}
+        strata, scope = Strata(self._runtime), Scope(repair.contexts or (), (repair.tool,) if repair.tool else ())
+        hypothesis = strata.file("hypothesis", repair.text, by=repair.author or "(erased)")
+        return {"expires": expires, "lesson": strata.qualify(hypothesis.id, by=by, scope=scope, expires=expires).id}
+
+    def _move(
+        self, repair: Repair, event: Event, by: str, reason: str = "", facts: dict[str, Json] | None = None
+    ) -> Repair:
+        def commit(txn: Transaction) -> None:
+            current = self._read(txn, repair.id)
+            if len(current.history) != len(repair.history):
+                raise UsageError(f"Someone else has just moved {repair.id}: it is {current.stage}. Look again.")
+            move(txn, self._agent, current, event, by, reason, facts)
+
+        self._ledger.transact(commit)
+        if repair.lesson and repair.stage is Stage.ACTIVE:
+            with suppress(UsageError):  # It has expired, or was retired in memory already.
+                Strata(self._runtime).retire(repair.lesson, by=by, reason=reason)
+        return self.get(repair.id)
