@@ -10,7 +10,7 @@ from grbl_runtime.succession.evaluators import (
 from grbl_runtime.succession.evidence import Office
 from grbl_runtime.succession.router import Router
 from grbl_runtime.succession.successions import Successions
-from grbl_runtime.succession.turns import Action, Attempt, Case, Driver, Step, ToolCall, model_id
+from grbl_runtime.succession.turns import Action, Attempt, Case, Driver, Step, ToolCall, Variant, model_id
 
 __all__ = [
     "Action",
@@ -27,5 +27,6 @@ __all__ = [
     "Step",
     "Successions",
     "ToolCall",
+    "Variant",
     "model_id",
 ]

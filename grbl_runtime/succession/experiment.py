@@ -6,7 +6,10 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Mapping
+from hashlib import sha256
 from typing import TYPE_CHECKING
+
+import orjson
 
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.schema.constitution import Constitution
@@ -14,6 +17,7 @@ from grbl_runtime.guards.schema.succession import ModelSpec, SuccessionSpec
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.succession.evaluators import Evaluator, OutcomeEvaluator
 from grbl_runtime.succession.state import SuccessionState, succession_stream
+from grbl_runtime.succession.turns import Variant
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
@@ -32,15 +36,17 @@ class Contest:
     def __init__(
         self, runtime: Runtime, constitution: Constitution, spec: SuccessionSpec, models: Mapping[str, str]
     ) -> None:
-        self.runtime, self.spec, self.models = runtime, spec, dict(models)
+        self.runtime, self.spec = runtime, spec
+        self.variants = variants(spec, models)
+        self.models = {name: _identity(variant, models) for name, variant in self.variants.items()}
         self.stream = succession_stream(runtime.name, spec.id)
         self.protected = frozenset(rule.id for rule in constitution.all_rules if rule.tier != "ordinary")
         self.evaluator = self._evaluator()
         for name in spec.incumbent, spec.successor:
             self._admit(name)
         self.terms: dict[str, Json] = {
-            "incumbent": [spec.incumbent, models[spec.incumbent]],
-            "successor": [spec.successor, models[spec.successor]],
+            "incumbent": [spec.incumbent, self.models[spec.incumbent]],
+            "successor": [spec.successor, self.models[spec.successor]],
             "evaluator": [spec.evaluator, self.evaluator.identity],
             "margin": spec.margin,
             "prompt_version": constitution.prompt_version,
@@ -113,9 +119,12 @@ class Contest:
         return evaluator
 
     def _admit(self, name: str) -> None:
+        declared = self.spec.models.get(name, ModelSpec())
         if name not in self.models:
-            raise self._refusal(f'needs the model "{name}", but `models=` has only {", ".join(self.models)}.')
-        lineage = self.models[name], *self.spec.models.get(name, ModelSpec()).lineage
+            needed = declared.model or name
+            raise self._refusal(f'needs the model "{needed}", but `models=` has only {", ".join(self.models)}.')
+        base = self.spec.models.get(self.variants[name].model, ModelSpec())
+        lineage = self.models[name].partition(" #")[0], *declared.lineage, *base.lineage
         if shared := self.evaluator.kinship(lineage) or (name in self.evaluator.lineage and name):
             raise self._refusal(
                 f'cannot use the evaluator "{self.spec.evaluator}": it shares the lineage "{shared}" with the model '
@@ -124,3 +133,21 @@ class Contest:
 
     def _refusal(self, cause: str) -> UsageError:
         return UsageError(f'The succession "{self.spec.id}" {cause}')
+
+
+def variants(spec: SuccessionSpec, models: Mapping[str, str]) -> dict[str, Variant]:
+    """Every name that can be served with these models of an adapter."""
+    declared = {
+        name: Variant(entry.model or name, entry.prompt, entry.extra_prompt, entry.settings)
+        for name, entry in spec.models.items()
+    }
+    named = {name: Variant(name) for name in models} | declared
+    return {name: variant for name, variant in named.items() if variant.model in models}
+
+
+def _identity(variant: Variant, models: Mapping[str, str]) -> str:
+    """The provider's id, and a digest of any prompt and settings, so that changing either makes a new model."""
+    if variant == Variant(variant.model):
+        return models[variant.model]
+    digest = sha256(orjson.dumps(variant[1:], option=orjson.OPT_SORT_KEYS)).hexdigest()
+    return f"{models[variant.model]} #{digest[:12]}"

@@ -13,9 +13,9 @@ from grbl_runtime.guards.inputs import Unreadable
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.ledger import Transaction, offload
 from grbl_runtime.succession.assignment import Pairing, Route, Seating, seat, settle_live
-from grbl_runtime.succession.experiment import Contest, log
+from grbl_runtime.succession.experiment import Contest, log, variants
 from grbl_runtime.succession.pairs import Pair
-from grbl_runtime.succession.turns import Driver, Step
+from grbl_runtime.succession.turns import Driver, Step, Variant
 
 if TYPE_CHECKING:
     from grbl_runtime.core.conversation import Conversation
@@ -58,8 +58,11 @@ class Router:
             if pair := self._successions.open_pair(contest.spec, chat):
                 pair.end()
 
+    def _contest(self, chat: Conversation) -> Contest | None:
+        return next((c for c in self._contests if c.spec.contexts is None or chat.context in c.spec.contexts), None)
+
     def _enter(self, constitution: Constitution) -> list[Contest]:
-        specs = [spec for spec in constitution.successions if {spec.incumbent, spec.successor} <= self._models.keys()]
+        specs = [s for s in constitution.successions if {s.incumbent, s.successor} <= variants(s, self._models).keys()]
         # With no complete pair, let the first succession say what it lacks.
         specs = specs or list(constitution.successions[:1])
         for n, spec in enumerate(specs):
@@ -74,10 +77,7 @@ class Router:
     def _seat(self, chat: Conversation, new_turn: bool) -> tuple[Contest | None, Route, Pairing | None]:
         if chat.ledger is not self._runtime.ledger:
             return None, Route(), None
-        contest = None
-        for candidate in self._contests:
-            if candidate.spec.contexts is None or chat.context in candidate.spec.contexts:
-                contest = candidate
+        contest = self._contest(chat)
         if contest and (settled := self._settled.get((chat.stream, contest))):
             route, position = settled
             if not chat.ledger.grown(contest.stream, position):
@@ -137,6 +137,10 @@ class Serving:
         self._contest: Contest | None = None
         self._pair: Pair | None = None
         self._answered = False
+
+    def variant(self, name: str) -> Variant:
+        """How to ask the model of this name: `model`, or the one that a shadow's driver is given."""
+        return self._contest.variants[name] if self._contest else Variant(name)
 
     def answered(self, step: Step) -> None:
         """Report the model's reply, with its text as the user will see it."""

@@ -22,6 +22,22 @@ class Step(NamedTuple):
     calls: Sequence[ToolCall] = ()
     input_tokens: int = 0
     output_tokens: int = 0
+    seconds: float | None = None
+    """How long the model took. Left out, the runtime times the request itself."""
+
+
+class Variant(NamedTuple):
+    """How to ask a named model: which of the adapter's models, with what prompt and settings."""
+
+    model: str
+    """A key of the adapter's `models=`."""
+    prompt: str | None = None
+    extra_prompt: str | None = None
+    settings: Mapping[str, Json] = {}
+
+    def system_prompt(self, own: str) -> str:
+        """The system prompt to send, given the agent's own."""
+        return "\n\n".join(filter(None, [self.prompt or own, self.extra_prompt]))
 
 
 class Driver(Protocol):

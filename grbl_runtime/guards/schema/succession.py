@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import Field, JsonValue, StrictBool, model_validator
 
 from grbl_runtime.guards.schema.base import Duration, Name, Section, Some
 from grbl_runtime.values import Tier
@@ -24,8 +24,16 @@ class ShadowSpec(Section):
 
 
 class ModelSpec(Section):
-    """What is known about a model."""
+    """What is known about a model, and how it is asked."""
 
+    model: Name | None = None
+    """The key of the adapter's `models=` that it runs on, if that is not its own name."""
+    prompt: str | None = Field(default=None, min_length=1)
+    """A system prompt to use in place of the agent's."""
+    extra_prompt: str | None = Field(default=None, min_length=1)
+    """Text to add to the system prompt."""
+    settings: dict[str, JsonValue] = {}
+    """Settings for each request, such as `temperature`, under the framework's own names."""
     lineage: tuple[Name, ...] = ()
     """The families it descends from, besides its own id. No evaluator may share one."""
     input_price: float = Field(default=0, ge=0)
@@ -41,7 +49,7 @@ class SuccessionSpec(Section):
     incumbent: Name
     """The model that serves today: a key of the adapter's `models=`."""
     successor: Name
-    """The model on trial: a key of the adapter's `models=`."""
+    """The model on trial: a key of the adapter's `models=`, or an entry under `models` that runs on one."""
     evaluator: Name
     """What scores both: a key of the runtime's `evaluators=`."""
     margin: float = Field(default=0, ge=0, le=0.2)
@@ -65,7 +73,7 @@ class SuccessionSpec(Section):
     """How many times this id may start, counting each change of model, prompt version, evaluator or margin."""
     shadow: ShadowSpec = ShadowSpec()
     models: dict[Name, ModelSpec] = Field(default_factory=dict)
-    """Lineage and prices, by model name."""
+    """Lineage, prices, prompts and settings, by model name."""
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
