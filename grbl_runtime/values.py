@@ -45,6 +45,8 @@ class Finding(NamedTuple):
     argument: str | None = None
     enforced: bool = True
     """False in observe mode, and for a repair that is on trial."""
+    failed: bool = False
+    """The rule could not be evaluated, and denies for that reason."""
 
 
 class Call(NamedTuple):

@@ -90,8 +90,8 @@ def screen(
     findings = _matching(groups, scope, now)
     if scope[at] is not value:
         # JSON text is a structure to most rules, and text to a rule that can only read text.
-        failed = [book.rules[f.rule] for f in findings if f.because.startswith(_BROKEN)]
-        findings = [f for f in findings if not f.because.startswith(_BROKEN)]
+        failed = [book.rules[f.rule] for f in findings if f.failed]
+        findings = [f for f in findings if not f.failed]
         findings += _matching([Group(None, failed)], scope | {at: value}, now)
     findings = _in_force(book, findings, call, now)
     redactions = [book.rules[f.rule].redact for f in findings if f.then == "redact" and f.enforced]
@@ -162,8 +162,6 @@ def _finding(clause: Rule | Limit, then: Action, default: str) -> Finding:
     return Finding(clause.id, then, clause.because or default, clause.instead, protected, own)
 
 
-_BROKEN = "Could not evaluate"
-
-
 def _broken(clause: Rule | Limit, error: Unevaluable) -> Finding:
-    return Finding(clause.id, "deny", f'{_BROKEN} "{clause.id}": {error}.', clause.instead, clause.tier != "ordinary")
+    because = f'Could not evaluate "{clause.id}": {error}.'
+    return Finding(clause.id, "deny", because, clause.instead, clause.tier != "ordinary", failed=True)

@@ -69,8 +69,7 @@ class Bench:
         effects: dict[str, Effect] = {}
         for finding in findings:
             if (member := self._book.restrictions.get(finding.rule)) and finding.then in ("deny", "ask"):
-                broken = finding.because.startswith("Could not evaluate")
-                effects[member.id] = "error" if broken else "deny" if finding.then == "deny" else "ask"
+                effects[member.id] = "error" if finding.failed else "deny" if finding.then == "deny" else "ask"
         return effects
 
 

@@ -69,7 +69,15 @@ def test_a_refusal_tells_the_model_why_and_what_instead(start):
 def test_a_missing_or_mistyped_argument_denies(start, tool, args):
     decision = start(BANK).conversation("c").check(tool, args)
     assert decision.verdict == "deny"
-    assert "Could not evaluate" in decision.reason
+    assert any(finding.failed for finding in decision.findings)
+
+
+def test_the_wording_of_a_reason_decides_nothing(start):
+    chat = start("""
+        name: a
+        rules: [{id: r, at: result, when: type(result) == map, then: deny, because: Could not evaluate this customer.}]
+    """).conversation("c")
+    assert "risk" not in chat.record(chat.check("t"), '{"risk": 9}')
 
 
 @pytest.mark.parametrize("when", ["1 / (args.n - 1) > 0", "host(args.s) == 'x'", "args.s", "args.s.matches(args.s)"])
