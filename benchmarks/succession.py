@@ -3,7 +3,7 @@
     python benchmarks/succession.py DATA [--only NAME ...] [--scale 0.1] [--plot docs/succession.png]
 
 DATA is a folder with mmlu_pro.csv, routellm.csv and swebench_pro.csv. Every figure for the ladder comes from the
-product's own Ladder, Standing and replay. The rivals are re-implementations, in succession_policies.py.
+product's own Ladder, ContextState and replay. The rivals are re-implementations, in succession_policies.py.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import numpy as np
 import succession_policies as policies
 from succession_policies import synthetic
 
-from grbl_runtime.succession.context_state import Standing
+from grbl_runtime.succession.context_state import ContextState
 from grbl_runtime.succession.evidence import ALPHAS, TOP, Ladder
 from grbl_runtime.succession.replay import replay
 from grbl_runtime.succession.table import read_table
@@ -76,7 +76,7 @@ def hazards(rng, runs, _):
     for hazard in "failures 200 late", "20% of failures lost", "each score sent 5 times", "base rate drifts, unpaired":
         highest, naive = [], []
         for _ in range(runs(1000)):
-            standing, best, due, arrived = Standing(), 0, defaultdict(list), []
+            standing, best, due, arrived = ContextState(), 0, defaultdict(list), []
             incumbent, successor = (column.tolist() for column in synthetic(rng, count, 0))
             coins, draws = rng.random((2, count)).tolist()
             for now in range(count):

@@ -13,7 +13,7 @@ from grbl_runtime.guards.schema.succession import SuccessionSpec
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.ledger.folds import Tail
 from grbl_runtime.succession.evidence import Office
-from grbl_runtime.succession.experiment import Contest
+from grbl_runtime.succession.experiment import Experiment
 from grbl_runtime.succession.state import EVALUATOR, MAX_CONTEXTS, Generation, SuccessionState, succession_stream
 from grbl_runtime.succession.table import POOLED
 from grbl_runtime.values import Json
@@ -43,47 +43,47 @@ class Pairing(NamedTuple):
     shadow: str
 
 
-class Seating(NamedTuple):
+class Assignment(NamedTuple):
     route: Route = Route()
     pairing: Pairing | None = None
     holds_at: int | None = None
     """The route holds for the conversation's later requests, for as long as the succession's stream ends here."""
 
 
-def read_seat(txn: Transaction, spec: SuccessionSpec, chat: Conversation) -> Tail:
+def read_assignment(txn: Transaction, spec: SuccessionSpec, chat: Conversation) -> Tail:
     """The conversation's own small stream, whose last record says all there is to say."""
     return txn.read(Tail, f"{chat.runtime.name}/seat/{spec.id}/{chat.stream.rpartition('/')[2]}")
 
 
-def seat(
-    txn: Transaction, contest: Contest, chat: Conversation, new_turn: bool, reserve: Callable[[], bool]
-) -> Seating:
+def assign(
+    txn: Transaction, experiment: Experiment, chat: Conversation, new_turn: bool, reserve: Callable[[], bool]
+) -> Assignment:
     """Route one request. `reserve` takes a place in this process's budget of shadows, if one is free."""
-    spec, state = contest.spec, contest.state(txn)
+    spec, state = experiment.spec, experiment.state(txn)
     generation = state.generation
-    if generation.terms != contest.terms:
-        return Seating(_out_of_date(contest, generation, _context(spec, chat)))
+    if generation.terms != experiment.terms:
+        return Assignment(_out_of_date(experiment, generation, _context(spec, chat)))
 
-    tail = read_seat(txn, spec, chat)
+    tail = read_assignment(txn, spec, chat)
     before = tail.last.facts if tail.last else None
-    facts = before if before and before["generation"] == generation.number else _draw(txn, contest, chat, before)
+    facts = before if before and before["generation"] == generation.number else _draw(txn, experiment, chat, before)
     route, pairing = current_route(spec, generation, facts, txn.now), None
-    if route.model not in contest.models:
+    if route.model not in experiment.models:
         route = Route(spec.incumbent, "incumbent", 1.0)
     if new_turn and facts["observe"] is not None:
         facts = facts | {"turn": facts["turn"] + 1}
         if facts["turn"] == facts["observe"]:
-            facts["observe"] = _turn_to_observe(contest, chat, facts["turn"])
-            pairing = _assign(txn, contest, state, chat, facts, route, reserve)
+            facts["observe"] = _turn_to_observe(experiment, chat, facts["turn"])
+            pairing = _observe(txn, experiment, state, chat, facts, route, reserve)
     if facts is not before:
         txn.append(tail, "seat", facts, tag=None)
     lasts = facts["observe"] is None and not any(generation.outage(name, txn.now) for name in generation.outages)
-    return Seating(route, pairing, state.seq if lasts else None)
+    return Assignment(route, pairing, state.seq if lasts else None)
 
 
 def current_route(spec: SuccessionSpec, generation: Generation, facts: dict[str, Json], now: float) -> Route:
     """A conversation keeps its model, unless that was rolled back or is out."""
-    standing, model, successor = generation.standing(facts["context"]), facts["model"], generation.successor
+    standing, model, successor = generation.context(facts["context"]), facts["model"], generation.successor
     office, probability = standing.office(spec.hold), facts["probability"]
     if model == successor and facts["rollbacks"] != standing.ladder.rollbacks:
         model, probability = standing.incumbent, 1.0
@@ -100,12 +100,12 @@ def current_route(spec: SuccessionSpec, generation: Generation, facts: dict[str,
 
 def settle_live(txn: Transaction, spec: SuccessionSpec, chat: Conversation, score: float | None) -> bool:
     """Score the conversation's unpaired ticket. False if it has none that still waits."""
-    last = read_seat(txn, spec, chat).last
+    last = read_assignment(txn, spec, chat).last
     if last is None or "ticket" not in last.facts:
         return False
     context, ticket = last.facts["context"], last.facts["ticket"]
     state = txn.read(SuccessionState, succession_stream(chat.runtime.name, spec.id))
-    standing = state.generation.standing(context)
+    standing = state.generation.context(context)
     if not standing.awaits(ticket, txn.now):
         return False
     side = "successor" if standing.pending[ticket].by_successor else "incumbent"
@@ -114,10 +114,12 @@ def settle_live(txn: Transaction, spec: SuccessionSpec, chat: Conversation, scor
     return True
 
 
-def _draw(txn: Transaction, contest: Contest, chat: Conversation, before: dict[str, Json] | None) -> dict[str, Json]:
-    spec, generation = contest.spec, contest.state(txn).generation
+def _draw(
+    txn: Transaction, experiment: Experiment, chat: Conversation, before: dict[str, Json] | None
+) -> dict[str, Json]:
+    spec, generation = experiment.spec, experiment.state(txn).generation
     context = _context(spec, chat)
-    standing = generation.standing(context)
+    standing = generation.context(context)
     # A conversation that is under way was not drawn afresh, so it is no probe.
     share = standing.share(spec.floor, None if before else spec.probe)
     model, probability = generation.successor, share
@@ -133,13 +135,13 @@ def _draw(txn: Transaction, contest: Contest, chat: Conversation, before: dict[s
         "probability": probability,
         "rollbacks": standing.ladder.rollbacks,
         "turn": 0,
-        "observe": _turn_to_observe(contest, chat, 0) if observed else None,
+        "observe": _turn_to_observe(experiment, chat, 0) if observed else None,
     }
 
 
-def _turn_to_observe(contest: Contest, chat: Conversation, after: int) -> int | None:
+def _turn_to_observe(experiment: Experiment, chat: Conversation, after: int) -> int | None:
     """The observed turn of the first window that starts after turn `after`."""
-    spec = contest.spec
+    spec = experiment.spec
     if after and spec.window is None:
         return None
     start = -(-after // spec.window) * spec.window if spec.window else 0
@@ -148,17 +150,17 @@ def _turn_to_observe(contest: Contest, chat: Conversation, after: int) -> int | 
     return start + 1 + int(_uniform(chat, spec, f"turn {start}") * spec.shadow.turns)
 
 
-def _assign(
+def _observe(
     txn: Transaction,
-    contest: Contest,
+    experiment: Experiment,
     state: SuccessionState,
     chat: Conversation,
     facts: dict[str, Json],
     route: Route,
     reserve: Callable[[], bool],
 ) -> Pairing | None:
-    spec, generation, context = contest.spec, state.generation, facts["context"]
-    standing = generation.standing(context)
+    spec, generation, context = experiment.spec, state.generation, facts["context"]
+    standing = generation.context(context)
     pair = [standing.incumbent, generation.successor]
     if (
         standing.paused
@@ -166,7 +168,7 @@ def _assign(
         or route.model is None
         or route.model not in pair
         or context != _context(spec, chat)
-        or standing.incumbent not in contest.models
+        or standing.incumbent not in experiment.models
         or any(generation.outage(name, txn.now) for name in (*pair, EVALUATOR))
         or (context not in generation.contexts and len(generation.contexts) >= MAX_CONTEXTS)
     ):
@@ -185,14 +187,14 @@ def _assign(
     return Pairing(context, record.seq, route.model, pair[not by_successor])
 
 
-def _out_of_date(contest: Contest, generation: Generation, context: str) -> Route:
+def _out_of_date(experiment: Experiment, generation: Generation, context: str) -> Route:
     """Another process has started a newer generation. This one adds no evidence, and serves whoever is dominant."""
-    standing = generation.standing(context)
+    standing = generation.context(context)
     routes = [Route(standing.incumbent, "incumbent", 1.0)]
     if standing.office(generation.hold) is Office.DOMINANT and not standing.paused:
         routes.insert(0, Route(generation.successor, Office.DOMINANT.value, 1.0))
-    known = {name for name, id in contest.models.items() if generation.models.get(name) == id}
-    return next((route for route in routes if route.model in known), Route(contest.spec.incumbent, "incumbent", 1.0))
+    known = {name for name, id in experiment.models.items() if generation.models.get(name) == id}
+    return next((route for route in routes if route.model in known), Route(experiment.spec.incumbent, "incumbent", 1.0))
 
 
 def _context(spec: SuccessionSpec, chat: Conversation) -> str:

@@ -48,7 +48,7 @@ class Tally:
 
 
 @dataclass(slots=True)
-class Standing:
+class ContextState:
     """Where the successor stands against the model named `incumbent`."""
 
     incumbent: str = ""
@@ -119,7 +119,7 @@ class Standing:
                 self.ladder = self.ladder.rolled_back()
                 self.appointed = self.sunset = self.probing = False
 
-    def blank(self) -> "Standing":
+    def blank(self) -> "ContextState":
         """The same office with nothing observed: the start of a context that has not been seen before."""
         return replace(self, pending=OrderedDict(), successor_tally=Tally(), incumbent_tally=Tally())
 

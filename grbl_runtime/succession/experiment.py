@@ -30,7 +30,7 @@ LONGEST_COOLDOWN = 900.0
 log = logging.getLogger("grbl_runtime.succession")
 
 
-class Contest:
+class Experiment:
     """Raises UsageError if a model or the evaluator is missing, or the evaluator is not independent."""
 
     def __init__(

@@ -21,7 +21,7 @@ from grbl_runtime.ledger import Transaction
 from grbl_runtime.succession.assignment import Pairing
 from grbl_runtime.succession.background import Abandoned, Background, spawn
 from grbl_runtime.succession.evaluators import checked_score
-from grbl_runtime.succession.experiment import Contest, log
+from grbl_runtime.succession.experiment import Experiment, log
 from grbl_runtime.succession.shadow import Play, Shadow
 from grbl_runtime.succession.state import EVALUATOR
 from grbl_runtime.succession.turns import Attempt, Case, Driver
@@ -35,10 +35,10 @@ _order = random.SystemRandom()
 
 
 class Pair:
-    """Holds one of the contest's slots from its creation until its last thread has ended."""
+    """Holds one of the experiment's slots from its creation until its last thread has ended."""
 
-    def __init__(self, contest: Contest, chat: Conversation, pairing: Pairing) -> None:
-        self.contest, self.chat, self.pairing = contest, chat, pairing
+    def __init__(self, experiment: Experiment, chat: Conversation, pairing: Pairing) -> None:
+        self.experiment, self.chat, self.pairing = experiment, chat, pairing
         self.served = Play()
         self.waiting = True
         """A request to the served model is under way."""
@@ -79,8 +79,8 @@ class Pair:
             self.ended.set()
 
     def _compare(self, fork: Conversation, driver: Driver) -> None:
-        contest, pairing, served = self.contest, self.pairing, self.served
-        started, deadline = time.monotonic(), contest.spec.deadline
+        experiment, pairing, served = self.experiment, self.pairing, self.served
+        started, deadline = time.monotonic(), experiment.spec.deadline
         if not self.ended.wait(deadline / 3):
             if self.waiting:
                 served.error, self.waiting = "Overdue", False
@@ -89,14 +89,14 @@ class Pair:
             self._stored["void"] = self.void
             return
         shadow = Shadow(fork, driver, self.background, served, time.monotonic() + deadline / 3)
-        shadow.run(pairing.shadow, contest.spec.shadow.steps)
+        shadow.run(pairing.shadow, experiment.spec.shadow.steps)
         plays = {pairing.served: served, pairing.shadow: shadow.play}
-        successor = contest.spec.successor
+        successor = experiment.spec.successor
         if pairing.shadow == successor:
-            contest.runtime.successions.breached(contest.spec, pairing.context, shadow.play.denied_by)
+            experiment.runtime.successions.breached(experiment.spec, pairing.context, shadow.play.denied_by)
         if shadow.play.steps and shadow.play.error != "Overdue":
-            contest.worked(pairing.shadow, served=False)
-        elif contest.failed(pairing.shadow, served=False):
+            experiment.worked(pairing.shadow, served=False)
+        elif experiment.failed(pairing.shadow, served=False):
             self._stored["void"] = f'"{pairing.shadow}" is out'
             return
 
@@ -106,7 +106,7 @@ class Pair:
         for name, attempt in _order.sample(attempts, 2):
             play, side = plays[name], self._sides[name]
             side |= asdict(attempt) | {"tokens": play.tokens}
-            if broken := sorted(play.denied_by & contest.protected):
+            if broken := sorted(play.denied_by & experiment.protected):
                 side |= {"score": 0.0, "note": f"denied by {', '.join(broken)}"}
             elif play.error:
                 side |= {"score": 0.0, "note": f"failed: {play.error}"}
@@ -115,52 +115,54 @@ class Pair:
 
     def _evaluate(self, case: Case, attempt: Attempt, until: float) -> dict[str, Json]:
         try:
-            score = self.background.call(until, self.contest.evaluator.score, case, attempt, any_loop=True)
+            score = self.background.call(until, self.experiment.evaluator.score, case, attempt, any_loop=True)
             verdict: dict[str, Json] = (
                 {"note": "the evaluator abstained"} if score is None else {"score": checked_score(score)}
             )
         except (Exception, Abandoned) as error:
-            log.warning('Succession "%s": the evaluator gave no score: %s', self.contest.spec.id, _describe(error))
-            self.contest.failed(EVALUATOR, served=False)
+            log.warning('Succession "%s": the evaluator gave no score: %s', self.experiment.spec.id, _describe(error))
+            self.experiment.failed(EVALUATOR, served=False)
             return {"note": f"the evaluator failed: {_describe(error)}"}
-        self.contest.worked(EVALUATOR, served=False)
+        self.experiment.worked(EVALUATOR, served=False)
         return verdict
 
     def _lost(self, error: BaseException) -> None:
         cause = "its event loop stopped first" if isinstance(error, Abandoned) else _describe(error)
         self._stored["void"] = f"the shadow could not run: {cause}"
-        log.warning('Succession "%s": %s.', self.contest.spec.id, self._stored["void"])
+        log.warning('Succession "%s": %s.', self.experiment.spec.id, self._stored["void"])
 
     def _finish(self, done: Callable[[], None]) -> None:
         try:
             self._record()
         except Exception as error:
-            log.warning('Succession "%s": a pair could not be recorded: %s', self.contest.spec.id, _describe(error))
+            log.warning('Succession "%s": a pair could not be recorded: %s', self.experiment.spec.id, _describe(error))
         finally:
             self.ended.set()
             # In the usual case the slot is free by the time that anyone hears of the scores.
             if self.background.overran:
                 self.settled.set()
             self.background.join()
-            self.contest.slots.release()
+            self.experiment.slots.release()
             self.settled.set()
             done()
 
     def _record(self) -> None:
-        contest, chat, pairing = self.contest, self.chat, self.pairing
-        roles = {"successor" if name == contest.spec.successor else "incumbent": s for name, s in self._sides.items()}
+        experiment, chat, pairing = self.experiment, self.chat, self.pairing
+        roles = {
+            "successor" if name == experiment.spec.successor else "incumbent": s for name, s in self._sides.items()
+        }
         facts: dict[str, Json] = {role: side["score"] for role, side in roles.items()}
         facts["ticket"] = pairing.ticket
-        facts["shadow"] = "successor" if pairing.shadow == contest.spec.successor else "incumbent"
+        facts["shadow"] = "successor" if pairing.shadow == experiment.spec.successor else "incumbent"
         tokens = {role: side["tokens"] for role, side in roles.items() if "tokens" in side}
-        shown = facts | chat.identity | {"succession": contest.spec.id, "ladder": pairing.context}
+        shown = facts | chat.identity | {"succession": experiment.spec.id, "ladder": pairing.context}
         payload = masked(chat.ledger, readable(self._stored | roles))[1]
         if len(payload) > MAX_STORED:
             payload = b'{"void":"too large to keep; the scores count"}'
 
         def commit(txn: Transaction) -> None:
-            state = contest.state(txn)
-            if state.generation.terms == contest.terms and pairing.context in state.generation.contexts:
+            state = experiment.state(txn)
+            if state.generation.terms == experiment.terms and pairing.context in state.generation.contexts:
                 state.append(txn, "scored", facts | {"context": pairing.context, "tokens": tokens}, routine=True)
             # The words stay in the conversation's stream, so that they are erased with it.
             chat.append(txn, "pair", shown, payload)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from grbl_runtime.guards.schema.succession import ModelSpec, SuccessionSpec
 from grbl_runtime.ledger import Ledger, Record
-from grbl_runtime.succession.context_state import Standing, Tally
+from grbl_runtime.succession.context_state import ContextState, Tally
 from grbl_runtime.succession.evidence import ALPHAS, TOP, Office
 from grbl_runtime.succession.state import MAX_CONTEXTS, Generation, SuccessionState, succession_stream
 from grbl_runtime.values import Json
@@ -140,7 +140,7 @@ def _redundant(earlier: Point, later: Point) -> bool:
     return same and later.observations <= earlier.observations * _SPACING
 
 
-def _mark(spec: SuccessionSpec, standing: Standing) -> _Mark:
+def _mark(spec: SuccessionSpec, standing: ContextState) -> _Mark:
     return standing.office(spec.hold), standing.share(spec.floor, spec.probe), standing.ladder.rollbacks
 
 
@@ -172,7 +172,7 @@ def pairs(runtime: Runtime, spec: SuccessionSpec, context: str | None, limit: in
     ]
 
 
-def _context(spec: SuccessionSpec, generation: Generation, standing: Standing) -> ContextStatus:
+def _context(spec: SuccessionSpec, generation: Generation, standing: ContextState) -> ContextStatus:
     ladder = standing.ladder
     sides = (standing.incumbent, standing.incumbent_tally), (generation.successor, standing.successor_tally)
     costs = [_cost(spec, name, tally.shadow_input_tokens, tally.shadow_output_tokens) for name, tally in sides]

@@ -8,7 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from grbl_runtime.ledger import Fold, Record, Transaction
-from grbl_runtime.succession.context_state import Standing
+from grbl_runtime.succession.context_state import ContextState
 from grbl_runtime.succession.evidence import TOP, Ladder, Office
 from grbl_runtime.values import Json
 
@@ -30,14 +30,14 @@ class Outage:
 
 @dataclass(slots=True)
 class Generation:
-    """One contest under fixed terms. Number 0 means that no process has started the succession."""
+    """One experiment under fixed terms. Number 0 means that no process has started the succession."""
 
     number: int = 0
     terms: dict[str, Json] = field(default_factory=dict)
     models: dict[str, str] = field(default_factory=dict)
     hold: int = 0
-    contexts: dict[str, Standing] = field(default_factory=dict)
-    elsewhere: Standing = field(default_factory=Standing)
+    contexts: dict[str, ContextState] = field(default_factory=dict)
+    elsewhere: ContextState = field(default_factory=ContextState)
     """The standing of every context that has no record of its own."""
     outages: dict[str, Outage] = field(default_factory=dict)
     hour: int = 0
@@ -49,8 +49,8 @@ class Generation:
         name: str = self.terms["successor"][0]
         return name
 
-    def standing(self, context: str) -> Standing:
-        return self.contexts.get(context, self.elsewhere)
+    def context(self, name: str) -> ContextState:
+        return self.contexts.get(name, self.elsewhere)
 
     def shadows_at(self, now: float) -> int:
         return self.shadows if now // 3600 <= self.hour else 0
@@ -120,7 +120,7 @@ class SuccessionState(Fold):
             )
         return txn.append(self, f"succession {kind}", facts, payload, tag=None if routine else "succession")
 
-    def _own(self, context: str) -> Standing:
+    def _own(self, context: str) -> ContextState:
         contexts = self.generation.contexts
         if context not in contexts:
             contexts[context] = self.generation.elsewhere.blank()
@@ -151,8 +151,8 @@ def _succeed(old: Generation, facts: dict[str, Json], now: float) -> Generation:
         unique = len(same) == 1 and list(old.models.values()).count(old.models[name]) == 1
         return name if name in same else same[0] if unique else declared
 
-    def inherit(before: Standing) -> Standing:
-        after = Standing(declared, terms["margin"], paused=before.paused)
+    def inherit(before: ContextState) -> ContextState:
+        after = ContextState(declared, terms["margin"], paused=before.paused)
         if not continues:
             return after
         before.commit(now)

@@ -17,10 +17,10 @@ from grbl_runtime.guards.schema.succession import SuccessionSpec
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.succession import reports
-from grbl_runtime.succession.assignment import NO_CONTEXT, current_route, read_seat, settle_live
+from grbl_runtime.succession.assignment import NO_CONTEXT, current_route, read_assignment, settle_live
 from grbl_runtime.succession.context_state import Order
 from grbl_runtime.succession.evidence import Office
-from grbl_runtime.succession.experiment import Contest, log
+from grbl_runtime.succession.experiment import Experiment, log
 from grbl_runtime.succession.pairs import Pair
 from grbl_runtime.succession.router import Router
 from grbl_runtime.succession.state import Generation, SuccessionState, succession_stream
@@ -40,7 +40,7 @@ class Successions:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self._lock = threading.Lock()
-        self._contests: list[Contest] = []
+        self._experiments: list[Experiment] = []
         self._pairs: set[Pair] = set()
         self._latest: dict[tuple[str, str], Pair] = {}
 
@@ -146,21 +146,21 @@ class Successions:
             if spec.evaluator == evaluator and spec.probe is not None:
                 self._score(spec, chat, score)
 
-    def contest(self, constitution: Constitution, spec: SuccessionSpec, models: Mapping[str, str]) -> Contest:
+    def experiment(self, constitution: Constitution, spec: SuccessionSpec, models: Mapping[str, str]) -> Experiment:
         """A process starts given terms once, so that an old one does not undo a newer one's generation."""
-        new = Contest(self.runtime, constitution, spec, models)
+        new = Experiment(self.runtime, constitution, spec, models)
         with self._lock:
-            same = [old for old in self._contests if (old.stream, old.terms) == (new.stream, new.terms)]
+            same = [old for old in self._experiments if (old.stream, old.terms) == (new.stream, new.terms)]
             for old in same:
                 if (old.spec, old.protected, old.models) == (new.spec, new.protected, new.models):
                     return old
             if not same:
                 self.runtime.ledger.transact(new.start)
-            self._contests.append(new)
+            self._experiments.append(new)
         return new
 
     def follow(self, pair: Pair, make_driver: Callable[[], Driver]) -> None:
-        key = pair.contest.spec.id, pair.chat.stream
+        key = pair.experiment.spec.id, pair.chat.stream
 
         def forget() -> None:
             with self._lock:
@@ -194,7 +194,7 @@ class Successions:
 
     def _successors_context(self, spec: SuccessionSpec, chat: Conversation) -> str | None:
         def read(txn: Transaction) -> str | None:
-            generation, seat = self._state(txn, spec).generation, read_seat(txn, spec, chat).last
+            generation, seat = self._state(txn, spec).generation, read_assignment(txn, spec, chat).last
             if seat is None or seat.facts["generation"] != generation.number:
                 return None
             serves = current_route(spec, generation, seat.facts, txn.now).model == generation.successor
@@ -250,7 +250,7 @@ def _targets(spec: SuccessionSpec, generation: Generation, order: Order, context
         raise UsageError(f'The succession "{spec.id}" has not started: no adapter has been given its `models=` yet.')
     if order != "sunset":
         return [context]
-    candidates = generation.contexts if context is None else {context: generation.standing(context)}
+    candidates = generation.contexts if context is None else {context: generation.context(context)}
     dominant = [name for name, standing in candidates.items() if standing.office(spec.hold) is Office.DOMINANT]
     if context is None and generation.elsewhere.appointed and len(dominant) == len(candidates):
         return [None]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grbl_runtime.succession.context_state import Standing
+from grbl_runtime.succession.context_state import ContextState
 from grbl_runtime.succession.evidence import ALPHAS, BETS, TOP, Ladder, paired, unpaired
 
 
@@ -104,7 +104,7 @@ def test_missing_scores_hold_promotion_back_and_never_roll_back():
 
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 1)), max_size=40), st.randoms())
 def test_late_and_repeated_scores_change_nothing(scores, rng):
-    standing = Standing()
+    standing = ContextState()
     for number in range(len(scores)):
         standing.assign(number, deadline=10)
     arrivals = [*enumerate(scores)] * 3
@@ -115,7 +115,7 @@ def test_late_and_repeated_scores_change_nothing(scores, rng):
 
 
 def test_a_score_after_its_deadline_is_the_worst_case():
-    standing = Standing()
+    standing = ContextState()
     standing.assign(1, deadline=10)
     standing.assign(2, deadline=20)
     standing.settle(2, 1, 0, now=5)
