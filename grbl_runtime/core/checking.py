@@ -11,7 +11,7 @@ import orjson
 from opentelemetry.trace import INVALID_SPAN, Span
 
 from grbl_runtime.guards.deciding import Judgement, decide, scope_for, strictest
-from grbl_runtime.guards.holds import Hold
+from grbl_runtime.guards.holds import settle
 from grbl_runtime.guards.inputs import Unreadable, exact
 from grbl_runtime.guards.origin.stores import note_write
 from grbl_runtime.guards.origin.trust import Exposure
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 MAX_NAME = 200
 _PROVIDERS_ID = re.compile(r"[A-Za-z0-9_.:-]{0,100}")
 _ALLOW, _ASK = Verdict.ALLOW, Verdict.ASK
-_REJECTED = Finding("grbl/rejected", "deny", "A reviewer rejected this call.", "Do not try it again.", True)
 
 
 def call_key(chat: Conversation, call_id: object) -> str:
@@ -135,40 +134,12 @@ class Check:
             if earlier.paused:
                 chat.append(txn, "resumed", {"decision": earlier.id}, tag=None)
             return Decision(earlier.id, _ALLOW, call.tool, call.args, _without_asks(findings), _ALLOW)
-        return self._settle(txn, book, state, seen, judgement, verdict, holds)
-
-    def _settle(
-        self,
-        txn: Transaction,
-        book: Rulebook,
-        state: ConversationState,
-        seen: int,
-        judgement: Judgement,
-        verdict: Verdict,
-        holds: list[Hold],
-    ) -> Decision:
-        """Apply what people have said about this call. That comes first, even if no rule would ask any more."""
-        call, findings = self.call, judgement.findings
-        asks = [finding for finding in findings if finding.then == "ask" and finding.enforced]
-        objections = sorted({f"{f.rule}{'' if f.self_approval else ' (reviewer)'}" for f in asks})
-        approval = next((h for h in holds if h.status == "approved" and set(objections) <= set(h.objections)), None)
-        extra: dict[str, Json] = {}
-        if approval and verdict is not Verdict.DENY:
-            verdict, findings, extra["approval"] = _ALLOW, list(_without_asks(findings)), approval.id
-        elif any(hold.status == "rejected" for hold in holds):
-            verdict, findings = Verdict.DENY, [*findings, _REJECTED]
-        if verdict is _ALLOW and holds:
-            extra["closes"] = [hold.id for hold in holds if hold is approval or hold.status == "pending"]
-        elif verdict is _ASK:
-            for hold in holds:
-                if (hold.status, hold.call_id, hold.objections) == ("pending", call.call_id, objections):
-                    self._repeated = True
-                    return Decision(hold.id, _ASK, call.tool, call.args, tuple(findings), strictest(findings))
-            extra["objections"] = objections
-            extra["self_approval"] = all(finding.self_approval for finding in asks)
-            extra["expires"] = txn.now + book.constitution.approvals.expire
+        verdict, findings, facts, repeats = settle(book, holds, call, findings, verdict, now)
+        if repeats:
+            self._repeated = True
+            return Decision(repeats, _ASK, call.tool, call.args, tuple(findings), strictest(findings))
         judgement = judgement._replace(findings=findings)
-        return self._capsule(txn, book, state, seen, judgement, verdict, strictest(findings), extra)
+        return self._capsule(txn, book, state, seen, judgement, verdict, strictest(findings), facts)
 
     def _capsule(
         self,

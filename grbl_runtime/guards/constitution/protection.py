@@ -31,7 +31,9 @@ class Part(NamedTuple):
 
 
 def protected_parts(constitution: Constitution) -> dict[str, Part]:
-    """By name: "rules/ID", "limits/ID", "successions/ID", "tools/NAME", "values/KEY", or a whole section's."""
+    """By name: "rules/ID", "limits/ID", "successions/ID", "tools/NAME", "values/KEY", "reviewers/GROUP", or a
+    whole section's.
+    """
     text = constitution.text
     parts = {
         name: Part(_without(entry, "examples"), entry["tier"] == "eternity")
@@ -86,6 +88,8 @@ def in_force(written: Constitution, ratified: Constitution) -> Constitution:
     text["tools"] = tools
     frozen = {key: value for key, value in law.get("values", {}).items() if f"values/{key}" in names}
     text["values"] = law.get("values", {}) | text.get("values", {}) | frozen
+    groups = {name: members for name, members in law.get("reviewers", {}).items() if f"reviewers/{name}" in names}
+    text["reviewers"] = text.get("reviewers", {}) | groups
     if "origin" in names:
         text["memory"] = text.get("memory", {}) | {"labels": law.get("memory", {}).get("labels", [])}
     for name, key in {
@@ -127,6 +131,8 @@ def _dependencies(constitution: Constitution, clauses: dict[str, Part]) -> Itera
     for clause in clauses:
         found = [] if clause.startswith("successions/") else ["unguarded"]
         found += ["origin"] if clause.startswith("tools/") else []
+        if isinstance(approver := clauses[clause].text.get("approver"), dict):
+            found.append(f"reviewers/{approver['group']}")
         # The list grows as it is read: what a clause depends on has expressions of its own.
         for part in chain([clause], found):
             for source in sources[part]:
@@ -151,8 +157,8 @@ def _read_by(source: str, constitution: Constitution) -> Iterator[str]:
 
 def _section(text: Json, name: str) -> Json:
     match name.partition("/"):
-        case "values", _, key:
-            return text["values"][key]
+        case ("values" | "reviewers") as section, _, key:
+            return text[section][key]
         case "value names", _, _:
             return sorted(text.get("values", ()))
         case "origin", _, _:

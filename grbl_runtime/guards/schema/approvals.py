@@ -1,18 +1,36 @@
-"""How held calls are handled."""
+"""How held calls are handled, and who may approve them."""
+
+from typing import Annotated
 
 from pydantic import Field, StrictBool
 
-from grbl_runtime.guards.schema.base import Duration, Section
+from grbl_runtime.guards.schema.base import Duration, Name, Section
+
+Url = Annotated[str, Field(pattern=r"^https?://[^\s/]+\S*$")]
+
+
+class Approver(Section):
+    """A group whose members must approve a held call. The person for whom the call was made never counts."""
+
+    group: Name
+    """A group under `reviewers`."""
+    quorum: int = Field(1, ge=1, strict=True)
+    """How many different members must approve."""
+    authenticated: StrictBool = False
+    """Count only reviewers who signed in, and no name that was merely given, as with `grbl approve --by`."""
+
+    def __str__(self) -> str:
+        return f"{self.quorum} of {self.group}{', signed in' if self.authenticated else ''}"
 
 
 class Webhook(Section):
-    """Where to announce each held call."""
+    """Where to announce that a call was held, decided, abandoned or left to expire."""
 
-    url: str = Field(pattern=r"^https?://[^\s/]+\S*$")
+    url: Url
     secret_env: str = "GRBL_WEBHOOK_SECRET"
-    """The environment variable that holds the signing secret."""
+    """The environment variable that holds the signing secret: whsec_ and the base64 of at least 16 bytes."""
     content: StrictBool = False
-    """Also send the arguments, the reason and the principal."""
+    """Also send the arguments, the reason, the conversation, the principal and the reviewers' names."""
 
 
 class Approvals(Section):
@@ -20,4 +38,6 @@ class Approvals(Section):
 
     expire: Duration = 86_400
     """How long a held call waits for an answer, and how long an approval then lasts."""
+    console: Url | None = None
+    """The address at which reviewers reach the console. Links to held calls start with it."""
     webhook: Webhook | None = None

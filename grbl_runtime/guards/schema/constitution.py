@@ -1,6 +1,6 @@
 """A whole constitution."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from hashlib import sha256
@@ -9,9 +9,10 @@ from typing import Annotated, Literal, Self
 import orjson
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
+from grbl_runtime.guards.constitution.people import folded
 from grbl_runtime.guards.packs import Include, expand
 from grbl_runtime.guards.rules.cel import check_patterns, compiled
-from grbl_runtime.guards.schema.approvals import Approvals
+from grbl_runtime.guards.schema.approvals import Approvals, Approver
 from grbl_runtime.guards.schema.base import Name, Section, is_glob
 from grbl_runtime.guards.schema.memory import MemorySpec
 from grbl_runtime.guards.schema.regions import Regions
@@ -59,6 +60,9 @@ class Constitution(Section):
     limits: tuple[Limit, ...] = ()
     unguarded: tuple[Name, ...] = ()
     """Tools that the framework runs out of the guard's reach, accepted by name. Their results are untrusted."""
+    reviewers: dict[Name, tuple[Name, ...]] = {}
+    """Groups that an `approver` can name, with their members. Someone who signs in is also a member of the groups that
+    the sign-in provider names, so a list can be empty."""
     approvals: Approvals = Approvals()
     memory: MemorySpec = MemorySpec()
     successions: tuple[SuccessionSpec, ...] = ()
@@ -96,6 +100,21 @@ class Constitution(Section):
                     yield ("tools", name, "vouch", argument, "when"), vouch.when
             if isinstance(tool.store, Store) and tool.store.key:
                 yield ("tools", name, "store", "key"), tool.store.key
+
+    @model_validator(mode="after")
+    def _approvable(self) -> Self:
+        sections: dict[str, Iterable[tuple[str | int, Clause | Tool]]]
+        sections = {"rules": enumerate(self.rules), "limits": enumerate(self.limits), "tools": self.tools.items()}
+        for section, entries in sections.items():
+            for key, entry in entries:
+                if not isinstance(approver := entry.approver, Approver):
+                    continue
+                place, group = (section, key, "approver"), approver.group
+                if group not in self.reviewers:
+                    raise Misplaced(place, f'there is no group "{group}". Add it under `reviewers`')
+                if 0 < (members := len(set(map(folded, self.reviewers[group])))) < approver.quorum:
+                    raise Misplaced(place, f'a quorum of {approver.quorum} needs more than the {members} in "{group}"')
+        return self
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:

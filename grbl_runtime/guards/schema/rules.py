@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, JsonValue, StrictBool, ValidationInfo, field_validator, model_validator
 
 from grbl_runtime.guards.detectors import KINDS
+from grbl_runtime.guards.schema.approvals import Approver
 from grbl_runtime.guards.schema.base import (
     CALL_VARIABLES,
     Condition,
@@ -85,11 +86,17 @@ class Clause(Section):
     """The reason, for the model and for people."""
     instead: str = ""
     """What the model should do instead."""
-    approver: Literal["reviewer", "principal"] = "reviewer"
-    """Who may answer an `ask`. With `principal`, people may approve their own calls."""
+    approver: Literal["reviewer", "principal"] | Approver = "reviewer"
+    """Who may approve an `ask`: reviewer is anyone but the principal, principal is anyone, or name a group."""
     expires: Moment | None = None
     """It stops applying at this time. A bare date means its start, in UTC."""
     tier: Tier = "ordinary"
+
+    @field_validator("approver", mode="before")
+    @classmethod
+    def _group(cls, approver: object) -> object:
+        """Read a mapping as a group at once, so that a mistake in it is not reported as an unknown word."""
+        return Approver.model_validate(approver) if isinstance(approver, dict) else approver
 
 
 class Rule(Clause):

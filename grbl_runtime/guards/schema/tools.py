@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
+from grbl_runtime.guards.schema.approvals import Approver
 from grbl_runtime.guards.schema.base import Condition, Expression, Name, Path, Section, Some, reading
 from grbl_runtime.values import Tier
 
@@ -52,6 +53,8 @@ class Tool(Section):
     """Patterns for links that may stand in the free text of a send with no voucher, such as help.acme.com."""
     store: Name | Store | None = None
     """Reading a store is as untrusted as what was written to it."""
+    approver: Approver | None = None
+    """A group that must approve whenever a call of this tool is held, for whatever reason."""
     tier: Tier = "ordinary"
 
     @model_validator(mode="after")
