@@ -6,7 +6,8 @@ from contextlib import closing, contextmanager
 from click.testing import CliRunner
 
 from grbl_runtime.cli import main
-from grbl_runtime.ledger.records import COLUMNS, GENESIS, Row, chain_hash
+from grbl_runtime.ledger.records import COLUMNS, GENESIS, chain_hash
+from grbl_runtime.records import Row
 
 BANK = """
 name: bank

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from copy import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, TypeVar
 
 from opentelemetry.trace import INVALID_SPAN
 
@@ -18,6 +18,7 @@ from grbl_runtime.guards.origin.trust import label_content
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Ledger, Record, Sandbox, Transaction, offload
+from grbl_runtime.records.conversation import OpenedRecord, Traffic
 from grbl_runtime.telemetry import SILENT, Telemetry
 from grbl_runtime.values import Content, Decision, Json, Origin, Verdict
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from grbl_runtime.core.runtime import Runtime
     from grbl_runtime.memory import Memory
 
-Traffic: TypeAlias = Literal["natural", "probe", "imported"]
+R = TypeVar("R", bound=Record)
 
 
 class Conversation:
@@ -258,6 +259,12 @@ class Conversation:
     def state(self, txn: Transaction) -> ConversationState:
         return txn.read(ConversationState, self.stream)
 
+    def add(
+        self, txn: Transaction, record: R, payload: dict[str, Json] | bytes | None = None, *, tag: str | None = None
+    ) -> R:
+        """`Transaction.add` on this conversation's stream."""
+        return txn.add(self._opened(txn), record, payload, tag=tag)
+
     def append(
         self,
         txn: Transaction,
@@ -267,12 +274,15 @@ class Conversation:
         *,
         tag: str | None = "",
     ) -> Record:
-        """`Transaction.append` on this conversation's stream, which it opens if it is new."""
+        """Going away: use `add`."""
+        return txn.append(self._opened(txn), kind, facts, payload, tag=tag)
+
+    def _opened(self, txn: Transaction) -> ConversationState:
         state = txn.read(ConversationState, self.stream)
         if not state.seq and state not in txn.heads:
             opening = b'{"conversation":%b%b}' % (masked(self.ledger, self.id)[1], self.details)
-            txn.append(state, "opened", {"traffic": self.traffic, **self.identity}, opening)
-        return txn.append(state, kind, facts, payload, tag=tag)
+            txn.add(state, OpenedRecord(traffic=self.traffic, **self.identity), opening)
+        return state
 
     def append_content(self, txn: Transaction, content: Content, facts: Mapping[str, Json] | None = None) -> Record:
         """Append a `content` record, with any further `facts`."""

@@ -13,13 +13,14 @@ from opentelemetry import metrics, trace
 
 from grbl_runtime.core import approvals
 from grbl_runtime.core.approvals import Pending
-from grbl_runtime.core.conversation import Conversation, Traffic
+from grbl_runtime.core.conversation import Conversation
 from grbl_runtime.guards.constitution.loading import Source, load
 from grbl_runtime.guards.constitution.policy import Policy, recorded_constitution
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.ledger.checkpoints import SEAL_EVERY, Sealer
+from grbl_runtime.records.conversation import Traffic
 from grbl_runtime.telemetry import SILENT, Telemetry
 from grbl_runtime.values import Decision
 

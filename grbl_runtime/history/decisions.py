@@ -9,7 +9,8 @@ import orjson
 
 from grbl_runtime.errors import UsageError
 from grbl_runtime.ledger import Ledger, Record
-from grbl_runtime.ledger.records import COLUMNS, Row, parse_id
+from grbl_runtime.ledger.records import COLUMNS, parse_id
+from grbl_runtime.records import Row, read_record
 from grbl_runtime.values import Finding, Json
 
 
@@ -108,7 +109,7 @@ def capsules(
     )
     names: dict[str, str | None] = {}
     for row in rows:
-        record = Record(Row._make(row))
+        record = read_record(Row._make(row))
         if record.stream not in names:
             names[record.stream] = conversation_name(ledger, record.stream)
         yield capsule_of(record, names[record.stream])

@@ -18,8 +18,9 @@ from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.folds import Tail
 from grbl_runtime.ledger.forks import guard_forks
 from grbl_runtime.ledger.ledger import Ledger, Transaction
-from grbl_runtime.ledger.records import Record, first_id
+from grbl_runtime.ledger.records import first_id
 from grbl_runtime.ledger.storage import CHECKPOINTS, count
+from grbl_runtime.records import Record
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:

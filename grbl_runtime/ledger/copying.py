@@ -14,10 +14,11 @@ from pydantic import ValidationError
 from grbl_runtime.errors import LedgerAltered, LedgerError, UsageError
 from grbl_runtime.ledger.keys import KEY_VARIABLE, save_key
 from grbl_runtime.ledger.ledger import Ledger
-from grbl_runtime.ledger.records import COLUMNS, Row, parse_id
+from grbl_runtime.ledger.records import COLUMNS, parse_id
 from grbl_runtime.ledger.seals import Seal, Signer, seal
 from grbl_runtime.ledger.storage import FORMAT, Conflict, Progress, check_format, count, is_url
 from grbl_runtime.ledger.verifying import Verified, check_heads, check_seal, verify
+from grbl_runtime.records import Row
 
 _TEXT, _OPTIONAL = (str,), (str, type(None))
 _TYPES = (_TEXT, _TEXT, (int,), _TEXT, (int,), _OPTIONAL, _TEXT, _OPTIONAL, _OPTIONAL, _TEXT)

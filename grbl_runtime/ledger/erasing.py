@@ -15,9 +15,9 @@ from grbl_runtime.ledger import scrubbing
 from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.folds import Tail
 from grbl_runtime.ledger.ledger import Ledger, Transaction
-from grbl_runtime.ledger.records import read_payload
 from grbl_runtime.ledger.seals import Signer, erasure_statement
 from grbl_runtime.ledger.storage import Progress
+from grbl_runtime.records import read_payload
 from grbl_runtime.values import Json
 
 Ground: TypeAlias = Literal["principal", "conversation", "age"]

@@ -3,7 +3,8 @@
 from collections import OrderedDict
 from collections.abc import Hashable
 
-from grbl_runtime.ledger.records import GENESIS, Record
+from grbl_runtime.ledger.records import GENESIS
+from grbl_runtime.records import Record
 
 MAX_CACHED_FOLDS = 2048
 MAX_CACHED_BYTES = 256 * 2**20

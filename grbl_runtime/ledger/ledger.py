@@ -26,12 +26,14 @@ from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.folds import Fold, FoldCache
 from grbl_runtime.ledger.forks import guard_forks
 from grbl_runtime.ledger.keys import load_key
-from grbl_runtime.ledger.records import COLUMNS, Ids, Record, Row, chain_hash, check_link, commit_to, parse_id, salts
+from grbl_runtime.ledger.records import COLUMNS, Ids, chain_hash, check_link, commit_to, parse_id, salts
 from grbl_runtime.ledger.sqlite import SQLiteStorage
 from grbl_runtime.ledger.storage import Conflict, Storage, is_url
+from grbl_runtime.records import Record, Row, read_record
 from grbl_runtime.values import Json
 
 F = TypeVar("F", bound=Fold)
+R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 
 CONFLICT_TIMEOUT = 30.0
@@ -63,6 +65,18 @@ class Transaction:
             folds.move_to_end(key)
         return fold
 
+    def add(
+        self, fold: Fold, record: R, payload: dict[str, Json] | bytes | None = None, *, tag: str | None = None
+    ) -> R:
+        """Append a record to a stream that this transaction has read. Returns a copy that has its id and position.
+
+        Anything personal goes in `payload`, which may be serialised already. `tag` replaces the record's own.
+        """
+        record = record.replace()
+        record.row = self._next_row(fold, record.kind, record.encode(), payload, tag or record.tag)
+        self.records.append(record)
+        return record
+
     def append(
         self,
         fold: Fold,
@@ -72,26 +86,25 @@ class Transaction:
         *,
         tag: str | None = "",
     ) -> Record:
-        """Add a record to a stream that this transaction has read.
+        """Going away: use `add`."""
+        row = self._next_row(fold, kind, orjson.dumps(facts).decode(), payload, kind if tag == "" else tag)
+        self.records.append(read_record(row))
+        return self.records[-1]
 
-        `facts` are kept for ever, and must be plain JSON that nobody changes afterwards. Anything personal goes in
-        `payload`, which may be serialised already. `tag` is what `Ledger.find` looks up: the kind, unless given.
-        """
+    def _next_row(
+        self, fold: Fold, kind: str, facts: str, payload: dict[str, Json] | bytes | None, tag: str | None
+    ) -> Row:
         ledger, stream = self.ledger, fold.stream
         seq, previous = self.heads.get(fold) or (fold.seq, fold.head)
         stored = commitment = None
         if payload is not None:
             stored = next(ledger._salts) + (payload if type(payload) is bytes else orjson.dumps(payload)).decode()
             commitment = commit_to(stored)
-        id, at, text = ledger._ids.next(), int(self.now * 1e6), orjson.dumps(facts).decode()
+        id, at = ledger._ids.next(), int(self.now * 1e6)
         seq += 1
-        if tag == "":
-            tag = kind
-        hash = chain_hash(previous, id, stream, seq, kind, at, tag, text, commitment)
-        record = Record(_new_row((id, stream, seq, kind, at, tag, text, commitment, stored, hash)), facts)
+        hash = chain_hash(previous, id, stream, seq, kind, at, tag, facts, commitment)
         self.heads[fold] = seq, hash
-        self.records.append(record)
-        return record
+        return _new_row((id, stream, seq, kind, at, tag, facts, commitment, stored, hash))
 
 
 class Ledger:
@@ -224,7 +237,7 @@ class Ledger:
     def _select(self, where: str, params: list[Any]) -> Iterator[Record]:
         with closing(self.storage.query(f"SELECT {COLUMNS} FROM records WHERE {where}", params)) as rows:
             for row in rows:
-                yield Record(_new_row(row))
+                yield read_record(_new_row(row))
 
     def _attempt(self, work: Callable[[Transaction], T]) -> T:
         lock, may_block = self._lock, not on_loop.get()

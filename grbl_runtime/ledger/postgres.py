@@ -16,8 +16,9 @@ from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 
 from grbl_runtime.errors import LedgerAltered, LedgerError, NoLedger
 from grbl_runtime.ledger.postgres_pool import Connection, Lost, Pool, is_inherited, unhurried
-from grbl_runtime.ledger.records import COLUMNS, Row
+from grbl_runtime.ledger.records import COLUMNS
 from grbl_runtime.ledger.storage import Conflict, batch_sizes, check_format, erased_by
+from grbl_runtime.records import Row
 
 SCRUB_TIMEOUT = 10.0
 _SCHEMA = files(__package__).joinpath("postgres.sql").read_text(encoding="utf-8")

@@ -1,4 +1,4 @@
-"""A record, and how it is hashed.
+"""How records are hashed, and given ids.
 
 Invariant: every stored column is under the record's hash. The payload is under it through a salted commitment, so
 that it can be erased while the chain stays verifiable.
@@ -8,86 +8,13 @@ import os
 import time
 from collections.abc import Iterator
 from hashlib import sha256
-from typing import NamedTuple
-
-import orjson
 
 from grbl_runtime.errors import LedgerAltered, UsageError
-from grbl_runtime.values import Json
+from grbl_runtime.records.base import SALT_LENGTH, Row
 
 GENESIS = "0" * 64
-SALT_LENGTH = 32
 _BLANK = sha256()
-
-
-class Row(NamedTuple):
-    """A record exactly as it is stored."""
-
-    id: int
-    stream: str
-    seq: int
-    kind: str
-    at: int
-    """Microseconds since 1970, UTC."""
-    tag: str | None
-    """An indexed label. Routine records have none, which keeps their commits small."""
-    facts: str
-    """JSON that is never erased, so it holds nothing personal."""
-    commitment: str | None
-    payload: str | None
-    """The salt, then JSON. None once erased."""
-    hash: str
-
-
 COLUMNS = ", ".join(Row._fields)
-
-
-class Record:
-    """A stored row with its facts parsed."""
-
-    __slots__ = ("facts", "row")
-
-    def __init__(self, row: Row, facts: dict[str, Json] | None = None) -> None:
-        self.row = row
-        self.facts: dict[str, Json] = orjson.loads(row.facts) if facts is None else facts
-
-    @property
-    def id(self) -> str:
-        return self.row.id.to_bytes(8, signed=True).hex()
-
-    @property
-    def stream(self) -> str:
-        return self.row.stream
-
-    @property
-    def seq(self) -> int:
-        return self.row.seq
-
-    @property
-    def kind(self) -> str:
-        return self.row.kind
-
-    @property
-    def at(self) -> float:
-        """Seconds since 1970."""
-        return self.row.at / 1e6
-
-    @property
-    def erased(self) -> bool:
-        return self.row.payload is None and self.row.commitment is not None
-
-    @property
-    def payload(self) -> dict[str, Json]:
-        """A fresh parse of the payload. Empty if there is none, or it was erased."""
-        return read_payload(self.row.payload)
-
-    def __repr__(self) -> str:
-        return f"<{self.kind} {self.id} at {self.stream}#{self.seq}>"
-
-
-def read_payload(stored: str | None) -> dict[str, Json]:
-    """Parse a stored payload."""
-    return orjson.loads(stored[SALT_LENGTH:]) if stored else {}
 
 
 def commit_to(payload: str) -> str:

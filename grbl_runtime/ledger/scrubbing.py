@@ -14,9 +14,9 @@ from pathlib import Path
 from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 
 from grbl_runtime.errors import LedgerError
-from grbl_runtime.ledger.records import SALT_LENGTH
 from grbl_runtime.ledger.sqlite import SQLiteStorage
 from grbl_runtime.ledger.storage import Storage
+from grbl_runtime.records import SALT_LENGTH
 
 READER_TIMEOUT = 10.0
 _KEPT = 16

@@ -17,8 +17,9 @@ from typing import Any
 from grbl_runtime.errors import LedgerAltered, LedgerError, NoLedger
 from grbl_runtime.ledger.async_bridge import WouldWait, on_loop
 from grbl_runtime.ledger.forks import guard_forks
-from grbl_runtime.ledger.records import COLUMNS, Row
+from grbl_runtime.ledger.records import COLUMNS
 from grbl_runtime.ledger.storage import Conflict, batch_sizes, check_format, erased_by
+from grbl_runtime.records import Row
 
 BUSY_TIMEOUT_MS = 10_000
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import orjson
 
 from grbl_runtime.errors import LedgerAltered, LedgerError
-from grbl_runtime.ledger.records import Row
+from grbl_runtime.records import Row
 
 FORMAT = 1
 CHECKPOINTS = "/checkpoints"

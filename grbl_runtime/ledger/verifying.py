@@ -11,9 +11,10 @@ from grbl_runtime.errors import GrblError, LedgerAltered
 from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.keys import has_key, is_keyed
 from grbl_runtime.ledger.ledger import Ledger
-from grbl_runtime.ledger.records import COLUMNS, GENESIS, Row, check_link
+from grbl_runtime.ledger.records import COLUMNS, GENESIS, check_link
 from grbl_runtime.ledger.seals import Heads, Seal, Signer, erasure_statement, is_signed
 from grbl_runtime.ledger.storage import CHECKPOINTS, Progress
+from grbl_runtime.records import Row
 
 _LOOKUPS = 200
 

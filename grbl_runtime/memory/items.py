@@ -17,7 +17,8 @@ import orjson
 from grbl_runtime.errors import GrblError
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.ledger import Ledger, Record, Tail, Transaction
-from grbl_runtime.ledger.records import GENESIS, Row, check_link
+from grbl_runtime.ledger.records import GENESIS, check_link
+from grbl_runtime.records import Row, read_record
 from grbl_runtime.values import Json, Origin
 
 Status: TypeAlias = Literal["live", "expired", "superseded", "forgotten", "withdrawn", "erased"]
@@ -191,7 +192,7 @@ class Shelf:
             for *columns, previous in rows:
                 row = Row._make(columns)
                 check_link(row, row.seq - 1, previous or GENESIS)
-                yield Record(row)
+                yield read_record(row)
 
 
 def standing(latest: Record) -> dict[str, Json]:

@@ -17,9 +17,10 @@ import orjson
 
 from grbl_runtime.errors import LedgerError
 from grbl_runtime.ledger import Record, Tail, Transaction
-from grbl_runtime.ledger.records import commit_to, read_payload
+from grbl_runtime.ledger.records import commit_to
 from grbl_runtime.memory.items import Shelf, item_id
 from grbl_runtime.memory.words import words
+from grbl_runtime.records import read_payload
 from grbl_runtime.values import Json, Origin
 
 PAGE = 256

@@ -6,9 +6,10 @@ from ledger_helpers import BANK, database, grbl_command, put, rewrite, rows, tra
 from grbl_runtime import LedgerAltered, LedgerError
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.ledger.checkpoints import short_seal
-from grbl_runtime.ledger.records import Row, chain_hash
+from grbl_runtime.ledger.records import chain_hash
 from grbl_runtime.ledger.seals import seal
 from grbl_runtime.ledger.verifying import verify
+from grbl_runtime.records import Row
 
 pytestmark = pytest.mark.both_backends
 

@@ -14,7 +14,7 @@ import orjson
 
 from grbl_runtime.guards.origin.matching import Scalar
 from grbl_runtime.ledger import Record
-from grbl_runtime.ledger.records import SALT_LENGTH
+from grbl_runtime.records import SALT_LENGTH
 
 RECENT_CHARACTERS = 65_536
 _MAILBOX = "abcdefghijklmnopqrstuvwxyz0123456789._+-"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from grbl_runtime.guards.inputs import structure
-from grbl_runtime.ledger.records import Record, read_payload
+from grbl_runtime.records import Record, read_payload
 from grbl_runtime.values import Json
 
 

@@ -17,7 +17,7 @@ from grbl_runtime.guards.rules.envelope_lookup import version_of
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.learning.incidents.episodes import PASS_MARK, conversations
 from grbl_runtime.ledger import Ledger
-from grbl_runtime.ledger.records import read_payload
+from grbl_runtime.records import read_payload
 from grbl_runtime.values import Json
 
 Version = tuple[tuple[str, str], ...]

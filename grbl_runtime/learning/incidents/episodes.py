@@ -17,8 +17,9 @@ from grbl_runtime.guards.origin.trust import Trust
 from grbl_runtime.guards.rules.history import Step
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Ledger, Record
-from grbl_runtime.ledger.records import SALT_LENGTH, Row
-from grbl_runtime.values import Call, Json
+from grbl_runtime.records import SALT_LENGTH, Row
+from grbl_runtime.records.conversation import DecisionRecord
+from grbl_runtime.values import Call, Json, Verdict
 
 PASS_MARK = 0.5
 """A conversation whose evaluators average less than this has failed."""
@@ -59,8 +60,11 @@ class Scene:
         state = ConversationState(self.conversation)
         state.trust, state.history.last_said, state.system = trust, self.said, dict(self.system)
         for seq, earlier in enumerate(self.history, 1):
-            row = Row(0, self.conversation, seq, "decision", 0, None, "", None, _stored(args=earlier.args), "")
-            step = Step(Record(row, {"tool": earlier.tool}))
+            call = DecisionRecord(tool=earlier.tool, effect="", verdict=Verdict.ALLOW, constitution="", seen=0, read={})
+            call.row = Row(
+                0, self.conversation, seq, call.kind, 0, None, call.encode(), None, _stored(args=earlier.args), ""
+            )
+            step = Step(call)
             step.stored_result = _stored(result=earlier.result) if earlier.ok else None
             state.history.by_tool.setdefault(earlier.tool, []).append(step)
         return state

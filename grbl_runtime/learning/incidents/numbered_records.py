@@ -29,7 +29,7 @@ class Files(Fold):
             return
         gone = set(record.facts["records"])
         for records in self.by_id.values():
-            records[:] = [Record(r.row._replace(payload=None), r.facts) if r.id in gone else r for r in records]
+            records[:] = [r.without_payload() if r.id in gone else r for r in records]
 
     def get(self, id: str, what: str) -> list[Record]:
         """Raises UsageError if there is no such file."""

@@ -1,0 +1,66 @@
+"""The records of `AGENT/policy`, which every decision reads. They have no payloads, and are never erased."""
+
+from msgspec import Struct, field
+
+from grbl_runtime.records.base import Record
+from grbl_runtime.values import Json
+
+
+class PolicyRecord(Record):
+    family, indexed = "policy", True
+
+
+class ConstitutionRecord(PolicyRecord, kw_only=True):
+    """A whole text of the constitution."""
+
+    kind = "constitution"
+
+    hash: str
+    text: dict[str, Json]
+    ratifies: list[str] = []
+    """If this record makes protected text the law, the digests of that text."""
+    version: int = 0
+    """The number of that ratification."""
+    by: str | None = None
+    why: str | None = None
+    signatures: dict[str, str] = {}
+    """By steward."""
+
+
+class RestrictionRecord(PolicyRecord, kw_only=True):
+    """Clauses that a containment or a repair adds. `Restriction` gives the fields their meaning."""
+
+    kind = "restriction"
+
+    name: str = field(name="id")
+    rules: list[Json] = []
+    limits: list[Json] = []
+    vouches: list[Json] = []
+    contexts: list[str] | None = None
+    expires: float | None = None
+    share: float = 1.0
+
+
+class PublishedClaim(Struct, frozen=True, kw_only=True):
+    """What the evidence says about one version of the system in one region."""
+
+    region: str | None
+    system: dict[str, Json]
+    contexts: list[str | None]
+    state: str
+    risk_bound: float
+    observations: int
+    reasons: list[str]
+    bottleneck: str | None
+    expires: float
+
+
+class EnvelopeRecord(PolicyRecord, kw_only=True):
+    """The competence envelope that rules read, until the next such record."""
+
+    kind = "envelope"
+
+    cause: str
+    regions: str
+    """A digest of the regions as they were declared."""
+    claims: list[PublishedClaim]
