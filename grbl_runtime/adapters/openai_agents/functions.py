@@ -71,7 +71,7 @@ class FunctionGate(Gate[FunctionTool]):
     def _offered(self) -> Schema | None:
         """Strict mode marks every argument as required, whether or not the tool needs it."""
         schema = self.tool.params_json_schema
-        return Schema({**schema, "required": []}) if schema.get("properties") else None
+        return Schema({k: v for k, v in schema.items() if k != "required"}) if schema.get("properties") else None
 
     def prepare(self, given: Json) -> tuple[Json, Any]:
         arguments = given if isinstance(given, str) else json.dumps(given)

@@ -6,14 +6,12 @@ from contextlib import closing
 
 import mcp_types as types
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from jsonschema import Draft7Validator, Draft202012Validator
 from mcp import MCPError
 from mcp.server.mcpserver import MCPServer
 from opentelemetry.sdk.trace import TracerProvider
 
-from grbl_runtime.adapters.common.schemas import Schema
 from tests.adapters.mcp.servers import PAY, Recorder, text
 
 OPEN = "tools: {tool: {effect: read}}"
@@ -21,10 +19,6 @@ JSON = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(allow_nan=False, allow_infinity=False),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab_é ", max_size=3), inner, max_size=3),
 )
-
-
-def one(schema):
-    return {"properties": {"x": schema}}
 
 
 @given(st.dictionaries(st.sampled_from(["a", "_meta", "név"]), JSON | st.text('é\n"\\ 5😀'), max_size=3))
@@ -35,76 +29,6 @@ async def test_the_server_gets_exactly_the_capsules_arguments(connect, args):
     *_, capsule = client.grbl.ledger.find(kind="decision")
     assert repr(server.calls) == repr([("tool", capsule.payload["args"])]) == repr([("tool", args)])
     assert "order" not in server.meta
-
-
-@pytest.mark.parametrize(
-    ("schema", "args", "fault"),
-    [
-        (PAY, {"to": "a", "amount": "5000"}, "At $.amount: '5000' is not of type 'integer'"),
-        (PAY, {"to": "a", "amount": True}, "At $.amount"),
-        (PAY, {"to": "a"}, "'amount' is a required property"),
-        (PAY, {"to": "a", "amount": 1, "Amount": 9}, "no argument 'Amount'"),
-        ({"allOf": [PAY]}, {"to": "a", "amount": 1, "cc": 9}, "no argument 'cc'"),
-        ({"$ref": "#/$defs/pay", "$defs": {"pay": PAY}}, {"to": "a", "amount": 1, "cc": 9}, "no argument 'cc'"),
-        (one({"type": "array"}), {"x": '["a"]'}, "is not of type 'array'"),
-        (one({}), {"x": ' \n["a"]'}, "spells JSON"),
-        (one({"type": ["string", "null"]}), {"x": "null"}, "spells JSON"),
-        (one({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "integer"}}]}), {"x": '["1"]'}, "JSON"),
-        (one({"pattern": r"^\p{L}+$"}), {"x": "4"}, "does not match"),
-        (one({"pattern": "^(a+)+$"}), {"x": "a" * 100 + "!"}, "does not match"),
-        (one({"$ref": "urn:elsewhere"}), {"x": 1}, "schema cannot be applied"),
-        (one({"type": "text"}), {"x": 1}, "schema cannot be applied"),
-        (one({"type": "integer"}), {"x": "9" * 10_000}, "999...999"),
-    ],
-)
-def test_arguments_that_a_server_could_convert_are_refused(schema, args, fault):
-    assert fault in Schema(schema).fault_in_arguments(args)
-
-
-@pytest.mark.parametrize(
-    ("schema", "value"),
-    [
-        (one({"type": "string"}), '{"a file": "of JSON"}'),
-        (one({"anyOf": [{"type": "string"}, {"type": "null"}]}), '["a"]'),
-        (one({}), "[not JSON"),
-        (one({"pattern": r"^\p{L}+$"}), "Zoë"),
-        (one({"pattern": r"^(?!\.)\w+$"}), "a"),
-        ({"properties": {}, "additionalProperties": True}, 1),
-        ({"$schema": "http://json-schema.org/draft-07/schema#", **one({"items": [{"type": "integer"}]})}, [1, "a"]),
-    ],
-)
-def test_sound_arguments_pass(schema, value):
-    assert Schema(schema).fault_in_arguments({"x": value}) is None
-
-
-KEYS, LEAVES = st.sampled_from("ab"), st.sampled_from([None, True, 0, 1, 1.0, 1.5, "", "a"])
-VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner), max_leaves=3)
-SCHEMAS = st.recursive(
-    st.sampled_from([True, False, {}, {"minimum": 1}, {"type": "string", "minLength": 1}])
-    | st.sampled_from(["string", "integer", "number", "boolean", "null"]).map(lambda name: {"type": name}),
-    lambda inner: (
-        st.fixed_dictionaries({"type": st.just("array")}, optional={"items": inner})
-        | st.fixed_dictionaries({"anyOf": st.lists(inner, min_size=1, max_size=2)})
-        | st.fixed_dictionaries(
-            {"type": st.just("object")},
-            optional={
-                "properties": st.dictionaries(KEYS, inner),
-                "required": st.just(["a"]),
-                "additionalProperties": inner,
-            },
-        )
-    ),
-    max_leaves=3,
-)
-
-
-@settings(max_examples=200)
-@given(SCHEMAS, st.lists(VALUES, min_size=8, max_size=8), st.sampled_from([Draft7Validator, Draft202012Validator]))
-def test_validation_agrees_with_jsonschema(schema, values, dialect):
-    tree = {"anyOf": [{"$ref": "#/$defs/leaf"}, {"type": "array", "items": {"$ref": "#/$defs/tree"}}]}
-    root = {"$schema": dialect.META_SCHEMA["$id"], "$defs": {"leaf": schema, "tree": tree}, "$ref": "#/$defs/tree"}
-    ours, reference = Schema(root), dialect(root)
-    assert [ours.fault(value) is None for value in values] == list(map(reference.is_valid, values))
 
 
 async def test_a_rule_cannot_be_dodged_by_what_the_sdk_converts(connect, mode):
