@@ -6,12 +6,10 @@ Invariant: the client is shown, and calls are validated against, only definition
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 import mcp_types as types
 from mcp.shared.subscriptions import ServerEvent, ToolsListChanged
-from pydantic import ValidationError
 
 from grbl_runtime.adapters.common.schemas import Schema
 from grbl_runtime.adapters.mcp.content import note
@@ -29,16 +27,18 @@ log = logging.getLogger("grbl_runtime")
 
 
 class Route(NamedTuple):
+    """Where a tool's calls go. `name` is the constitution's name for it, and `definition` is what is pinned."""
+
+    name: str
     upstream: Upstream
     tool: types.Tool
     definition: Json
-    """As it is pinned and shown."""
     arguments: Schema
     returns: Schema | None
 
 
 class Catalogue:
-    """Its methods raise LedgerError."""
+    """`routes` and `held` go by the names that the client is shown. The methods raise LedgerError."""
 
     def __init__(
         self, chat: Conversation, upstreams: list[Upstream], announce: Callable[[ServerEvent], Awaitable[None]]
@@ -84,31 +84,44 @@ class Catalogue:
             if not self.held and all(tools is self._stocked.get(upstream) for upstream, tools in stock.items()):
                 return
             grbl, routes = self._chat.runtime, _routes(stock)
-            changed = await offload(pin, grbl, {name: route.definition for name, route in routes.items()})
+            changed = await offload(pin, grbl, {route.name: route.definition for route in routes.values()})
+            changed = {name: changed[route.name] for name, route in routes.items() if route.name in changed}
             for name in changed.keys() - self.held.keys():
                 log.warning('The tool "%s" has changed. Review it with `grbl mcp --changes`.', visible(name))
             held = changed if (await offload(lambda: grbl.rulebook)).enforcing else {}
             offered = []
             for name, route in routes.items():
-                with suppress(ValidationError):  # The accepted definition may have been erased.
-                    offered.append(types.Tool.model_validate(held[name].accepted if name in held else route.definition))
+                if definition := held[name].accepted if name in held else route.definition:  # It may have been erased.
+                    offered.append(types.Tool.model_validate(definition | {"name": name}))
             await note(self._chat, "tools/list", [dumped(tool) for tool in offered])
             self.routes, self.held, self._offered, self._stocked = routes, held, offered, stock
 
 
 def _routes(stock: dict[Upstream, list[types.Tool]]) -> dict[str, Route]:
-    routes = {}
+    routes: dict[str, Route] = {}
     for upstream, tools in stock.items():
         for tool in tools:
-            name = upstream.named(tool.name)
-            shown = {key: value for key, value in dumped(tool).items() if key not in ("_meta", "icons", "execution")}
+            name = upstream.listed_as(tool.name)
             try:
-                readable(shown)
-                if name in routes or name in MCP_CONTENT or not (0 < len(name) <= MAX_NAME and name.isprintable()):
-                    raise Unreadable("has a name that is taken or unreadable")
+                if name in routes:
+                    raise Unreadable("has a name that is taken")
+                routes[name] = _route(upstream, tool)
             except Unreadable as error:
-                log.warning('The tool "%s" is left out: it %s.', visible(name[:MAX_NAME]), error)
-                continue
-            returns = Schema(tool.output_schema) if tool.output_schema else None
-            routes[name] = Route(upstream, tool, shown | {"name": name}, Schema(tool.input_schema), returns)
+                log.warning('The tool "%s" is left out: it %s.', visible(name[:MAX_NAME]), visible(str(error)))
     return routes
+
+
+def _route(upstream: Upstream, tool: types.Tool) -> Route:
+    """Raises Unreadable for a tool that cannot be offered."""
+    name = upstream.named(tool.name)
+    if name in MCP_CONTENT or not (0 < len(name) <= MAX_NAME and name.isprintable()):
+        raise Unreadable("has a name that is reserved or unreadable")
+    if tool.execution and tool.execution.task_support == "required":
+        raise Unreadable("runs only as a task, and the gateway passes no tasks on")
+    definition = {key: value for key, value in dumped(tool).items() if key not in ("_meta", "icons", "execution")}
+    readable(definition)
+    arguments, returns = Schema(tool.input_schema), Schema(tool.output_schema) if tool.output_schema else None
+    # A model API refuses the whole request for one invalid schema.
+    if defect := arguments.defect or (returns and returns.defect):
+        raise Unreadable(f"has an invalid schema. {defect.rstrip('.')}")
+    return Route(name, upstream, tool, definition | {"name": name}, arguments, returns)

@@ -7,7 +7,7 @@ Invariant: all of it is on the record before the client has it, and is untrusted
 import asyncio
 import logging
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -29,6 +29,7 @@ from grbl_runtime.values import Content, Decision, Json, Origin
 log = logging.getLogger("grbl_runtime")
 M = TypeVar("M", bound=BaseModel)
 
+MAX_LINKS = 10_000
 _WEB = re.compile(r"\b(?:https?|ftp|wss?):", re.IGNORECASE)
 
 
@@ -44,6 +45,17 @@ class Library:
         self._chat, self._upstreams, self._checkpoint = chat, upstreams, checkpoint
         self._resources: dict[str, Upstream] = {}
         self._templates: dict[str, Upstream] = {}
+        self._links: dict[str, Upstream] = {}
+
+    def remember_links(self, blocks: Iterable[types.ContentBlock], upstream: Upstream) -> None:
+        """Note which server gave these links, since it need not list the resources that they lead to."""
+        for block in blocks:
+            if isinstance(block, types.ResourceLink | types.EmbeddedResource):
+                uri = str(block.uri if isinstance(block, types.ResourceLink) else block.resource.uri)
+                self._links.pop(uri, None)
+                self._links[uri] = upstream
+                if len(self._links) > MAX_LINKS:
+                    del self._links[next(iter(self._links))]
 
     def handlers(self) -> dict[str, Any]:
         """Keyword arguments for a Server: only what some server offers, or may once it is up."""
@@ -73,11 +85,14 @@ class Library:
     async def get_prompt(
         self, ctx: Context, params: types.GetPromptRequestParams
     ) -> types.GetPromptResult | types.InputRequiredResult:
-        for upstream in self._with("prompts"):
+        for upstream in sorted(self._with("prompts"), key=lambda each: -len(each.prefix)):
             if params.name.startswith(prefix := upstream.named("")):
                 request = partial(Client.get_prompt, name=params.name.removeprefix(prefix), arguments=params.arguments)
                 args = {"name": params.name, "arguments": params.arguments or {}}
-                return await self._fetch(ctx, params, "prompts/get", args, upstream, request, types.GetPromptResult)
+                prompt = await self._fetch(ctx, params, "prompts/get", args, upstream, request, types.GetPromptResult)
+                if isinstance(prompt, types.GetPromptResult):
+                    self.remember_links((message.content for message in prompt.messages), upstream)
+                return prompt
         raise MCPError(types.INVALID_PARAMS, "No server has this prompt.")
 
     async def read_resource(
@@ -85,7 +100,7 @@ class Library:
     ) -> types.ReadResourceResult | types.InputRequiredResult:
         uri = str(params.uri)
         web = bool(_WEB.search(unquote(unquote(uri))))
-        if self._owner(uri) is None or (web and uri not in self._resources):
+        if uri not in self._resources and (web or uri in self._links or self._owner(uri) is None):
             await asyncio.gather(self.list_resources(ctx, None), self.list_templates(ctx, None))
         # Trying each server in turn would tell all of them what is being read.
         if (upstream := self._owner(uri)) is None:
@@ -102,8 +117,10 @@ class Library:
     def _owner(self, uri: str) -> Upstream | None:
         if len(offering := self._with("resources")) == 1:
             return offering[0]
+        if (owner := self._resources.get(uri) or self._links.get(uri)) in offering:
+            return owner
         start = max((start for start in self._templates if uri.startswith(start)), key=len, default=None)
-        return self._resources.get(uri) or (None if start is None else self._templates[start])
+        return None if start is None else self._templates[start]
 
     async def _list(self, capability: str, field: str) -> list[tuple[Any, Upstream]]:
         async def listing(upstream: Upstream) -> list[tuple[Any, Upstream]]:

@@ -24,8 +24,9 @@ from grbl_runtime.adapters.common import warn_of_unknown_tools
 from grbl_runtime.adapters.mcp.asking import Checkpoint, Context
 from grbl_runtime.adapters.mcp.catalogue import Catalogue, Route
 from grbl_runtime.adapters.mcp.content import Library, note
+from grbl_runtime.adapters.mcp.listings import is_valid_entry
 from grbl_runtime.adapters.mcp.results import Reading, refusal
-from grbl_runtime.adapters.mcp.upstream import Unavailable, Upstream, connected
+from grbl_runtime.adapters.mcp.upstream import Unavailable, Upstream, connected, dumped
 from grbl_runtime.core.checking import MAX_NAME
 from grbl_runtime.core.conversation import Conversation
 from grbl_runtime.core.guarded import GuardedCall
@@ -60,7 +61,9 @@ async def open_gateway(
         await gateway.catalogue.take_stock()
         constitution = (await offload(lambda: chat.runtime.rulebook)).constitution
         if all(upstream.up for upstream in upstreams):
-            warn_of_unknown_tools(constitution, [*gateway.catalogue.routes, *MCP_CONTENT])
+            warn_of_unknown_tools(
+                constitution, [*(route.name for route in gateway.catalogue.routes.values()), *MCP_CONTENT]
+            )
         if constitution.successions or any(rule.at == "answer" for rule in constitution.all_rules):
             log.warning("The gateway never sees the model, so rules `at: answer` and successions do nothing here.")
         yield gateway
@@ -70,6 +73,7 @@ class Gateway(Server[Any]):
     def __init__(self, chat: Conversation, upstreams: list[Upstream], elicit: bool) -> None:
         self._chat, self._checkpoint = chat, Checkpoint(chat, elicit)
         self.catalogue = Catalogue(chat, upstreams, self._announce)
+        self._library = Library(chat, upstreams, self._checkpoint)
         self._changes = InMemorySubscriptionBus()
         self._sessions: dict[int, ServerSession] = {}
         for upstream in upstreams:
@@ -82,7 +86,7 @@ class Gateway(Server[Any]):
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
             on_subscriptions_listen=ListenHandler(self._changes),
-            **Library(chat, upstreams, self._checkpoint).handlers(),
+            **self._library.handlers(),
         )
         self.middleware[:] = [self._around]  # The SDK's own span would count each call as a second `execute_tool`.
 
@@ -119,7 +123,11 @@ class Gateway(Server[Any]):
         return route.tool.input_schema if route and name not in self.catalogue.held else None
 
     async def _list_tools(self, ctx: Context, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=await self.catalogue.listed())
+        # A server may speak a later protocol than the client, which allows more in a schema.
+        tools, version = await self.catalogue.listed(), ctx.protocol_version
+        return types.ListToolsResult(
+            tools=[each for each in tools if is_valid_entry(dumped(each), "tools/list", version)]
+        )
 
     async def _call_tool(
         self, ctx: Context, params: types.CallToolRequestParams
@@ -132,8 +140,8 @@ class Gateway(Server[Any]):
                 return refusal(_CHANGED)
             if fault := route.arguments.fault_in_arguments(args):
                 return refusal(f"Invalid arguments: this call did not run. {fault}")
-            async with self._checkpoint.guard(name) as call:
-                outcome = await self._checkpoint.admit(ctx, params, call, name, args, route.tool.input_schema)
+            async with self._checkpoint.guard(route.name) as call:
+                outcome = await self._checkpoint.admit(ctx, params, call, route.name, args, route.tool.input_schema)
                 if isinstance(outcome, Decision):
                     return await self._forward(ctx, call, route, outcome)
                 return refusal(outcome) if isinstance(outcome, str) else outcome
@@ -155,9 +163,11 @@ class Gateway(Server[Any]):
             reading = Reading(result)
             if reading.mixed and await offload(self._redacts_by_path, decision.tool):
                 reading = Reading(result, data_only=True)
-            return reading.rebuilt(await call.afinish(reading.value, failed=result.is_error), route.returns)
+            result = reading.rebuilt(await call.afinish(reading.value, failed=result.is_error), route.returns)
         except LedgerError as error:
             return refusal(f"Withheld: the call ran, so do not repeat it. {_outage(error)} to record the result.")
+        self._library.remember_links(result.content, route.upstream)
+        return result
 
     def _redacts_by_path(self, tool: str) -> bool:
         groups = self._chat.runtime.rulebook.plan(tool).at_result

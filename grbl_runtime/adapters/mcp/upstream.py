@@ -4,6 +4,7 @@ The gateway offers them no sampling, elicitation or roots: a server reaches the 
 A server that stops is started again when it is next needed. A request is never sent twice.
 """
 
+import hashlib
 import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -19,6 +20,7 @@ from mcp.shared.subscriptions import ServerEvent, ToolsListChanged, event_from_w
 from pydantic import ValidationError
 
 from grbl_runtime.adapters.mcp.config import Address
+from grbl_runtime.adapters.mcp.listings import drop_invalid_entries
 from grbl_runtime.adapters.mcp.transports import Unauthorised, transport
 from grbl_runtime.errors import GrblError, UsageError
 from grbl_runtime.text import clip, visible
@@ -32,6 +34,8 @@ START_TIMEOUT = 120.0
 PATIENCE = 15.0
 """How long one server may keep the others waiting, at the start or for a listing."""
 MAX_PAGES = 1000
+MAX_LISTED_NAME = 64
+"""The longest tool name that every client and model API takes."""
 
 
 class Unavailable(GrblError):
@@ -57,8 +61,16 @@ class Upstream:
         self._changes = self._listed = 0
 
     def named(self, name: str) -> str:
-        """A tool's or prompt's name as the client and the constitution know it."""
+        """A tool's or prompt's name as the constitution and the ledger know it."""
         return f"{self.prefix}__{name}" if self.prefix else name
+
+    def listed_as(self, tool: str) -> str:
+        """A tool's name for the client. If the prefix makes it too long, it is cut and ends in a digest."""
+        if len(name := self.named(tool)) <= MAX_LISTED_NAME or not self.prefix:
+            return name
+        digest = f"_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+        room = MAX_LISTED_NAME - len(digest)
+        return f"{self.prefix[: max(8, room - len(tool) - 2)]}__{tool}"[:room] + digest
 
     @property
     def up(self) -> bool:
@@ -110,6 +122,7 @@ class Upstream:
     async def listing(self, capability: str, field: str, client: Client | None = None) -> list[Any]:
         """Every page of the server's `tools`, `prompts`, `resources` or `resource_templates`. Raises Unavailable."""
         items: list[Any] = []
+        pages: list[tuple[list[Any], str | None]] = []
         cursor = None
         try:
             with anyio.fail_after(PATIENCE if self.settled.is_set() or not client else None):
@@ -118,14 +131,19 @@ class Upstream:
                     if getattr(self.capabilities, capability) is None:
                         return items
                     page = await getattr(client, f"list_{field}")(cursor=cursor)
-                    items += getattr(page, field)
-                    if not (cursor := page.next_cursor):
+                    entries, cursor = getattr(page, field), page.next_cursor
+                    # An empty cursor is valid, but some servers mean "no more" by it, and then start over.
+                    if (entries, cursor) in pages:
+                        return items
+                    pages.append((entries, cursor))
+                    items += entries
+                    if cursor is None:
                         return items
             cause = f"there are over {MAX_PAGES} pages"
         except Unavailable:
             raise
         except Exception as error:
-            if isinstance(error, MCPError) and error.code == types.METHOD_NOT_FOUND:
+            if isinstance(error, MCPError) and (error.code == types.METHOD_NOT_FOUND or cursor == ""):
                 return items
             if isinstance(error, SessionNotFoundError) and client is self._client:
                 self._end()
@@ -156,7 +174,14 @@ class Upstream:
         self._ended = anyio.Event()
         target = transport(self._target, self._end) if isinstance(self._target, Address) else self._target
         # Results are not validated here: the client does that, and can say what is wrong.
-        client = Client(target, mode=mode, cache=None, message_handler=self._heard, validate_tool_results=False)
+        client = Client(
+            target,
+            mode=mode,
+            cache=None,
+            message_handler=self._heard,
+            middleware=[drop_invalid_entries],
+            validate_tool_results=False,
+        )
         with anyio.fail_after(START_TIMEOUT) as starting:
             async with client, anyio.create_task_group() as tasks:
                 self.capabilities, self.instructions = client.server_capabilities, client.instructions
@@ -258,7 +283,7 @@ def dumped(model: Any) -> Json:
 
 
 async def list_tools(servers: Mapping[str, Any]) -> list[Json]:
-    """Start the servers, and return their tools' definitions under the names that the gateway would give them."""
+    """Start the servers, and return their tools' definitions under the names that the constitution uses."""
     async with connected(servers, every=True) as upstreams:
         return [dumped(tool) | {"name": each.named(tool.name)} for each in upstreams for tool in each.tools]
 

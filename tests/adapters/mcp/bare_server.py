@@ -1,8 +1,8 @@
 """A server with no SDK, which starts at once and misbehaves on request.
 
 Arguments: `stubborn` outlives its input; `silent` never answers; `current` refuses the legacy handshake; `gate=FILE`
-exits unless that file exists, and describes its `echo` tool with the file's text. Like many older servers, it
-otherwise exits at a request that it does not know.
+exits unless that file exists, and describes its `echo` tool with the file's text; `more=JSON` lists more tools.
+Like many older servers, it otherwise exits at a request that it does not know.
 """
 
 import json
@@ -56,6 +56,7 @@ for line in sys.stdin:
     elif method == "tools/list":
         result = {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in NAMES]}
         result["tools"][0]["description"] = description
+        result["tools"] += json.loads(options.get("more", "[]"))
     elif method == "tools/call":
         result = call(params["name"], params.get("arguments"))
     else:

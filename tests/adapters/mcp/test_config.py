@@ -36,7 +36,6 @@ def read(tmp_path):
     "saved",
     [
         CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("utf-16"),
         CLEAN.replace("\n", "\r\n"),
         '// My servers, "mostly\n/* and\n more */' + CLEAN.replace('"npx",', '"npx", // it\'s fine'),
         CLEAN.replace('"true"', '"true", /* last */').replace('"C:\\\\"', '"C:\\\\",'),
@@ -68,12 +67,43 @@ def test_folders_are_filled_in(read, tmp_path):
     assert server.offers("ls") and not server.offers("rm")
 
 
+@pytest.mark.parametrize("name", [".vscode/mcp.json", ".cursor/mcp.json", ".mcp.json", "a.code-workspace"])
+def test_a_projects_servers_start_in_its_folder_with_its_variables(read, tmp_path, name):
+    (tmp_path / ".env").write_text("# Keys\nexport A='x ${y}'\nB=file\n")
+    words = ["${workspaceFolder}${/}a${pathSeparator}b", "${workspaceFolderBasename}", "${input:my-port}"]
+    table = {
+        "a": {"command": "node", "args": words, "envFile": ".env", "env": {"B": "entry"}},
+        "b": {"command": "node", "cwd": "tools"},
+    }
+    a, b = read(json.dumps({"servers": table, "inputs": [{"id": "my-port", "default": "80"}]}), name).values()
+    assert a.args == [str(tmp_path / "a" / "b"), tmp_path.name, "80"]
+    assert (a.cwd, b.cwd, a.env["A"], a.env["B"]) == (str(tmp_path), str(tmp_path / "tools"), "x ${y}", "entry")
+
+
+def test_claude_codes_file_gives_the_users_servers_and_this_projects(read, tmp_path, monkeypatch):
+    def servers(command, *names):
+        return {"mcpServers": {name: {"command": command} for name in names}}
+
+    here = servers("local", "both", "mine") | {"disabledMcpServers": ["off"]}
+    projects = {str(tmp_path / "here"): here, str(tmp_path / "there"): servers("other", "theirs")}
+    saved = json.dumps(servers("user", "all", "both", "off") | {"projects": projects})
+    (inside := tmp_path / "here" / "src").mkdir(parents=True)
+    monkeypatch.chdir(inside)
+    found = read(saved, ".claude.json")
+    assert {name: each.command for name, each in found.items()} == {"all": "user", "both": "local", "mine": "local"}
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match="Run in one of these folders"):
+        read(saved, ".claude.json")
+
+
 @pytest.mark.parametrize(
     ("saved", "cause"),
     [
         ("", "servers.json:1: not valid JSON"),
         ("/* a\nb */\n" + CLEAN.replace('"npx",', '"npx"'), "servers.json:7: not valid JSON"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ('{"projects": {"/a": {"mcpServers": []}}}', "/a.mcpServers: Input should be a valid dictionary"),
         ("[" * 100_000, "nested too deep"),
         (json.dumps(SERVERS), 'under "mcpServers"'),
         ('{"mcpServers": {}}', "no enabled server"),
@@ -85,7 +115,7 @@ def test_folders_are_filled_in(read, tmp_path):
         (CLEAN.replace('"args": [', '"args": "-y", "was": ['), "args: Input should be a valid list"),
         (CLEAN.replace("7", "${UNSET}"), "${UNSET}, which is not set"),
         (CLEAN.replace("7", "${input:token}"), "only an editor can fill in"),
-        (CLEAN.replace('"env"', '"envFile": ".env", "env"'), '"envFile" is not read'),
+        (CLEAN.replace('"env"', '"envFile": ".env", "env"'), ".env cannot be read"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else None,
 )
