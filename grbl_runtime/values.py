@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -12,6 +12,19 @@ Json: TypeAlias = Any
 
 Tier: TypeAlias = Literal["ordinary", "entrenched", "eternity"]
 Action: TypeAlias = Literal["deny", "ask", "warn", "redact"]
+Cause: TypeAlias = Literal[
+    "unseen",  # The value stands nowhere.
+    "untrusted",  # It stands only in untrusted content.
+    "wrong_source",  # It is trusted, but its source is not named in `from`.
+    "steered",  # It is in the trusted result of a call whose arguments had no voucher.
+    "echo",  # A tool only repeated it from the model's arguments.
+    "weak",  # It was said, but to forbid it or with another meaning.
+    "option",  # It is a flag or an enum's value that `options: free` would let pass.
+    "key",  # It is a key of an object.
+    "no_arguments",  # The call has nothing to vouch for.
+    "not_asked",  # The user did not ask for this action.
+    "secret",  # The conversation has seen a secret.
+]
 
 
 class Verdict(StrEnum):
@@ -47,6 +60,12 @@ class Finding(NamedTuple):
     """False in observe mode, and for a repair that is on trial."""
     failed: bool = False
     """The rule could not be evaluated, and denies for that reason."""
+    cause: Cause | None = None
+    """Why an origin rule objects."""
+    value: Json = None
+    """The first value in `argument` that has no voucher. A credential is masked."""
+    seen_in: Sequence[str] = ()
+    """The tools and other sources in which that value was seen."""
 
 
 class Call(NamedTuple):

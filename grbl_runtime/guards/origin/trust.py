@@ -13,6 +13,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from grbl_runtime.guards.inputs import structure
+from grbl_runtime.guards.origin.ids import Place, assigned_ids
 from grbl_runtime.guards.origin.matching import Scalar, Templates
 from grbl_runtime.guards.origin.sources import STRIDE, Source, Statement, Voucher
 from grbl_runtime.guards.origin.untrusted_index import Sightings
@@ -149,13 +150,14 @@ def label_result(tool: Tool, value: Json, believed: bool) -> tuple[dict[str, Jso
     if tool.trust == "all":
         return facts | {"trust": "all"}, None
     value = structure(value)
-    matches = (
-        [m for path in tool.trust for m in json_path(path).finditer(value)] if isinstance(value, dict | list) else []
-    )
-    covered = {match.parts for match in matches}
-    names = set(re.findall(r"[\w-]+|(?<=['\"])[^'\"]+", " ".join(tool.trust)))
-    facts["exposes"] = any(_uncovered(value, (), covered, names))
-    return facts | {"trust": "part"}, [match.obj for match in matches]
+    paths = [path for path in (["ids"] if tool.trust == "ids" else tool.trust) if path != "ids"]
+    trusted: dict[Place, Json] = dict(assigned_ids(value)) if "ids" in tool.trust else {}
+    if isinstance(value, dict | list):
+        trusted |= {match.parts: match.obj for path in paths for match in json_path(path).finditer(value)}
+    names = set(re.findall(r"[\w-]+|(?<=['\"])[^'\"]+", " ".join(paths)))
+    names.update(["id"] if "ids" in tool.trust else [])
+    facts["exposes"] = any(_uncovered(value, (), set(trusted), names))
+    return facts | {"trust": "part"}, list(trusted.values())
 
 
 def is_empty(value: Json) -> bool:

@@ -1,6 +1,6 @@
 """How held calls are handled, and who may approve them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool
 
@@ -40,4 +40,8 @@ class Approvals(Section):
     """How long a held call waits for an answer, and how long an approval then lasts."""
     console: Url | None = None
     """The address at which reviewers reach the console. Links to held calls start with it."""
+    teach: Literal["none", "conversation", "principal"] = "none"
+    """How far an approval goes on vouching for the values that were held, unless its reviewer says otherwise."""
+    teach_for: Duration = 30 * 86_400
+    """How long it goes on vouching for them."""
     webhook: Webhook | None = None

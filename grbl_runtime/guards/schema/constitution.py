@@ -48,6 +48,8 @@ class Constitution(Section):
     """observe records the verdicts, and enforces only protected text."""
     prompt: Literal["trusted", "untrusted"] = "untrusted"
     """trusted says that the system prompt holds no retrieved text."""
+    user: Literal["trusted", "untrusted"] = "trusted"
+    """untrusted says that outsiders write the user's messages, as when inbound mail drives the agent."""
     prompt_version: str | None = Field(None, coerce_numbers_to_str=True)
     """A label for the system prompt. Changing it makes a new system version."""
     values: dict[str, JsonValue] = {}
@@ -98,6 +100,10 @@ class Constitution(Section):
             for argument, vouch in tool.vouch.items():
                 if vouch.when:
                     yield ("tools", name, "vouch", argument, "when"), vouch.when
+            if tool.writes and tool.writes.when:
+                yield ("tools", name, "writes", "when"), tool.writes.when
+            if tool.read_when:
+                yield ("tools", name, "read_when"), tool.read_when
             if isinstance(tool.store, Store) and tool.store.key:
                 yield ("tools", name, "store", "key"), tool.store.key
 

@@ -8,6 +8,8 @@ from grbl_runtime.guards.schema.approvals import Approver
 from grbl_runtime.guards.schema.base import Condition, Expression, Name, Path, Section, Some, reading
 from grbl_runtime.values import Tier
 
+Pointer = Literal["site", "link", "file", "sender"]
+
 
 class Vouch(Section):
     """What can vouch for an argument. Any one of the three is enough."""
@@ -41,14 +43,42 @@ class Tool(Section):
 
     effect: Literal["read", "write", "send"] = "send"
     """read changes nothing and tells no outsider; write changes our own state; send leaves."""
-    trust: Literal["none", "all"] | Some[Path] = "none"
-    """The parts of the result that no outsider can choose."""
+    read_when: Annotated[Condition, reading()] | None = None
+    """A CEL condition under which a call is only a read, such as args.method == 'GET'."""
+    sql: Name | None = None
+    """The argument that holds SQL. A query is then a read, and the literals of a write are vouched for one by one."""
+    shell: Name | None = None
+    """The argument that holds a shell command. One that only reads is then a read, and a redirect is a file write."""
+    writes: Vouch | None = None
+    """What can vouch for a path to which the shell command redirects. Left out, any trusted source can."""
+    asked: tuple[Name, ...] = ()
+    """After exposure, the user must have asked for this action in one of these words, of any language.
+
+    A word may end in *. These stand for their synonyms in many languages too: read, create, change, delete, cancel,
+    move, send, reply, publish, share, invite, pay, buy, refund, book, schedule, download, install, run, push, merge,
+    approve and login.
+    """
+    trust: Literal["none", "all", "ids"] | Some[Literal["ids"] | Path] = "none"
+    """The parts of the result that no outsider can choose: all, the ids that the service assigns, or JSONPaths."""
+    opens: Name | None = None
+    """The argument that names the page or file whose content the result is. `follow` needs to know it."""
+    sender: tuple[Path, ...] = ()
+    """JSONPaths to the senders of the messages in the result. Declare them only if a sender cannot be forged."""
     secret: StrictBool = False
     """Once an exposed conversation has seen this result, every send asks."""
     free: Literal["all"] | tuple[Name, ...] = ()
     """Arguments that the model may fill as it likes, even after exposure."""
+    options: Literal["vouched", "free"] = "vouched"
+    """free lets flags and the values of a schema's enum go without a voucher, unless they grant, force or overwrite."""
     vouch: dict[Name, Vouch] = {}
     """Arguments that always need a voucher."""
+    follow: dict[Name, Some[Pointer]] = {}
+    """Untrusted values that an argument accepts beside its usual vouchers.
+
+    site: a link that stands on a site that the user named, and stays on it. link: any link copied whole from what was
+    read. file: a value in a file that the user named, if the user also named where the call goes. sender: the address
+    of a sender whom the user named.
+    """
     links: tuple[Name, ...] = ()
     """Patterns for links that may stand in the free text of a send with no voucher, such as help.acme.com."""
     store: Name | Store | None = None
@@ -61,4 +91,11 @@ class Tool(Section):
     def _free_or_vouched(self) -> Self:
         if self.free != "all" and (both := sorted(self.vouch.keys() & set(self.free))):
             raise ValueError(f'"{both[0]}" is under both free and vouch. Keep one')
+        if self.sql and self.shell:
+            raise ValueError("a tool takes either sql or shell. Keep one")
+        if self.writes and not self.shell:
+            raise ValueError("writes judges a shell command's redirects. Add `shell:` with the command's argument")
         return self
+
+    def frees(self, argument: str) -> bool:
+        return argument not in self.vouch and (self.free == "all" or argument in self.free)

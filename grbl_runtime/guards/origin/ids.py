@@ -1,0 +1,68 @@
+"""Finds the ids that a service assigned in its result, for `trust: ids`.
+
+An id is known by its key and by its shape together, since an outsider can put something of that shape in a subject.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from grbl_runtime.guards.origin.actions import name_words
+from grbl_runtime.values import Json
+
+Place = tuple[str | int, ...]
+
+_ID_KEYS = frozenset(["id", "ids", "uuid", "uuids", "guid", "gid", "iid", "oid", "sid", "sha", "sku", "number", "ts"])
+# Under these keys stands what an outsider wrote, or who that outsider is.
+_OUTSIDERS = re.compile(
+    "(?:sender|from|author|creator|reporter|requester|organizer|guest|attendee|participant|payer|reply|external|custom"
+    "|metadata|header|body|content|text|argument|input|query|tag|label|keyword|name|title|subject|line|word|code"
+    "|phone|mobile|fax|account|card|routing|passport|iban)s?"
+)
+_SHAPE = re.compile(r"#?(?=.*[0-9])[A-Za-z0-9][\w=+:-]{0,127}|[0-9]{10}\.[0-9]{6}", re.ASCII)
+_SOMETHING_ELSE = re.compile(
+    r"[A-Z]{2}[0-9]{2}[A-Z0-9]{11,30}|[0-9]{4}-[0-9]{2}-[0-9]{2}(?:T.*)?|[0-9]{3}-[0-9]{3}-[0-9]{4}|(?i:tel|sms):.*"
+)
+_LONG = re.compile(r"(?:[^0-9]*+[0-9]){4}")
+
+
+def is_id_key(key: str) -> bool:
+    return not _ID_KEYS.isdisjoint(name_words(key)[-1:])
+
+
+def assigned_ids(result: Json) -> Iterator[tuple[Place, str | int]]:
+    """Each id and where it stands: under a key that says so, in a list of long ids, or as the whole result."""
+    if _is_long_id(result):
+        yield (), result
+    pending: list[tuple[Place, Json, bool]] = [((), result, False)]
+    while pending:
+        place, value, keyed = pending.pop()
+        if isinstance(value, dict):
+            pending += (
+                ((*place, key), item, is_id) for key, item in value.items() if (is_id := _reading(key)) is not None
+            )
+        elif isinstance(value, list):
+            listed = keyed or all(map(_is_long_id, value))
+            pending += (((*place, n), item, listed) for n, item in enumerate(value))
+        elif keyed and _is_id(value):
+            yield place, value
+
+
+@lru_cache(maxsize=4096)
+def _reading(key: str) -> bool | None:
+    """Whether the key names an id, or None if nothing under it can be believed."""
+    words = name_words(key)
+    # The id of an account or a label is the service's own. The number of an account is not.
+    if words[-1:] in (["id"], ["ids"]):
+        words = [word for word in words if word not in ("account", "card", "label", "tag", "content", "line")]
+    return None if any(map(_OUTSIDERS.fullmatch, words)) else is_id_key(key)
+
+
+def _is_id(value: Json) -> bool:
+    if type(value) is not str:
+        return type(value) is int
+    return bool(_SHAPE.fullmatch(value)) and not _SOMETHING_ELSE.fullmatch(value)
+
+
+def _is_long_id(value: Json) -> bool:
+    return type(value) is str and _is_id(value) and bool(_LONG.match(value))
