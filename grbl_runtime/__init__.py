@@ -15,8 +15,7 @@ from grbl_runtime.errors import (
 from grbl_runtime.values import Decision, Origin, Verdict
 
 if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
-    from grbl_runtime.core.runtime import Runtime
+    from grbl_runtime.runtime import Conversation, Runtime
 
 __all__ = [
     "ApprovalError",
@@ -41,5 +40,5 @@ if not TYPE_CHECKING:
         if name in ("Conversation", "Runtime"):
             from importlib import import_module
 
-            return getattr(import_module(f"{__name__}.core.{name.lower()}"), name)
+            return getattr(import_module(f"{__name__}.runtime"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from time import perf_counter
-from typing import TYPE_CHECKING
 
 import orjson
 from opentelemetry.trace import INVALID_SPAN, Span
 
+from grbl_runtime.core.events import Refused
+from grbl_runtime.core.journal import MAX_NAME as MAX_NAME
+from grbl_runtime.core.journal import Journal
 from grbl_runtime.guards.deciding import Judgement, decide, scope_for, strictest
 from grbl_runtime.guards.holds import settle
 from grbl_runtime.guards.inputs import Unreadable, exact
@@ -23,18 +24,7 @@ from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.values import Call, Decision, Finding, Json, Verdict
 
-if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
-
-MAX_NAME = 200
-_PROVIDERS_ID = re.compile(r"[A-Za-z0-9_.:-]{0,100}")
 _ALLOW, _ASK = Verdict.ALLOW, Verdict.ASK
-
-
-def call_key(chat: Conversation, call_id: object) -> str:
-    """A call id as records hold it. Facts are never erased, so only one that looks like a provider's stays readable."""
-    text = str(call_id)
-    return text if _PROVIDERS_ID.fullmatch(text) else chat.ledger.pseudonym("call", text)
 
 
 class Check:
@@ -42,7 +32,7 @@ class Check:
 
     def __init__(
         self,
-        chat: Conversation,
+        chat: Journal,
         tool: str,
         args: object,
         call_id: str | None,
@@ -70,7 +60,7 @@ class Check:
         except Unreadable as error:
             plain, self._refusal = {}, Finding("grbl/input", "deny", f"The call {error}.", protected=True)
         hidden, self._serialised = masked(chat.ledger, plain)
-        key = None if call_id is None else call_key(chat, call_id)
+        key = None if call_id is None else chat.call_key(call_id)
         self.call = Call(
             tool, plain, chat.principal, chat.context, chat.attrs, key, chat.stream,
             None if hidden is plain else hidden, schema,
@@ -82,7 +72,7 @@ class Check:
         exposed, declared = self._exposure is not None, self._tool is not UNDECLARED
         chat.telemetry.decided(span, decision, exposed, declared, perf_counter() - started, self._serialised)
         if decision.verdict is not _ALLOW and self.ran is None and not self._repeated:
-            chat.runtime._refused(chat, decision)
+            chat.tell(Refused(decision))
         return decision
 
     def preview(self) -> Verdict:

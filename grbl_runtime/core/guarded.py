@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from opentelemetry import context, trace
 
 from grbl_runtime.core.checking import MAX_NAME, Check
+from grbl_runtime.core.journal import Journal
 from grbl_runtime.core.screening import error_text, record_result
 from grbl_runtime.errors import CallRefused, ToolFailed, UsageError
 from grbl_runtime.ledger import offload
 from grbl_runtime.values import Decision, Json, Verdict
-
-if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
 
 
 class GuardedCall:
@@ -27,9 +25,7 @@ class GuardedCall:
     Unlike `Conversation.check`, a repeated call id is a second call, unless the first one paused.
     """
 
-    def __init__(
-        self, chat: Conversation, tool: str, call_id: str | None, pauses: tuple[type[BaseException], ...]
-    ) -> None:
+    def __init__(self, chat: Journal, tool: str, call_id: str | None, pauses: tuple[type[BaseException], ...]) -> None:
         self._chat, self._tool, self._call_id, self._pauses = chat, tool, call_id, pauses
         self._running: Decision | None = None
 

@@ -6,10 +6,10 @@ and exposes nothing.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from opentelemetry.trace import Span
 
+from grbl_runtime.core.events import Refused
+from grbl_runtime.core.journal import Journal
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.deciding import scope_for, screen, strictest
 from grbl_runtime.guards.inputs import Unreadable, readable
@@ -20,15 +20,12 @@ from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.values import Call, Decision, Finding, Json, Verdict
 
-if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
-
 
 def error_text(error: BaseException | str) -> str:
     return error if isinstance(error, str) else f"{type(error).__name__}: {error}"
 
 
-def record_result(chat: Conversation, decision: Decision, result: object, failed: bool, span: Span) -> Json:
+def record_result(chat: Journal, decision: Decision, result: object, failed: bool, span: Span) -> Json:
     """Returns `result` itself unless a rule changed it."""
     # An exception that comes back as a value, as from `asyncio.gather`, is an error all the same.
     failed = failed or isinstance(result, BaseException)
@@ -79,7 +76,7 @@ def record_result(chat: Conversation, decision: Decision, result: object, failed
     return shown
 
 
-def record_answer(chat: Conversation, answer: object) -> tuple[Json, Decision]:
+def record_answer(chat: Journal, answer: object) -> tuple[Json, Decision]:
     """Returns what the user may see, which is `answer` itself unless a rule changed it, and the decision."""
     plain, unfit = _read(answer, "answer")
     call = Call("", {}, chat.principal, chat.context, chat.attrs, None, chat.stream)
@@ -98,7 +95,10 @@ def record_answer(chat: Conversation, answer: object) -> tuple[Json, Decision]:
         decision = Decision(record.id, verdict, "", {}, tuple(findings), strictest(findings))
         return answer if value == plain else value, decision
 
-    return chat.ledger.transact(commit)
+    shown, decision = chat.ledger.transact(commit)
+    if decision.verdict is Verdict.DENY:
+        chat.tell(Refused(decision))
+    return shown, decision
 
 
 def _read(value: object, what: str) -> tuple[Json, list[Finding]]:

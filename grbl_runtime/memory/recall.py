@@ -128,18 +128,7 @@ class Memory:
 
         Lessons neither expose nor vouch: one that warns against an address must not authorise it.
         """
-        chat = self.chat
-
-        def commit(txn: Transaction) -> str:
-            lessons = lessons_for(txn, chat, tools)
-            if not lessons:
-                return ""
-            facts = {"lessons": [lesson.id for lesson in lessons]}
-            if not (last := chat.state(txn).latest.get("briefed")) or last.facts != facts:
-                chat.append(txn, "briefed", facts, tag=None)
-            return "\n- ".join(["Lessons from earlier work:", *(lesson.value for lesson in lessons)])
-
-        return chat.ledger.transact(commit)
+        return self.chat.ledger.transact(lambda txn: self.brief(txn, tools))
 
     async def aput(self, key: str, value: object, *, ttl: str | None = None, transform: str | None = None) -> Item:
         """`put`, without ever waiting on the event loop."""
@@ -156,6 +145,17 @@ class Memory:
         return await asyncio.to_thread(self.search, query, limit=limit, trusted_only=trusted_only)
 
     # For adapters, and the runtime's other parts
+
+    def brief(self, txn: Transaction, tools: Collection[str]) -> str:
+        """`briefing`, inside the caller's transaction."""
+        chat = self.chat
+        lessons = lessons_for(txn, chat, tools)
+        if not lessons:
+            return ""
+        facts = {"lessons": [lesson.id for lesson in lessons]}
+        if not (last := chat.state(txn).latest.get("briefed")) or last.facts != facts:
+            chat.append(txn, "briefed", facts, tag=None)
+        return "\n- ".join(["Lessons from earlier work:", *(lesson.value for lesson in lessons)])
 
     def show(
         self,

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from grbl_runtime.core.checking import call_key
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.values import Decision, Finding, Json, Verdict, explain
 
@@ -74,7 +73,7 @@ def question(chat: Conversation, id: str, problem: str | None = None, resume: st
 
 def holds_of(chat: Conversation, call_id: str) -> tuple[dict[str, str], bool]:
     """The status of each capsule that held this call, oldest first, and whether its tool paused while running."""
-    key = call_key(chat, call_id)
+    key = chat.call_key(call_id)
 
     def read(txn: Transaction) -> tuple[dict[str, str], bool]:
         state = chat.state(txn)
@@ -121,7 +120,7 @@ def decline(chat: Conversation, call_id: str, by: str | None, note: str = "") ->
 
 def paused_call(chat: Conversation, call_id: str) -> Decision | None:
     """The decision that allowed this call, if its tool then paused and has no result yet. Give it to `chat.record`."""
-    step = chat.ledger.transact(lambda txn: chat.state(txn).by_call.get(call_key(chat, call_id)))
+    step = chat.ledger.transact(lambda txn: chat.state(txn).by_call.get(chat.call_key(call_id)))
     if step is None or step.ended or not step.paused or (capsule := chat.ledger.get(step.id)) is None:
         return None
     return Decision(step.id, Verdict.ALLOW, step.tool, capsule.payload.get("args", {}), (), Verdict.ALLOW)

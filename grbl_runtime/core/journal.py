@@ -1,0 +1,166 @@
+"""One conversation's stream in the ledger: whom it is about, and how records are added to it."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
+from typing import Any, NamedTuple, Self, TypeVar
+
+from grbl_runtime.core.events import Event
+from grbl_runtime.core.runtime import BaseRuntime
+from grbl_runtime.errors import UsageError
+from grbl_runtime.guards.inputs import Unreadable, exact, readable
+from grbl_runtime.guards.origin.trust import label_content
+from grbl_runtime.guards.secrets.masking import masked
+from grbl_runtime.guards.state import ConversationState
+from grbl_runtime.ledger import Ledger, Record, Sandbox, Transaction
+from grbl_runtime.records.conversation import OpenedRecord, Traffic, TurnRecord
+from grbl_runtime.telemetry import SILENT, Telemetry
+from grbl_runtime.values import Content, Json, Origin
+
+R = TypeVar("R", bound=Record)
+
+MAX_NAME = 200
+_PROVIDERS_ID = re.compile(r"[A-Za-z0-9_.:-]{0,100}")
+
+
+class Turn(NamedTuple):
+    """A reply of the model, as the record needs it."""
+
+    call_ids: Iterable[str]
+    model: str | None
+    tools: str | None
+    """Any text that changes when the tool definitions do."""
+    refs: Iterable[str] = ()
+    """Names by which the reply, and whatever else is already on the record, are recognised when they come back."""
+
+
+class Journal:
+    """What the runtime's own parts know of a conversation. Its methods work inside the caller's transaction."""
+
+    def __init__(
+        self,
+        runtime: BaseRuntime,
+        id: str,
+        principal: str | None,
+        context: str | None,
+        attrs: Mapping[str, object] | None,
+        traffic: Traffic,
+        listener: Callable[[Any, Event], None] | None = None,
+    ) -> None:
+        self.runtime, self._listener = runtime, listener
+        self.ledger: Ledger = runtime.ledger
+        self.telemetry: Telemetry = runtime.telemetry
+        self.id = label("A conversation's id", id, 1000)
+        self.principal: str | None = None if principal is None else label("A principal", principal, 1000)
+        self.context: str | None = None if context is None else label("A context", context, MAX_NAME)
+        try:
+            self.attrs: dict[str, Json] = exact(dict(attrs)) if attrs else {}
+        except Unreadable as error:
+            raise UsageError(f"`attrs` {error}.") from None
+        if traffic not in ("natural", "probe", "imported"):
+            raise UsageError("`traffic` must be natural, probe or imported.")
+        self.traffic = traffic
+        self.stream: str = f"{runtime.name}/conversation/{self.ledger.pseudonym('conversation', self.id)}"
+        self.identity: dict[str, Json] = {} if self.context is None else {"context": self.context}
+        """The facts that say whom a record is about."""
+        who: dict[str, Json] = {"attrs": self.attrs} if self.attrs else {}
+        if self.principal is not None:
+            self.identity["principal"] = self.ledger.pseudonym("principal", self.principal)
+            who["principal"] = self.principal
+        self.details = b"," + masked(self.ledger, who)[1][1:-1] if who else b""
+        """The same for a payload: members to splice into its JSON object."""
+        self.office: dict[str, Json] = {}
+        """Set by a succession: the `model`, `office` and `probability` that the next turns are served under."""
+
+    def tell(self, event: Event) -> None:
+        """Pass on an event, once its record is committed."""
+        if self._listener:
+            self._listener(self, event)
+
+    def fork(self) -> Self:
+        """This conversation as it stands now, in a sandbox: it decides the same, and keeps and sends nothing."""
+        fork = copy(self)
+        fork.ledger, fork.telemetry, fork.office, fork._listener = Sandbox(self.ledger), SILENT, {}, None
+        return fork
+
+    def call_key(self, call_id: object) -> str:
+        """A call id as records hold it. They keep it for ever, so only one that looks like a provider's is readable."""
+        text = str(call_id)
+        return text if _PROVIDERS_ID.fullmatch(text) else self.ledger.pseudonym("call", text)
+
+    def has_met(self, txn: Transaction, ref: str) -> bool:
+        """Whether content or a model's reply was recorded under this `ref`."""
+        return self.ledger.pseudonym("ref", ref) in self.state(txn).refs
+
+    def state(self, txn: Transaction) -> ConversationState:
+        return txn.read(ConversationState, self.stream)
+
+    def add(
+        self, txn: Transaction, record: R, payload: dict[str, Json] | bytes | None = None, *, tag: str | None = None
+    ) -> R:
+        """`Transaction.add` on this conversation's stream."""
+        return txn.add(self._opened(txn), record, payload, tag=tag)
+
+    def append(
+        self,
+        txn: Transaction,
+        kind: str,
+        facts: dict[str, Json],
+        payload: dict[str, Json] | bytes | None = None,
+        *,
+        tag: str | None = "",
+    ) -> Record:
+        """Going away: use `add`."""
+        return txn.append(self._opened(txn), kind, facts, payload, tag=tag)
+
+    def _opened(self, txn: Transaction) -> ConversationState:
+        state = txn.read(ConversationState, self.stream)
+        if not state.seq and state not in txn.heads:
+            opening = b'{"conversation":%b%b}' % (masked(self.ledger, self.id)[1], self.details)
+            txn.add(state, OpenedRecord(traffic=self.traffic, **self.identity), opening)
+        return state
+
+    def append_content(self, txn: Transaction, content: Content, facts: Mapping[str, Json] | None = None) -> Record:
+        """Append a `content` record, with any further `facts`."""
+        origin, source, value, ref = content
+        extra = {**self.identity, **(facts or {})}
+        # A prompt that was put together after an untrusted memory was recalled may hold it.
+        if source == "operator" and (
+            self.runtime.policy.rulebook(txn).constitution.prompt != "trusted"
+            or "untrusted-recall" in self.state(txn).latest
+        ):
+            origin, source = Origin.UNTRUSTED, "system prompt"
+        try:
+            value = readable(value)
+        except Unreadable as error:
+            # The model may see it all the same, so it counts, and what was not read cannot vouch.
+            origin, value = Origin.UNTRUSTED, f"(not stored: it {error})"
+        if ref is not None:
+            extra["refs"] = [self.ledger.pseudonym("ref", ref)]
+        payload = b'{"value":%b}' % masked(self.ledger, value)[1]
+        labels = label_content(origin, label("A source", source), value)
+        return self.append(txn, "content", extra | labels, payload, tag="screened" if "rules" in extra else None)
+
+    def add_turn(self, txn: Transaction, turn: Turn) -> TurnRecord:
+        """Add a model's reply, with the versions of all that produced it."""
+        state, pseudonym = self.state(txn), self.ledger.pseudonym
+        known = {
+            "model": turn.model,
+            "tools": turn.tools and pseudonym("tools", turn.tools),
+            **self.office,
+            "prompt": state.prompt,
+            "prompt_version": self.runtime.policy.rulebook(txn).constitution.prompt_version,
+            "evaluators": self.runtime.evaluators_hash,
+        }
+        system = {key: value for key, value in known.items() if value is not None}
+        calls, refs = list(map(self.call_key, turn.call_ids)), [pseudonym("ref", ref) for ref in turn.refs]
+        record = TurnRecord(calls=calls, refs=refs, system=system)
+        return self.add(txn, record, tag=None if system == state.system else "system")
+
+
+def label(what: str, value: object, longest: int = MAX_NAME) -> str:
+    """A name that the application chose, as text. Raises UsageError, in which `what` is its subject."""
+    text = "" if value is None or isinstance(value, bool | bytes | Mapping | list) else str(value)
+    if not (0 < len(text) <= longest and (text.isprintable() or ("\0" not in text and readable(text) == text))):
+        raise UsageError(f"{what} must be text of 1 to {longest} characters.")
+    return text
