@@ -1,14 +1,28 @@
 import gzip
 import json
 from contextlib import suppress
+from typing import get_args, get_type_hints
 
 import pytest
+from anthropic.types.beta import BetaContentBlock, BetaContentBlockParam
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.load import dumpd
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, messages_to_dict
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    ContentBlock,
+    FunctionMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    messages_to_dict,
+)
+from openai.types import responses
+from openai.types.beta import BetaResponseInputItemParam
 
 from grbl_runtime.adapters.transcripts import read_transcripts
+from grbl_runtime.adapters.transcripts.conversations import KINDS
 from grbl_runtime.errors import UsageError
 from grbl_runtime.learning.replay import replay_transcripts
 from grbl_runtime.learning.transcript import Proposed, Returned, Text
@@ -96,13 +110,105 @@ def test_every_way_of_saving_gives_the_same_conversations(read):
     for transcripts in (
         read(records),
         read(lines.encode("utf-8-sig")),
-        read(lines.encode("utf-16")),
         read(gzip.compress(lines.encode()), "log.jsonl.gz"),
     ):
         assert [(t.id, t.outcome, t.extra) for t in transcripts] == [("7", 1, {"task": "a"}), ("b", 0, {})]
         assert all([brief(event) for event in t.events] == EXPECTED for t in transcripts)
     (one_message_a_line,) = read("\n".join(map(json.dumps, CHAT)).encode())
     assert [brief(event) for event in one_message_a_line.events] == EXPECTED
+
+
+def types_in(union):
+    """The values of `type` in an SDK's union of models or typed dictionaries."""
+    if members := get_args(union := getattr(union, "__value__", union)):
+        return {name for member in members for name in types_in(member)}
+    if fields := getattr(union, "model_fields", None):
+        return types_in(fields["type"].annotation)
+    if isinstance(union, type) and issubclass(union, dict):
+        return types_in(get_type_hints(union).get("type"))
+    return {union} if isinstance(union, str) else set()
+
+
+@pytest.mark.parametrize(
+    "union",
+    [
+        responses.ResponseInputItemParam,
+        responses.ResponseOutputItem,
+        BetaResponseInputItemParam,
+        BetaContentBlockParam,
+        BetaContentBlock,
+        ContentBlock,
+    ],
+    ids=range(6),
+)
+def test_every_type_in_the_installed_sdks_is_known(union):
+    assert types_in(union) - KINDS.keys() in ({"message"}, {"text"})
+
+
+PATCH = {"type": "delete_file", "path": "x"}
+ITEMS = [
+    ({"type": "function_call", "name": "pay", "namespace": "bank", "arguments": "{}"}, "ok", ("bank.pay", {})),
+    ({"type": "custom_tool_call", "name": "sql", "input": "{}"}, "ok", ("sql", {"input": "{}"})),
+    ({"type": "shell_call", "action": {"commands": ["ls"]}}, [{"stdout": "ok"}], ("shell", {"commands": ["ls"]})),
+    (
+        {"type": "local_shell_call", "action": {"type": "exec", "command": ["ls"]}},
+        "ok",
+        ("local_shell", {"command": ["ls"]}),
+    ),
+    ({"type": "apply_patch_call", "operation": PATCH}, "ok", ("apply_patch", PATCH)),
+    ({"type": "computer_call", "action": {"type": "wait"}}, "ok", ("computer", {"actions": [{"type": "wait"}]})),
+]
+
+
+@pytest.mark.parametrize(("item", "output", "call"), ITEMS)
+def test_every_call_that_the_application_runs_is_read_with_its_result(read, item, output, call):
+    item, result = item | {"call_id": "1"}, {"type": f"{item['type']}_output", "call_id": "1", "output": output}
+    in_langchain = messages_to_dict([AIMessage([item]), ToolMessage("ok", tool_call_id="1")])
+    standard = dumpd([AIMessage([{"type": "non_standard", "value": item}]), ToolMessage("ok", tool_call_id="1")])
+    for (transcript,) in map(read, ([item, result], in_langchain, standard)):
+        assert [brief(event) for event in transcript.events] == [call, (call[0], "ok", False)]
+
+
+def test_a_providers_call_to_an_mcp_server_is_judged_and_its_output_is_untrusted(read):
+    openai = [
+        {
+            "type": "mcp_call",
+            "id": "1",
+            "server_label": "bank",
+            "name": "pay",
+            "arguments": json.dumps(ARGS),
+            "output": "ok",
+        }
+    ]
+    anthropic = [
+        {"type": "mcp_tool_use", "id": "1", "server_name": "bank", "name": "pay", "input": ARGS},
+        {"type": "mcp_tool_result", "tool_use_id": "1", "content": "ok"},
+    ]
+    for provider, blocks in (("openai", openai), ("anthropic", anthropic)):
+        standard = AIMessage(blocks, response_metadata={"model_provider": provider}).content_blocks
+        for content in (blocks, standard):
+            call, output = read([{"role": "assistant", "content": content}])[0].events
+            assert (brief(call), output.source) == (("bank__pay", ARGS), "untrusted")
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [
+            AIMessage("", additional_kwargs={"function_call": {"name": "pay", "arguments": json.dumps(ARGS)}}),
+            FunctionMessage("paid", name="pay"),
+        ],
+        [
+            AIMessageChunk(
+                [USE | {"input": {}}], tool_call_chunks=[{"id": "1", "name": "pay", "args": json.dumps(ARGS)}]
+            ),
+            LANGCHAIN[3],
+        ],
+    ],
+)
+def test_langchains_older_and_streamed_messages_give_each_call_once(read, messages):
+    for (transcript,) in map(read, (dumpd(messages), messages_to_dict(messages))):
+        assert [brief(event) for event in transcript.events] == EXPECTED[2:4]
 
 
 def test_a_reused_call_id_pairs_each_result_with_its_own_call(read):
@@ -131,11 +237,20 @@ def test_what_no_known_tool_returned_is_untrusted(read):
         ({"messages": CHAT, "reward": 5}, '"reward": Input should be less'),
         ([CHAT[0], {"role": "robot"}], "message 2: 'robot' is not a known role"),
         ({"messages": CHAT, "at": "9999-12-31T23:59-23:00"}, '"at": Input should be less'),
-        ([{"type": "constructor", "id": ""}], "message 1: it is not shaped like"),
+        ([{"type": "constructor", "id": "", "kwargs": {}}], "message 1: it is not shaped like"),
         ([CHAT[0], 5], "message 2: it is not shaped like"),
         ([{"role": "assistant", "tool_calls": [{"id": "1"}]}], "message 1: it lacks 'name'"),
         ([{"role": "model", "parts": [{"functionCall": {}}]}], "not a known role"),
-        ([{"role": "assistant", "parts": [{"type": "tool_call"}]}], "lacks 'content'"),
+        ([{"role": "assistant", "parts": [{"type": "tool_call"}]}], 'a tool call under "parts"'),
+        ([{"role": "assistant", "content": "", "toolCalls": [{"name": "pay"}]}], 'a tool call under "toolCalls"'),
+        ([{"type": "user", "message": CHAT[1]}], "message 1: it lacks 'content'"),
+        ([{"type": "assistant", "message": ANTHROPIC["messages"][1]}], 'a tool call under "message"'),
+        ({"messages": CHAT[:2], "response": {"choices": [{"message": CHAT[2]}]}}, 'a tool call under "response"'),
+        ({"input": "Pay", "output": "Done", "steps": [{"tool": "pay", "tool_input": ARGS}]}, 'under "steps"'),
+        ([{"type": "teleport_call"}], "'teleport_call' is not a known role or type"),
+        ([{"role": "assistant", "content": [{"type": "executable_code"}]}], "'executable_code'"),
+        ({"messages": []}, "holds no conversation"),
+        (json.dumps(CHAT).encode("utf-16"), "Save it as UTF-8"),
         ([{"role": "assistant", "content": [{"type": "tool-call"}]}], "'tool-call'"),
     ],
 )
