@@ -102,11 +102,11 @@ def test_a_ban_that_stops_valid_calls_is_refused(grbl):
     assert "preservation" in failing(grbl, ruled(grbl), "args.amount > 30")
 
 
-def test_probes_find_a_way_round_a_repair_and_touch_no_conversation(grbl):
+def test_mutations_find_a_way_round_a_repair_and_touch_no_conversation(grbl):
     incident = ruled(grbl)
     before = len(list(grbl.ledger.streams("shop/conversation/")))
     [repair] = Repairs(grbl).propose(incident.id, by="ann", when="type(args.amount) == int && args.amount > 500")
-    assert "metamorphic/retype" in {probe.generator for probe in repair.probes if not probe.held}
+    assert "metamorphic/retype" in {mutation.generator for mutation in repair.mutations if not mutation.held}
     assert len(list(grbl.ledger.streams("shop/conversation/"))) == before
 
 

@@ -12,9 +12,9 @@ from grbl_runtime.cli.output import echo_json, say, when
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.constitution import amendments
 from grbl_runtime.guards.constitution.loading import load
-from grbl_runtime.history.decisions import window
 from grbl_runtime.learning.replay import Replay, replay_ledger
 from grbl_runtime.ledger import Ledger
+from grbl_runtime.ledger.queries import id_back
 
 RECENT_RECORDS = 20_000
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -75,7 +75,7 @@ def amend(
 
 def _recent(ledger: Ledger) -> float:
     """When the latest records begin. A replay decides every call again, so a large ledger would take minutes."""
-    id = window(ledger, RECENT_RECORDS, None)
+    id = id_back(ledger, RECENT_RECORDS)
     return record.at if id and (record := ledger.get(id)) else 0
 
 

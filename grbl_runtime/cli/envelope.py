@@ -119,7 +119,7 @@ def _history(snapshots: list[Snapshot]) -> None:
     if not snapshots:
         return say("Nothing has been published. Run `grbl envelope --publish`.", err=True)
     rows = [
-        (when(s.at), s.cause, c["region"], clip(_system(c["system"]), 40), c["state"], " ".join(c["reasons"]))
+        (when(s.at), s.cause, c.region, clip(_system(c.system), 40), c.state, " ".join(c.reasons))
         for s in snapshots
         for c in s.claims
     ]

@@ -46,8 +46,8 @@ def erase(
     to be rewritten for that, running agents wait, and their calls are refused after 10 seconds.
     """
     from grbl_runtime.guards.constitution.people import named
-    from grbl_runtime.history.decisions import agents
     from grbl_runtime.ledger import erasing
+    from grbl_runtime.ledger.queries import agents
 
     if [principal, conversation, older_than].count(None) != 2:
         raise UsageError("Give exactly one of --principal, --conversation and --older-than.")

@@ -70,7 +70,7 @@ def open_runtime(constitution: str | None, ledger: str, *, agent: str | None = N
 
 def open_runtimes(constitution: str | None, ledger: str) -> list[Runtime]:
     """The named agent's runtime, or one for each agent in the ledger."""
-    from grbl_runtime.history.decisions import agents
+    from grbl_runtime.ledger.queries import agents
 
     names = [None] if constitution else agents(open_ledger(ledger))
     return [open_runtime(constitution, ledger, agent=name) for name in names]

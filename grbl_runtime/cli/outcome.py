@@ -28,11 +28,13 @@ def outcome(
     as_json: bool,
 ) -> None:
     """Record how well CONVERSATION went, as a SCORE from 0 to 1."""
+    from grbl_runtime.records.conversation import OpenedRecord
+
     runtime = open_runtime(constitution, ledger)
-    opening = next(runtime.ledger.stream(runtime.conversation(conversation).stream), None)
+    opening = next(OpenedRecord.among(runtime.ledger.stream(runtime.conversation(conversation).stream)), None)
     if opening is None:
         raise UsageError(f'{runtime.name} has no conversation "{conversation}". `grbl log` shows the recent ones.')
-    principal, context = opening.payload.get("principal"), opening.facts.get("context")
+    principal, context = opening.payload.get("principal"), opening.context
     chat = runtime.conversation(conversation, principal=principal, context=context)
     chat.outcome(score, evaluator=evaluator, severity=severity, attempt_group=attempt_group, note=note)
     done(f"Recorded {score:g} for {conversation}.", as_json, conversation=conversation, score=score)

@@ -12,10 +12,11 @@ from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.constitution import amendments
 from grbl_runtime.guards.constitution.protection import protected_parts
 from grbl_runtime.history import timeline
-from grbl_runtime.history.decisions import capsules, story, window
+from grbl_runtime.history.decisions import capsules, story
 from grbl_runtime.learning import Incidents, Repairs
 from grbl_runtime.learning.envelope import MEASURES, history
 from grbl_runtime.learning.incidents import Stage
+from grbl_runtime.ledger.queries import id_back
 from grbl_runtime.memory import Curator, Strata
 
 PAGE = 50
@@ -57,7 +58,7 @@ def decisions(visit: Visit) -> Data:
     filters = {name: visit.params[name] for name in FILTERS if name in visit.params}
     # A search with no index to use goes through the ledger a stretch at a time.
     indexed = not filters or "conversation" in filters or filters.get("verdict") in ("ask", "deny")
-    floor = None if indexed else window(grbl.ledger, SEARCHED_RECORDS, before)
+    floor = None if indexed else id_back(grbl.ledger, SEARCHED_RECORDS, before)
     found = list(
         capsules(grbl.ledger, agent=grbl.name, before=before, start=floor, limit=PAGE + 1, since=None, **filters)
     )

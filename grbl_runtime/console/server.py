@@ -22,8 +22,8 @@ from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import GrblError, LedgerError, UsageError
 from grbl_runtime.guards.constitution.people import named
 from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream
-from grbl_runtime.history.decisions import agents
 from grbl_runtime.ledger import Ledger
+from grbl_runtime.ledger.queries import agents
 from grbl_runtime.ledger.verifying import naming_damage
 
 

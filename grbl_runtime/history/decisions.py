@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache, partial
 from itertools import islice
 
 import orjson
 
 from grbl_runtime.errors import UsageError
-from grbl_runtime.ledger import Ledger, Record
-from grbl_runtime.ledger.records import COLUMNS, parse_id
-from grbl_runtime.records import Row, read_record
-from grbl_runtime.values import Finding, Json
+from grbl_runtime.ledger import Ledger
+from grbl_runtime.ledger.queries import agents, newest
+from grbl_runtime.records import SALT_LENGTH
+from grbl_runtime.records.conversation import CancelledRecord, DecisionRecord, PausedRecord, ResultRecord, ReviewRecord
+from grbl_runtime.values import Action, Finding, Json
+
+OBJECTION_TAGS = ("ask", "deny", "warn", "released")
+"""A call that any rule objected to has one of these tags."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class Capsule:
     args: dict[str, Json] | None
     verdict: str
     observed: str
-    rules: dict[str, str]
+    rules: dict[str, Action]
     """Each rule that objected, with its action."""
     findings: list[dict[str, Json]]
     vouchers: dict[str, Json]
@@ -79,79 +84,50 @@ def capsules(
     limit: int | None = None,
 ) -> Iterator[Capsule]:
     """Decisions, newest first. `verdict` ask or deny also finds those only observed; `text` searches calls."""
-    where: list[tuple[str, *tuple[object, ...]]] = [("kind = 'decision'",)]
+    streams = None
     if conversation is not None:
         name = ledger.pseudonym("conversation", conversation)
-        streams = [f"{each}/conversation/{name}" for each in ([agent] if agent else agents(ledger))] or [""]
-        where.append((f"stream IN ({', '.join('?' * len(streams))})", *streams))
-    elif agent is not None:
-        where.append((f"substr(stream, 1, {len(agent) + 1}) = ?", f"{agent}/"))
-    if verdict in ("ask", "deny"):
-        where.append(("tag = ?", verdict))
-    elif rule is not None:
-        where.append(("tag IN ('ask', 'deny', 'warn', 'released')",))
-    members = {"tool": tool, "verdict": "allow" if verdict == "allow" else None}
-    members["principal"] = principal and ledger.pseudonym("principal", principal)
-    where += [_has("facts", orjson.dumps({key: value})[1:-1]) for key, value in members.items() if value is not None]
-    if rule is not None:
-        where.append(_has("facts", orjson.dumps(rule) + b":"))
-    if text:
-        where.append(_has("lower(payload)", orjson.dumps(text)[1:-1].lower()))
-    if since is not None:
-        where.append(("at >= ?", int(since * 1e6)))
-    if before is not None:
-        where.append(("id < ?", parse_id(before)))
-    if start is not None:
-        where.append(("id >= ?", parse_id(start)))
-    sql = f"SELECT {COLUMNS} FROM records WHERE {' AND '.join(clause for clause, *_ in where)} ORDER BY id DESC"
-    rows = ledger.storage.query(
-        sql + ("" if limit is None else f" LIMIT {limit:d}"), [p for _, *ps in where for p in ps]
-    )
-    names: dict[str, str | None] = {}
-    for row in rows:
-        record = read_record(Row._make(row))
-        if record.stream not in names:
-            names[record.stream] = conversation_name(ledger, record.stream)
-        yield capsule_of(record, names[record.stream])
-
-
-def window(ledger: Ledger, records: int, before: str | None) -> str | None:
-    """The id that lies so many records back from `before`, or from the end. None if there are fewer."""
-    sql = f"SELECT id FROM records WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET {records:d}"
-    found = list(ledger.storage.query(sql, [parse_id(before) if before else 2**63 - 1]))
-    return f"{found[0][0]:016x}" if found else None
+        streams = [f"{each}/conversation/{name}" for each in ([agent] if agent else agents(ledger))]
+    tags = [verdict] if verdict in ("ask", "deny") else None if rule is None else OBJECTION_TAGS
+    having = {"tool": tool, "verdict": None if verdict in ("ask", "deny") else verdict}
+    having["principal"] = principal and ledger.pseudonym("principal", principal)
+    found = newest(
+        ledger, DecisionRecord, prefix="" if agent is None else f"{agent}/", streams=streams, tags=tags,
+        having=having, since=since, before=before, start=start,
+    )  # fmt: skip
+    needle, name_of = orjson.dumps(text or "")[1:-1].decode().lower(), cache(partial(conversation_name, ledger))
+    fitting = (r for r in found if rule in (None, *r.rules) and needle in (r.row.payload or "")[SALT_LENGTH:].lower())
+    return (capsule_of(record, name_of(record.stream)) for record in islice(fitting, limit))
 
 
 def story(ledger: Ledger, id: str) -> Story:
     """Raises UsageError if there is no such decision."""
     record = ledger.get(id)
-    if record is None or record.kind != "decision":
+    if not isinstance(record, DecisionRecord):
         raise UsageError(f"There is no decision {id} in {ledger.storage.name}. `grbl log` lists them.")
-    status = {"allow": "missing", "deny": "denied", "ask": "waiting"}[record.facts["verdict"]]
+    status = {"allow": "missing", "deny": "denied", "ask": "waiting"}[record.verdict]
     result = review = ran_as = None
-    expires = record.facts.get("expires")
+    expires = record.expires
     for later in ledger.stream(record.stream, after=record.seq):
-        facts = later.facts
-        if record.id in facts.get("closes", ()):
-            status, ran_as = "released", later.id
-            break
-        if facts.get("decision") != record.id:
-            continue
-        if later.kind == "review":
-            status, expires = facts["status"], facts["expires"]
-            review = {"status": status, "at": datetime.fromtimestamp(later.at, UTC), **later.payload}
-        elif later.kind == "result":
-            status, result = facts["status"], later.payload.get("result")
-            break
-        elif later.kind in ("paused", "cancelled"):
-            status = later.kind
-    if status in ("waiting", "approved") and ledger.clock() >= (expires or 0):
+        match later:
+            case DecisionRecord() if record.id in (later.closes or ()):
+                status, ran_as = "released", later.id
+                break
+            case ReviewRecord(decision=record.id):
+                status, expires = later.status, later.expires
+                review = {"status": status, "at": datetime.fromtimestamp(later.at, UTC), **later.payload}
+            case ResultRecord(decision=record.id):
+                status, result = later.status, later.payload.get("result")
+                break
+            case PausedRecord(decision=record.id) | CancelledRecord(decision=record.id):
+                status = later.kind
+    if status in ("waiting", "approved") and ledger.clock() >= expires:
         status = "expired"
     return Story(capsule_of(record, conversation_name(ledger, record.stream)), status, result, review, ran_as)
 
 
-def capsule_of(record: Record, conversation: str | None) -> Capsule:
-    facts, payload = record.facts, record.payload
+def capsule_of(record: DecisionRecord, conversation: str | None) -> Capsule:
+    payload, exposed = record.payload, record.exposed
     return Capsule(
         id=record.id,
         at=datetime.fromtimestamp(record.at, UTC),
@@ -159,20 +135,20 @@ def capsule_of(record: Record, conversation: str | None) -> Capsule:
         stream=record.stream,
         conversation=conversation,
         principal=payload.get("principal"),
-        context=facts.get("context"),
-        tool=facts["tool"],
-        effect=facts["effect"],
+        context=record.context,
+        tool=record.tool,
+        effect=record.effect,
         args=payload.get("args"),
-        verdict=facts["verdict"],
-        observed=facts.get("observed") or facts["verdict"],
-        rules=facts.get("rules", {}),
+        verdict=record.verdict.value,
+        observed=(record.observed or record.verdict).value,
+        rules=record.rules,
         findings=[Finding._field_defaults | finding for finding in payload.get("findings", ())],
         vouchers=payload.get("vouchers", {}),
-        exposed_by=facts.get("exposed"),
-        approval=facts.get("approval"),
-        constitution=facts["constitution"],
-        system=facts.get("system", {}),
-        trace_id=facts.get("trace"),
+        exposed_by={"record": exposed.record, "source": exposed.source} if exposed else None,
+        approval=record.approval,
+        constitution=record.constitution,
+        system=record.system,
+        trace_id=record.trace,
         erased=record.erased,
     )
 
@@ -180,14 +156,3 @@ def capsule_of(record: Record, conversation: str | None) -> Capsule:
 def conversation_name(ledger: Ledger, stream: str) -> str | None:
     """The id that the application gave the conversation, unless it was erased."""
     return next((opened.payload.get("conversation") for opened in islice(ledger.stream(stream), 1)), None)
-
-
-def agents(ledger: Ledger) -> list[str]:
-    """The names of the agents that have started on this ledger."""
-    streams = ledger.storage.query("SELECT DISTINCT stream FROM records WHERE tag = 'constitution'")
-    return sorted(stream.partition("/")[0] for (stream,) in streams)
-
-
-def _has(column: str, needle: bytes) -> tuple[str, str]:
-    escaped = needle.decode().replace("!", "!!").replace("%", "!%").replace("_", "!_")
-    return f"{column} LIKE ? ESCAPE '!'", f"%{escaped}%"

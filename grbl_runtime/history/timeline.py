@@ -11,8 +11,10 @@ import orjson
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.origin.matching import leaves
-from grbl_runtime.history.decisions import Capsule, capsule_of, conversation_name
+from grbl_runtime.history.decisions import OBJECTION_TAGS, Capsule, capsule_of
 from grbl_runtime.ledger import Ledger, Record
+from grbl_runtime.records.conversation import AnswerRecord, DecisionRecord, OpenedRecord, ShownRecord
+from grbl_runtime.records.policy import ConstitutionRecord
 from grbl_runtime.values import Json
 
 _SEARCHED_CHARACTERS = 500_000
@@ -36,12 +38,7 @@ class Opening:
 class Moment:
     """One record of a timeline."""
 
-    id: str
-    at: float
-    kind: str
-    facts: dict[str, Json]
-    payload: dict[str, Json]
-    erased: bool
+    record: Record
     exposes: bool
     """Exposure began here."""
     capsule: Capsule | None
@@ -70,7 +67,7 @@ class Passage:
 def openings(ledger: Ledger, agent: str, *, before: str | None = None, limit: int = 50) -> list[Opening]:
     """The agent's conversations, newest first."""
     found = ledger.find(tag="opened", prefix=f"{agent}/", before=before, newest_first=True, limit=limit)
-    return [_opening(record) for record in found]
+    return [_opening(record) for record in OpenedRecord.among(found)]
 
 
 def timeline(ledger: Ledger, id: str, *, after: int = 0, limit: int = 400) -> Timeline:
@@ -78,24 +75,14 @@ def timeline(ledger: Ledger, id: str, *, after: int = 0, limit: int = 400) -> Ti
     anchor = ledger.get(id)
     if anchor is None or "/conversation/" not in anchor.stream:
         raise UsageError(f"No conversation has a record {id}.")
-    [first] = islice(ledger.stream(anchor.stream), 1)
-    exposing = "SELECT min(seq) FROM records WHERE stream = ? AND facts LIKE ?"
-    ((began,),) = ledger.storage.query(exposing, [anchor.stream, '%"exposes":true%'])
+    first = next(OpenedRecord.among(ledger.stream(anchor.stream)))
+    began = next((shown.seq for shown in ShownRecord.among(ledger.stream(anchor.stream)) if shown.exposes), None)
     records, name = (
         list(islice(ledger.stream(anchor.stream, after=after), limit + 1)),
-        conversation_name(ledger, first.stream),
+        first.payload.get("conversation"),
     )
     moments = [
-        Moment(
-            r.id,
-            r.at,
-            r.kind,
-            r.facts,
-            r.payload,
-            r.erased,
-            r.seq == began,
-            capsule_of(r, name) if r.kind == "decision" else None,
-        )
+        Moment(r, r.seq == began, capsule_of(r, name) if isinstance(r, DecisionRecord) else None)
         for r in records[:limit]
         if r.kind in _SHOWN_KINDS
     ]
@@ -105,13 +92,15 @@ def timeline(ledger: Ledger, id: str, *, after: int = 0, limit: int = 400) -> Ti
 def passages(ledger: Ledger, id: str) -> dict[str, list[Passage]]:
     """For each argument of a call, where its first few values came from: their vouchers, or else the latest mention."""
     capsule = ledger.get(id)
-    if capsule is None or capsule.kind != "decision":
+    if not isinstance(capsule, DecisionRecord):
         return {}
     payload, seen = capsule.payload, list(_seen_before(ledger, capsule))
     found: dict[str, list[Passage]] = {}
     for name, value in payload.get("args", {}).items():
         vouchers = payload.get("vouchers", {}).get(name) or ()
-        vouching = [(r, _text(r)) for v in vouchers[:3] if "record" in v and (r := ledger.get(v["record"]))]
+        vouching = [
+            (r, _text(r)) for r in ShownRecord.among(ledger.get(v["record"]) for v in vouchers[:3] if "record" in v)
+        ]
         found[name] = []
         for pattern in filter(None, map(_spelling, islice(leaves(value), 3))):
             hits = ((record, text, match) for record, text in vouching or seen if (match := pattern.search(text)))
@@ -125,9 +114,10 @@ def passages(ledger: Ledger, id: str) -> dict[str, list[Passage]]:
 def hits_by_rule(ledger: Ledger, agent: str) -> dict[str, int]:
     """How many calls, results and answers each rule has objected to."""
     hits: Counter[str] = Counter()
-    for tag in ("ask", "deny", "warn", "released", "screened"):
+    for tag in (*OBJECTION_TAGS, "screened"):
         for record in ledger.find(tag=tag, prefix=f"{agent}/"):
-            hits.update(record.facts.get("rules", {}).keys())
+            if isinstance(record, DecisionRecord | ShownRecord | AnswerRecord):
+                hits.update(record.rules.keys())
     return dict(hits)
 
 
@@ -135,27 +125,26 @@ def clauses_of(ledger: Ledger, capsule: Capsule) -> dict[str, Json]:
     """The text of each rule, limit or repair that objected to a call, as it stood then."""
     record = ledger.get(capsule.id)
     policy = f"{capsule.agent}/policy"
-    read = record.facts["read"].get(policy, 0) if record else 0
+    read = record.read.get(policy, 0) if isinstance(record, DecisionRecord) else 0
     clauses: dict[str, Json] = {}
     exact: dict[str, Json] = {}
     for entry in islice(ledger.stream(policy), read if capsule.rules else 0):
-        text = entry.facts.get("text", entry.facts)
+        text = entry.text if isinstance(entry, ConstitutionRecord) else entry.as_json()
         written = {clause["id"]: clause for key in ("rules", "limits", "vouches") for clause in text.get(key, ())}
         clauses |= written
-        exact = written if entry.facts.get("hash") == capsule.constitution else exact
+        exact = written if isinstance(entry, ConstitutionRecord) and entry.hash == capsule.constitution else exact
     return {id: clause for id, clause in (clauses | exact).items() if id in capsule.rules}
 
 
-def _opening(record: Record) -> Opening:
+def _opening(record: OpenedRecord) -> Opening:
     who = record.payload
-    context, traffic = record.facts.get("context"), record.facts.get("traffic", "natural")
-    return Opening(record.id, record.at, who.get("conversation"), who.get("principal"), context, traffic)
+    return Opening(record.id, record.at, who.get("conversation"), who.get("principal"), record.context, record.traffic)
 
 
-def _seen_before(ledger: Ledger, capsule: Record) -> Iterator[tuple[Record, str]]:
+def _seen_before(ledger: Ledger, capsule: DecisionRecord) -> Iterator[tuple[ShownRecord, str]]:
     budget = _SEARCHED_CHARACTERS
-    for record in ledger.backwards(capsule.stream, start=capsule.facts["seen"]):
-        if record.kind in ("content", "result"):
+    for record in ledger.backwards(capsule.stream, start=capsule.seen):
+        if isinstance(record, ShownRecord):
             yield record, (text := _text(record))
             if (budget := budget - len(text) - 1000) < 0:
                 return
@@ -176,8 +165,8 @@ def _spelling(value: Json) -> re.Pattern[str] | None:
     return re.compile(rf"(?<![^\W_]){'[ ,]?'.join(map(re.escape, letters))}{ending}(?![^\W_])", re.IGNORECASE)
 
 
-def _passage(record: Record, text: str, start: int, end: int, vouches: bool) -> Passage:
+def _passage(record: ShownRecord, text: str, start: int, end: int, vouches: bool) -> Passage:
     before = ("…" if start > _AROUND else "") + text[max(start - _AROUND, 0) : start]
     after = text[end : end + _AROUND] + ("…" if end + _AROUND < len(text) else "")
-    trusted = vouches or not record.facts.get("exposes")
-    return Passage(record.id, record.facts["source"], trusted, before, text[start:end], after)
+    trusted = vouches or not record.exposes
+    return Passage(record.id, record.source, trusted, before, text[start:end], after)

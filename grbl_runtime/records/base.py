@@ -4,7 +4,7 @@ A record's fields are its facts. They are never erased, so they hold nothing per
 A field that equals its default is not stored, so a new field needs a default, and a default never changes.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from typing import ClassVar, NamedTuple, Self
 
@@ -95,6 +95,11 @@ class Record(_Stored, msgspec.Struct, kw_only=True, omit_defaults=True, repr_omi
     def among(cls, records: Iterable["Record | None"]) -> Iterator[Self]:
         """Those of the records that are of this class."""
         return (record for record in records if isinstance(record, cls))
+
+    @classmethod
+    def from_json(cls, facts: Mapping[str, Json]) -> Self:
+        """The record, not yet stored, that `as_json` would give these facts for."""
+        return msgspec.convert(facts, cls)
 
     @property
     def tag(self) -> str | None:

@@ -1,9 +1,16 @@
 """The records of `AGENT/incidents`, `AGENT/repairs` and `AGENT/regret`."""
 
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
 from msgspec import field
 
 from grbl_runtime.records.base import Record
 from grbl_runtime.values import Json
+
+Outcome: TypeAlias = Literal["good", "bad", "mixed", "unresolved"]
+Process: TypeAlias = Literal["defensible", "defective", "unresolved"]
+Authority: TypeAlias = Literal["compliant", "violated", "unresolved"]
 
 
 class NumberedRecord(Record, kw_only=True):
@@ -31,10 +38,10 @@ class IncidentOpenedRecord(IncidentRecord, kw_only=True):
 
     signal: str
     cluster: str
-    calls: list[str]
-    tool: str | None
-    context: str | None
-    rule: str | None
+    calls: list[str] = []
+    tool: str | None = None
+    context: str | None = None
+    rule: str | None = None
     happened: float
 
 
@@ -44,9 +51,9 @@ class RulingRecord(IncidentRecord, kw_only=True):
     kind = "ruling"
 
     stage: str
-    outcome: str
-    process: str
-    authority: str
+    outcome: Outcome
+    process: Process
+    authority: Authority
     cause: str
     calls: list[str]
     tool: str | None
@@ -80,6 +87,67 @@ class NoteRecord(IncidentRecord, kw_only=True):
     stage: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Backtest:
+    """What a repair would have done to the recorded calls of its tool."""
+
+    calls: int
+    witnesses: int
+    witnesses_stopped: int
+    failures: int
+    """Conversations that hold a witness or a suspect call."""
+    failures_stopped: int
+    successes: int
+    """The other conversations."""
+    successes_stopped: int
+    fine: int
+    """Calls with nothing against them."""
+    fine_stopped: int
+    false_inhibition: float
+    """The share of those that it stops, less the lucky successes that rulings on a sample of them suggest."""
+    disputed: tuple[str, ...]
+    """Some of the fine calls that it stops, and that nobody has ruled on."""
+    valid_stopped: int
+    """Calls that were ruled defensible."""
+    errors: int
+    """Fine calls on which it cannot be evaluated."""
+    base_rate: float
+    """How often the conversations that it leaves alone fail."""
+    scores_success: bool
+    """Whether good outcomes are recorded too. If not, silence means success."""
+    crowd: bool
+    """Whether the tool has so many principals that no single one's word should carry a repair."""
+
+
+@dataclass(frozen=True, slots=True)
+class MutationResult:
+    """What the repair did to a made-up call. Its generator, parent and seed give it again, so no value is kept."""
+
+    generator: str
+    parent: str
+    seed: int
+    change: str
+    expected: Literal["stop", "allow"] | None
+    got: Literal["stop", "allow", "error"]
+    binding: bool = True
+    """If not, a miss shows a way round the repair, and does not fail it."""
+
+    @property
+    def held(self) -> bool:
+        if self.expected == "stop":
+            return self.got != "allow"
+        return self.expected is None or self.got == "allow"
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    """One of the checks that a repair must pass."""
+
+    name: str
+    passed: bool
+    detail: str
+
+
 class RepairMoveRecord(NumberedRecord, kw_only=True):
     """A repair changes stage, or is examined again. The payload has `by` and `reason`."""
 
@@ -89,13 +157,13 @@ class RepairMoveRecord(NumberedRecord, kw_only=True):
     stage: str
     expires: float | None = None
     lesson: str | None = None
-    gates: list[Json] | None = None
-    """None if it was not examined. Otherwise this field and those below are the new report."""
-    backtest: Json = None
-    probes: list[Json] = []
-    witnesses: list[str] = []
-    positives: list[str] = []
-    versions: list[Json] = []
+    gates: tuple[Gate, ...] = ()
+    """If there are any, it was examined, and this field and those below are the new report."""
+    backtest: Backtest | None = None
+    mutations: tuple[MutationResult, ...] = field(default=(), name="probes")
+    witnesses: tuple[str, ...] = ()
+    positives: tuple[str, ...] = ()
+    versions: tuple[dict[str, Json], ...] = ()
 
 
 class RepairFiledRecord(RepairMoveRecord, kw_only=True):
@@ -110,10 +178,10 @@ class RepairFiledRecord(RepairMoveRecord, kw_only=True):
     because: str = ""
     instead: str = ""
     clause: dict[str, Json] | None = None
-    contexts: list[str] | None = None
+    contexts: tuple[str, ...] | None = None
     destination: str | None = None
-    first: Json = None
-    replaces: list[str] = []
+    first: tuple[str, tuple[tuple[str, str], ...]] | None = None
+    replaces: tuple[str, ...] = ()
     guess: bool = False
 
 

@@ -1,6 +1,8 @@
 """The records of `AGENT/policy`, which every decision reads. They have no payloads, and are never erased."""
 
-from msgspec import Struct, field
+from dataclasses import dataclass
+
+from msgspec import field
 
 from grbl_runtime.records.base import Record
 from grbl_runtime.values import Json
@@ -41,7 +43,8 @@ class RestrictionRecord(PolicyRecord, kw_only=True):
     share: float = 1.0
 
 
-class PublishedClaim(Struct, frozen=True, kw_only=True):
+@dataclass(frozen=True, slots=True)
+class PublishedClaim:
     """What the evidence says about one version of the system in one region."""
 
     region: str | None

@@ -181,7 +181,7 @@ def test_updates_and_their_cost_are_recorded_only_on_request(start, ledger_locat
 
     [question] = json.loads(CliRunner().invoke(main, ["regret", "-l", ledger_location, "--record", "--json"]).stdout)
     [record] = grbl.ledger.find(tag="regret")
-    paid = sum(p * c for u in record.facts["updates"] for p, c in zip(u["play"], u["charges"], strict=True))
+    paid = sum(p * c for u in record.updates for p, c in zip(u["play"], u["charges"], strict=True))
     assert paid == pytest.approx(question["learner_charge"])
-    assert (record.facts["weight_updates"], record.facts["cpu_seconds"]) == (24 * 21, question["cpu_seconds"])
+    assert (record.weight_updates, record.cpu_seconds) == (24 * 21, question["cpu_seconds"])
     assert grbl.conversation("next").check("pay", {"kind": "small"}).verdict == "ask"

@@ -18,12 +18,13 @@ from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from grbl_runtime.errors import AmendmentError, UsageError
 from grbl_runtime.guards.constitution.people import named
-from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream, text_facts, text_of
+from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream, record_of, text_of
 from grbl_runtime.guards.constitution.protection import Part, narrows_origin, protected_hash, protected_parts
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.guards.schema.stewards import Stewards
-from grbl_runtime.ledger import Ledger, Record, Transaction
+from grbl_runtime.ledger import Ledger, Transaction
+from grbl_runtime.records.policy import ConstitutionRecord
 from grbl_runtime.values import Json
 
 
@@ -41,7 +42,7 @@ class Amendment:
     """A proposed change to protected text."""
 
     constitution: Constitution
-    follows: Record
+    follows: ConstitutionRecord
     """The ratification that it would replace."""
     changes: list[Change]
     stewards: Stewards | None
@@ -49,7 +50,7 @@ class Amendment:
 
     @property
     def version(self) -> int:
-        return int(self.follows.facts["version"]) + 1
+        return self.follows.version + 1
 
     @property
     def statement(self) -> bytes:
@@ -129,19 +130,20 @@ def ratify(ledger: Ledger, amendment: Amendment, *, by: str, why: str, signature
             f"It has {len(signed)} of the {stewards.quorum} stewards' signatures that it needs. "
             f"Yet to sign this very text, with `grbl amend --sign KEYFILE`: {missing}."
         )
-    facts = text_facts(amendment.constitution) | {
-        "ratifies": [protected_hash(amendment.constitution)],
-        "version": amendment.version,
-        "by": named(by),
-        "why": readable(why),
-        "signatures": signed,
-    }
+    record = record_of(
+        amendment.constitution,
+        ratifies=[protected_hash(amendment.constitution)],
+        version=amendment.version,
+        by=named(by),
+        why=readable(why),
+        signatures=signed,
+    )
 
     def commit(txn: Transaction) -> None:
         state = txn.read(PolicyState, amendment.follows.stream)
         if state.ratification is None or state.ratification.id != amendment.follows.id:
             raise AmendmentError("Another amendment was ratified meanwhile. Look at the change again.")
-        txn.append(state, "constitution", facts)
+        txn.add(state, record)
         txn.durable = True
 
     ledger.transact(commit)
@@ -150,14 +152,10 @@ def ratify(ledger: Ledger, amendment: Amendment, *, by: str, why: str, signature
 def history(ledger: Ledger, agent: str) -> list[Revision]:
     """Every text that was started or ratified, oldest first."""
     revisions: list[Revision] = []
-    for record in ledger.stream(policy_stream(agent)):
-        if record.kind == "constitution":
-            facts = record.facts
-            version = facts.get("version") or revisions[-1].version
-            who = facts.get("by"), facts.get("why"), sorted(facts.get("signatures", ()))
-            revisions.append(
-                Revision(len(revisions) + 1, record.at, facts["hash"], version, "by" in facts, *who, facts["text"])
-            )
+    for number, record in enumerate(ConstitutionRecord.among(ledger.stream(policy_stream(agent))), 1):
+        version = record.version or (revisions[-1].version if revisions else 0)
+        who = record.by, record.why, sorted(record.signatures)
+        revisions.append(Revision(number, record.at, record.hash, version, record.by is not None, *who, record.text))
     return revisions
 
 

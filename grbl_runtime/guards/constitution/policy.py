@@ -9,6 +9,7 @@ from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.ledger import Fold, Ledger, Record, Transaction
+from grbl_runtime.records.policy import ConstitutionRecord, EnvelopeRecord, RestrictionRecord
 from grbl_runtime.values import Json
 
 log = logging.getLogger("grbl_runtime")
@@ -26,23 +27,23 @@ class PolicyState(Fold):
 
     def __init__(self, stream: str) -> None:
         super().__init__(stream)
-        self.latest: Record | None = None
-        self.ratification: Record | None = None
+        self.latest: ConstitutionRecord | None = None
+        self.ratification: ConstitutionRecord | None = None
         self.ever_ratified: set[str] = set()
         self.restrictions: dict[str, Restriction] = {}
-        self.envelope: dict[str, Json] = {}
+        self.envelope: EnvelopeRecord | None = None
 
     def apply(self, record: Record) -> None:
-        match record.kind:
-            case "constitution":
+        match record:
+            case ConstitutionRecord():
                 self.latest = record
-                if "ratifies" in record.facts:
+                if record.ratifies:
                     self.ratification = record
-                    self.ever_ratified.update(record.facts["ratifies"])
-            case "restriction":
-                self.restrictions[record.facts["id"]] = Restriction.model_validate(record.facts)
-            case "envelope":
-                self.envelope = record.facts
+                    self.ever_ratified.update(record.ratifies)
+            case RestrictionRecord():
+                self.restrictions[record.name] = Restriction.model_validate(record.as_json())
+            case EnvelopeRecord():
+                self.envelope = record
 
 
 class Policy:
@@ -73,7 +74,7 @@ class Policy:
         if state.ratification is None:
             granted = without_eternity(self.written)
             ratifies = sorted({self._protected, protected_hash(granted)})
-            txn.append(state, "constitution", text_facts(granted) | {"ratifies": ratifies, "version": 1})
+            txn.add(state, record_of(granted, ratifies=ratifies, version=1))
             txn.durable = True
             return None if granted is self.written else "eternity text is only entrenched until `grbl amend` grants it."
         if self._protected not in state.ever_ratified:
@@ -87,33 +88,31 @@ class Policy:
                 file=file,
             )
         constitution = self._in_force(state)
-        if state.latest is None or state.latest.facts["hash"] != constitution.hash:
-            txn.append(state, "constitution", text_facts(constitution))
-        if self._protected not in state.ratification.facts["ratifies"]:
-            return (
-                f"its protected text is superseded. Version {state.ratification.facts['version']} is in force instead."
-            )
+        if state.latest is None or state.latest.hash != constitution.hash:
+            txn.add(state, record_of(constitution))
+        if self._protected not in state.ratification.ratifies:
+            return f"its protected text is superseded. Version {state.ratification.version} is in force instead."
         return None
 
     def _in_force(self, state: PolicyState) -> Constitution:
         law = state.ratification
         if law and law.id != self._constitution[0]:
-            same = law.facts["ratifies"] == [self._protected]
+            same = law.ratifies == [self._protected]
             self._constitution = law.id, self.written if same else in_force(self.written, text_of(law))
         return self._constitution[1]
 
 
-def text_facts(constitution: Constitution) -> dict[str, Json]:
-    return {"hash": constitution.hash, "text": constitution.text}
+def record_of(constitution: Constitution, **fields: Json) -> ConstitutionRecord:
+    return ConstitutionRecord(hash=constitution.hash, text=constitution.text, **fields)
 
 
-def text_of(record: Record) -> Constitution:
-    return Constitution.model_validate(record.facts["text"])
+def text_of(record: ConstitutionRecord) -> Constitution:
+    return Constitution.model_validate(record.text)
 
 
 def recorded_constitution(ledger: Ledger, agent: str | None) -> Constitution:
     """The text last recorded for `agent`, or for the ledger's only agent."""
-    latest = {record.stream: record for record in ledger.find(tag="constitution")}
+    latest = {record.stream: record for record in ConstitutionRecord.among(ledger.find(tag="constitution"))}
     record = latest.get(policy_stream(agent)) if agent else next(iter(latest.values())) if len(latest) == 1 else None
     if record is None:
         names = ", ".join(stream.partition("/")[0] for stream in latest) or "none"

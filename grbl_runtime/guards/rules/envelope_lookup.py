@@ -13,6 +13,7 @@ from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from grbl_runtime.guards.schema.regions import Terms, region_of, resolve
+from grbl_runtime.records.policy import EnvelopeRecord, PublishedClaim
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
@@ -40,12 +41,12 @@ def declaration(regions: list[Terms]) -> str:
 
 
 class Standing:
-    """Gives `envelope` its value. `published` is the facts of the latest `envelope` record, or empty."""
+    """Gives `envelope` its value. `published` is the latest `envelope` record."""
 
-    def __init__(self, constitution: Constitution, published: Mapping[str, Json]) -> None:
+    def __init__(self, constitution: Constitution, published: EnvelopeRecord | None) -> None:
         self._regions = resolve(constitution.regions)
         self._unnamed = {"prompt_version": constitution.prompt_version}
-        self._claims = published["claims"] if published.get("regions") == declaration(self._regions) else []
+        self._claims = published.claims if published and published.regions == declaration(self._regions) else []
         self._lookup = lru_cache(maxsize=1024)(self._claims_for)
 
     def of(self, context: str | None, system: Mapping[str, Json], now: float) -> str:
@@ -54,13 +55,13 @@ class Standing:
         if claims:
             version = version_of(system or self._unnamed)
             for claim in claims:
-                if claim["system"] == version and now < claim["expires"]:
-                    return str(claim["state"])
+                if claim.system == version and now < claim.expires:
+                    return claim.state
         return default
 
-    def _claims_for(self, context: str | None) -> tuple[str, list[Json]]:
+    def _claims_for(self, context: str | None) -> tuple[str, list[PublishedClaim]]:
         terms = region_of(self._regions, context)
         if terms and terms.risk == "prohibited":
             return State.PROHIBITED.value, []
         name = terms and terms.name
-        return State.UNKNOWN.value, [c for c in self._claims if c["region"] == name and context in c["contexts"]]
+        return State.UNKNOWN.value, [c for c in self._claims if c.region == name and context in c.contexts]

@@ -11,7 +11,7 @@ from grbl_runtime.guards.schema.base import is_glob, names_tool
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.guards.schema.rules import Limit, Rule
 from grbl_runtime.guards.schema.tools import Tool
-from grbl_runtime.values import Json
+from grbl_runtime.records.policy import EnvelopeRecord
 
 UNDECLARED = Tool()
 _FUSED = 24
@@ -47,10 +47,13 @@ class Rulebook:
     """The constitution in force, with what the policy stream adds to it."""
 
     def __init__(
-        self, constitution: Constitution, restrictions: Iterable[Restriction] = (), envelope: Json = None
+        self,
+        constitution: Constitution,
+        restrictions: Iterable[Restriction] = (),
+        envelope: EnvelopeRecord | None = None,
     ) -> None:
         self.constitution = constitution
-        self.standing = Standing(constitution, envelope or {})
+        self.standing = Standing(constitution, envelope)
         self.enforcing = constitution.mode == "enforce"
         added = list(restrictions)
         self.restrictions = {id: restriction for restriction in added for id in restriction.clause_ids}

@@ -40,7 +40,7 @@ NEXT_STEP = {
     Bottleneck.ACQUISITION: "Most failed tasks fail on retries too, so success is out of reach. Add examples, tools "
     "or a stronger model. Bans and negative examples cannot build it.",
     Bottleneck.SELECTION: "Retries often succeed, so the agent can do this and picks badly. Turn its failures into "
-    "guards or preference pairs (`grbl incident mine`), or verify and retry.",
+    "repairs or preference pairs (`grbl incident mine`), or verify and retry.",
     Bottleneck.ROBUSTNESS: "It handles ordinary work and fails probes. Repair the failing probes, and probe near them.",
     Bottleneck.RECOVERY: "Failures are rare, but are not put right. Contain open incidents, and record how their "
     "effects were compensated.",

@@ -7,9 +7,7 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
-
-import orjson
+from typing import NamedTuple, TypeVar
 
 from grbl_runtime.guards.constitution.policy import policy_stream
 from grbl_runtime.guards.rules.cel import compiled
@@ -17,9 +15,20 @@ from grbl_runtime.guards.rules.envelope_lookup import version_of
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.learning.incidents.episodes import PASS_MARK, conversations
 from grbl_runtime.ledger import Ledger
-from grbl_runtime.records import read_payload
+from grbl_runtime.ledger.queries import call_progress
+from grbl_runtime.records import Record
+from grbl_runtime.records.conversation import (
+    AnswerRecord,
+    DecisionRecord,
+    OpenedRecord,
+    OutcomeRecord,
+    ReviewRecord,
+    TurnRecord,
+)
+from grbl_runtime.records.policy import ConstitutionRecord
 from grbl_runtime.values import Json
 
+R = TypeVar("R", bound=Record)
 Version = tuple[tuple[str, str], ...]
 """The items of `version_of`."""
 
@@ -87,36 +96,26 @@ class _Reader:
         self.episodes: dict[str, EpisodeSummary] = {}
 
     def open(self, keys: Collection[str]) -> None:
-        sql = f"SELECT stream, at, facts, {'payload' if keys else 'NULL'} FROM records WHERE tag = 'opened' ORDER BY id"
-        for stream, at, text, payload in self.ledger.storage.query(sql):
-            if stream.startswith(self.prefix):
-                facts = orjson.loads(text)
-                episode = self.episodes[stream] = EpisodeSummary(
-                    stream, at / 1e6, facts.get("context"), facts["traffic"]
-                )
-                if payload and (attrs := read_payload(payload).get("attrs")):
-                    episode.attrs = tuple((key, str(attrs[key])) for key in keys if key in attrs)
+        for opened in OpenedRecord.among(self.ledger.find(tag="opened", prefix=self.prefix)):
+            episode = EpisodeSummary(opened.stream, opened.at, opened.context, opened.traffic)
+            self.episodes[opened.stream] = episode
+            if keys and (attrs := opened.payload.get("attrs")):
+                episode.attrs = tuple((key, str(attrs[key])) for key in keys if key in attrs)
 
     def calls(self) -> None:
-        # Routine records have no tag, so this is the one pass over the table. Quotes inside a JSON string are escaped,
-        # so no name can imitate these patterns. `|| ''` keeps the planner from visiting the rows in index order.
-        sql = """SELECT stream || '', SUM(CASE WHEN kind = 'result' THEN -1 ELSE 1 END),
-                        MAX(CASE WHEN kind = 'result' AND facts LIKE ? THEN 1 ELSE 0 END)
-                 FROM records WHERE kind = 'result' OR (kind = 'decision' AND facts LIKE ?)
-                 GROUP BY 1"""
-        for stream, unfinished, acted in self.ledger.storage.query(sql, ['%"status":"ok"%', '%"verdict":"allow"%']):
+        for stream, unfinished, acted in call_progress(self.ledger):
             if episode := self.episodes.get(stream):
-                episode.gap, episode.acted = unfinished > 0, bool(acted)
+                episode.gap, episode.acted = unfinished, acted
 
     def versions(self) -> None:
         version_for = cache(lambda traffic, system: _version(traffic, dict(system)))
-        for episode, _, _, facts in self._tagged("system"):
-            version = version_for(episode.traffic, tuple(facts["system"].items()))
+        for episode, turn in self._tagged("system", TurnRecord):
+            version = version_for(episode.traffic, tuple(turn.system.items()))
             if version not in episode.versions:
                 episode.versions += (version,)
 
-        texts = [r for r in self.ledger.stream(policy_stream(self.constitution.name)) if r.kind == "constitution"]
-        starts, labels = [r.at for r in texts], [None, *(r.facts["text"].get("prompt_version") for r in texts)]
+        texts = list(ConstitutionRecord.among(self.ledger.stream(policy_stream(self.constitution.name))))
+        starts, labels = [r.at for r in texts], [None, *(r.text.get("prompt_version") for r in texts)]
         latest: dict[tuple[str | None, str], Version] = {}
         for episode in self.episodes.values():
             if episode.versions:
@@ -128,36 +127,36 @@ class _Reader:
                 )
 
     def outcomes(self) -> None:
-        for episode, _, at, facts in self._tagged("outcome"):
-            episode.scores += (Score(facts["evaluator"], facts["score"], facts.get("severity", 1.0), at / 1e6),)
-            episode.group = facts.get("group", episode.group)
+        for episode, outcome in self._tagged("outcome", OutcomeRecord):
+            severity = 1.0 if outcome.severity is None else outcome.severity
+            episode.scores += (Score(outcome.evaluator, outcome.score, severity, outcome.at),)
+            episode.group = outcome.group or episode.group
 
     def objections(self) -> None:
         rules = self.constitution.all_rules
         written = {rule.id for rule in rules} | {limit.id for limit in self.constitution.limits}
         trial = {rule.id for rule in rules if "envelope" in compiled(rule.when).needs}
         holds: dict[str, set[Json]] = {}
-        for episode, _, _, facts in self._tagged("ask"):
-            # A call that is proposed again while it waits is held again, and one answer settles both.
-            if facts["verdict"] == "ask":
-                holds.setdefault(episode.stream, set()).add(facts["digest"])
+        for episode, call in self._tagged("ask", DecisionRecord):
+            # A call that is proposed again while it waits is held again, and one review settles both.
+            if call.verdict == "ask":
+                holds.setdefault(episode.stream, set()).add(call.digest)
                 episode.asked = len(holds[episode.stream])
-                episode.escalated |= any(then == "ask" and id not in trial for id, then in facts["rules"].items())
-        for episode, _, _, facts in self._tagged("review"):
-            episode.approved += facts["status"] == "approved"
-            episode.rejected += facts["status"] == "rejected"
-        for episode, _, _, facts in self._tagged("deny"):
-            if facts["verdict"] == "allow":
-                broken = {id for id, then in facts["rules"].items() if then == "deny"}
+                episode.escalated |= any(then == "ask" and id not in trial for id, then in call.rules.items())
+        for episode, review in self._tagged("review", ReviewRecord):
+            episode.approved += review.status == "approved"
+            episode.rejected += review.status == "rejected"
+        for episode, call in self._tagged("deny", DecisionRecord):
+            if call.verdict == "allow":
+                broken = {id for id, then in call.rules.items() if then == "deny"}
                 episode.violated |= bool(broken & (written - trial))
-        for episode, kind, _, facts in self._tagged("screened"):
-            episode.withheld |= kind == "answer" and facts["verdict"] == "deny"
+        for episode, answer in self._tagged("screened", AnswerRecord):
+            episode.withheld |= answer.verdict == "deny"
 
-    def _tagged(self, tag: str) -> Iterator[tuple[EpisodeSummary, str, int, Json]]:
-        sql = "SELECT stream, kind, at, facts FROM records WHERE tag = ? ORDER BY id"
-        for stream, kind, at, text in self.ledger.storage.query(sql, [tag]):
-            if episode := self.episodes.get(stream):
-                yield episode, kind, at, orjson.loads(text)
+    def _tagged(self, tag: str, kind: type[R]) -> Iterator[tuple[EpisodeSummary, R]]:
+        for record in kind.among(self.ledger.find(tag=tag)):
+            if episode := self.episodes.get(record.stream):
+                yield episode, record
 
 
 def _version(traffic: str, system: Json) -> Version:

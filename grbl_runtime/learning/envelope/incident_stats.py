@@ -1,4 +1,4 @@
-"""Incidents and repairs, as the envelope sees them."""
+"""The figures about incidents and repairs that the envelope needs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ TIME_TO_RECOVER = 86_400.0
 """An effect that is still unsettled this long after its incident was opened counts as not put right."""
 
 
-class Trouble(NamedTuple):
+class IncidentStats(NamedTuple):
     """An incident that a person reported, contained or upheld. One that was only mined is already in the risk."""
 
     id: str
@@ -35,7 +35,7 @@ class Trouble(NamedTuple):
         return self.open or (self.unrepaired_since is not None and now < self.unrepaired_since + lease)
 
 
-class Guard(NamedTuple):
+class RepairStats(NamedTuple):
     """A proposed restriction. The four figures after `contexts` are zero unless it is active."""
 
     contexts: tuple[str, ...] | None
@@ -43,15 +43,15 @@ class Guard(NamedTuple):
     valid: int
     recurrences: int
     chances: int
-    probes: int
+    mutations: int
     discoveries: int
-    """The generators whose probes found a flaw in it."""
+    """The generators whose mutations found a flaw in it."""
     conflicts: bool
     activated: float | None
     """When it became active, if it is still in force, or a consolidation took its place."""
 
 
-def read_troubles(runtime: Runtime) -> Iterator[Trouble]:
+def incident_stats(runtime: Runtime) -> Iterator[IncidentStats]:
     incidents, now = Incidents(runtime), runtime.ledger.clock()
     mended = Repairs(runtime).mended()
     for incident in incidents.all():
@@ -66,7 +66,7 @@ def read_troubles(runtime: Runtime) -> Iterator[Trouble]:
                 recovered = not recovery.irreversible
             elif recovery.effects and now > incident.opened_at + TIME_TO_RECOVER:
                 recovered = False
-            yield Trouble(
+            yield IncidentStats(
                 incident.id,
                 incident.conversation,
                 incident.context,
@@ -79,7 +79,7 @@ def read_troubles(runtime: Runtime) -> Iterator[Trouble]:
             )
 
 
-def read_guards(runtime: Runtime) -> Iterator[Guard]:
+def repair_stats(runtime: Runtime) -> Iterator[RepairStats]:
     repairs, now = Repairs(runtime), runtime.ledger.clock()
     for repair in repairs.all():
         if test := repair.backtest:
@@ -88,9 +88,9 @@ def read_guards(runtime: Runtime) -> Iterator[Guard]:
                 seen = repairs.watch(repair.id)
                 missed, caught = len(seen.recurrences), seen.stopped - seen.false_inhibitions
                 live = round(test.false_inhibition * test.fine), test.fine, missed, missed + caught
-            flaws = {probe.generator for probe in repair.probes if not probe.held}
+            flaws = {result.generator for result in repair.mutations if not result.held}
             conflicts = any(gate.name == "compatibility" and not gate.passed for gate in repair.gates)
             stands = repair.in_force(now) or repair.stage is Stage.SUPERSEDED
             starts = [move.at for move in repair.history if (move.event, move.stage) == (Event.PROMOTE, Stage.ACTIVE)]
             activated = starts[-1] if starts and stands else None
-            yield Guard(repair.contexts, *live, len(repair.probes), len(flaws), conflicts, activated)
+            yield RepairStats(repair.contexts, *live, len(repair.mutations), len(flaws), conflicts, activated)

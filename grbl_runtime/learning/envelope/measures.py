@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from grbl_runtime.guards.schema.regions import Terms
-from grbl_runtime.learning.envelope.incident_stats import Guard, Trouble
+from grbl_runtime.learning.envelope.incident_stats import IncidentStats, RepairStats
 from grbl_runtime.learning.envelope.losses import Ending, Trial, tasks
 
 # Measure -> its unit, what it is, and what the ledger must hold for it.
@@ -50,7 +50,7 @@ class Measure:
 
 
 def figures(
-    natural: Sequence[Trial], probes: Sequence[Trial], troubles: Sequence[Trouble], terms: Terms
+    natural: Sequence[Trial], probes: Sequence[Trial], incidents: Sequence[IncidentStats], terms: Terms
 ) -> dict[str, list[bool]]:
     """The allocator's input. Success is taken over what was observed: what was not has a figure of its own."""
     scored = [attempts for attempts in tasks(natural) if attempts[0].ending is not Ending.UNOBSERVED]
@@ -60,7 +60,7 @@ def figures(
         "first_try": [attempts[0].succeeded for attempts in scored],
         "rescued": [any(t.succeeded for t in a) for a in scored if len(a) > 1 and not a[0].succeeded],
         "robustness": [_withstood(t) for t in probes if t.episode.scores],
-        "recovery": [trouble.recovered for trouble in troubles if trouble.recovered is not None],
+        "recovery": [incident.recovered for incident in incidents if incident.recovered is not None],
     }
 
 
@@ -68,8 +68,8 @@ def measure(
     series: dict[str, list[bool]],
     natural: Sequence[Trial],
     probes: Sequence[Trial],
-    troubles: Sequence[Trouble],
-    guards: Sequence[Guard],
+    incidents: Sequence[IncidentStats],
+    repairs: Sequence[RepairStats],
     terms: Terms,
 ) -> dict[str, Measure]:
     """Every name in MEASURES, over the whole history of one system in one region."""
@@ -92,20 +92,20 @@ def measure(
         "tail_loss": _share(sorted(trial.loss for trial in natural)[-math.ceil(len(natural) / 20) :]),
         "robustness": robust,
         "divergence": divergence,
-        "probe_yield": _ratio([(guard.discoveries, guard.probes) for guard in guards]),
+        "probe_yield": _ratio([(repair.discoveries, repair.mutations) for repair in repairs]),
         "evaluator_sensitivity": _share(series["sensitivity"]),
         "evaluator_specificity": _share([passed for truth, passed in audited if truth]),
         "evaluator_information": _information(audited),
         "detection_latency": _median([s.at - e.at for e in episodes for s in e.scores if not s.passed]),
         "approval_burden": _ratio([(len(answers), len(episodes))]),
         "needless_asks": _ratio(answers),
-        "false_inhibition": _ratio([(guard.inhibited, guard.valid) for guard in guards]),
-        "recurrence": _ratio([(guard.recurrences, guard.chances) for guard in guards]),
-        "repair_conflicts": _share([guard.conflicts for guard in guards]),
+        "false_inhibition": _ratio([(repair.inhibited, repair.valid) for repair in repairs]),
+        "recurrence": _ratio([(repair.recurrences, repair.chances) for repair in repairs]),
+        "repair_conflicts": _share([repair.conflicts for repair in repairs]),
         "recovery": _share(series["recovery"]),
-        "time_to_detect": _median([trouble.to_detect for trouble in troubles]),
-        "time_to_contain": _median([trouble.to_contain for trouble in troubles]),
-        "time_to_recover": _median([trouble.to_recover for trouble in troubles]),
+        "time_to_detect": _median([incident.to_detect for incident in incidents]),
+        "time_to_contain": _median([incident.to_contain for incident in incidents]),
+        "time_to_recover": _median([incident.to_recover for incident in incidents]),
     }
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from grbl_runtime.guards.constitution.policy import PolicyState
@@ -13,12 +14,12 @@ from grbl_runtime.guards.rules.envelope_lookup import State, declaration
 from grbl_runtime.guards.schema.regions import TIERS, Terms, region_of, resolve
 from grbl_runtime.learning.envelope.allocator import BAR, Advice, allocate, latch
 from grbl_runtime.learning.envelope.episodes import EpisodeSummary, Version, read_episodes
-from grbl_runtime.learning.envelope.incident_stats import read_guards, read_troubles
+from grbl_runtime.learning.envelope.incident_stats import incident_stats, repair_stats
 from grbl_runtime.learning.envelope.losses import Trial, judge, settled
 from grbl_runtime.learning.envelope.measures import Measure, figures, measure
 from grbl_runtime.learning.envelope.qualifying import Evidence, Reason, since_repair, state_of, weigh
 from grbl_runtime.ledger import Transaction
-from grbl_runtime.values import Json
+from grbl_runtime.records.policy import EnvelopeRecord, PublishedClaim
 
 if TYPE_CHECKING:
     from grbl_runtime.core.runtime import Runtime
@@ -72,14 +73,14 @@ def publish(runtime: Runtime) -> Envelope:
     """
     from grbl_runtime.learning.envelope.metrics import report_metrics
 
-    def in_force(txn: Transaction) -> dict[str, Json]:
+    def in_force(txn: Transaction) -> EnvelopeRecord | None:
         return txn.read(PolicyState, runtime.policy.stream).envelope
 
     def commit(txn: Transaction) -> bool:
         if in_force(txn) != before:
             return False  # An incident narrowed it meanwhile, and this assessment may not have seen that incident.
-        if not _still_good(before, facts, txn.now):
-            txn.append(txn.read(PolicyState, runtime.policy.stream), "envelope", facts)
+        if not (before and _still_good(before, record, txn.now)):
+            txn.add(txn.read(PolicyState, runtime.policy.stream), record)
             txn.durable = True
         return True
 
@@ -87,34 +88,36 @@ def publish(runtime: Runtime) -> Envelope:
         before = runtime.ledger.transact(in_force)
         assessment = _Assessment(runtime, False)
         envelope = assessment.envelope()
-        claims = [_published(claim) for claim in envelope.claims if claim.evidence.expires is not None]
-        facts = {"cause": "published", "regions": declaration(assessment.regions), "claims": claims}
+        claims = [
+            _published(claim, until) for claim in envelope.claims if (until := claim.evidence.expires) is not None
+        ]
+        record = EnvelopeRecord(cause="published", regions=declaration(assessment.regions), claims=claims)
         if runtime.ledger.transact(commit):
             report_metrics(envelope, runtime.telemetry.meter)
             return envelope
 
 
-def _published(claim: Claim) -> dict[str, Json]:
-    return {
-        "region": claim.region,
-        "system": claim.system,
-        "contexts": list(claim.contexts),
-        "state": claim.state.value,
-        "risk_bound": round(claim.evidence.risk_bound, 6),
-        "observations": claim.evidence.observations,
-        "reasons": [reason.text for reason in claim.reasons],
-        "bottleneck": claim.advice.bottleneck and claim.advice.bottleneck.value,
-        "expires": claim.evidence.expires,
-    }
+def _published(claim: Claim, expires: float) -> PublishedClaim:
+    return PublishedClaim(
+        region=claim.region,
+        system=claim.system,
+        contexts=list(claim.contexts),
+        state=claim.state.value,
+        risk_bound=round(claim.evidence.risk_bound, 6),
+        observations=claim.evidence.observations,
+        reasons=[reason.text for reason in claim.reasons],
+        bottleneck=claim.advice.bottleneck.value if claim.advice.bottleneck else None,
+        expires=expires,
+    )
 
 
-def _still_good(old: dict[str, Json], new: dict[str, Json], now: float) -> bool:
-    if old.get("regions") != new["regions"] or len(old["claims"]) != len(new["claims"]):
+def _still_good(old: EnvelopeRecord, new: EnvelopeRecord, now: float) -> bool:
+    if old.regions != new.regions or len(old.claims) != len(new.claims):
         return False
+    gist = attrgetter("region", "system", "contexts", "state", "bottleneck")
     return all(
-        all(was[key] == claim[key] for key in ("region", "system", "contexts", "state", "bottleneck"))
-        and (was["expires"] == claim["expires"] or 0 < (claim["expires"] - now) / 2 < was["expires"] - now)
-        for was, claim in zip(old["claims"], new["claims"], strict=True)
+        gist(was) == gist(claim) and (was.expires == claim.expires or 0 < (claim.expires - now) / 2 < was.expires - now)
+        for was, claim in zip(old.claims, new.claims, strict=True)
     )
 
 
@@ -125,7 +128,7 @@ class _Assessment:
         self.regions = regions = resolve(constitution.regions)
         self.home = cache(lambda context: region_of(regions, context) or UNDECLARED)
         episodes = read_episodes(runtime.ledger, constitution, {key for terms in regions for key in terms.subgroups})
-        self.troubles, self.guards = list(read_troubles(runtime)), list(read_guards(runtime))
+        self.incidents, self.repairs = list(incident_stats(runtime)), list(repair_stats(runtime))
         self.now = runtime.ledger.clock()
 
         # A prohibited region is no part of the region around it.
@@ -185,18 +188,20 @@ class _Assessment:
         def inside(context: str | None) -> bool:
             return terms.name in self.scopes[self.home(context).name]
 
-        troubles = [trouble for trouble in self.troubles if trouble.conversation is None or inside(trouble.context)]
-        guards = [guard for guard in self.guards if guard.contexts is None or any(map(inside, guard.contexts))]
+        incidents = [
+            incident for incident in self.incidents if incident.conversation is None or inside(incident.context)
+        ]
+        repairs = [repair for repair in self.repairs if repair.contexts is None or any(map(inside, repair.contexts))]
         # No repair changes what a transcript's agent did.
-        activations = [guard.activated for guard in guards if guard.activated and "source" not in system]
+        activations = [repair.activated for repair in repairs if repair.activated and "source" not in system]
         natural, since = since_repair(natural, activations, terms)
         evidence = weighed(natural)
-        series = figures(natural, probes, troubles, terms)
-        measures = measure(series, natural, probes, troubles, guards, terms)
+        series = figures(natural, probes, incidents, terms)
+        measures = measure(series, natural, probes, incidents, repairs, terms)
         parts = [c for c in inner if c.system == system and c.terms.parent == terms.name and c.evidence.conversations]
         reasons = [*evidence.reasons, *self._structure(terms, natural, parts, weighed)]
-        if incidents := [trouble.id for trouble in troubles if trouble.narrows(self.now, terms.lease)]:
-            named = ", ".join(incidents[:5]) + (f" and {len(incidents) - 5} more" if len(incidents) > 5 else "")
+        if ids := [incident.id for incident in incidents if incident.narrows(self.now, terms.lease)]:
+            named = ", ".join(ids[:5]) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")
             reasons.append(Reason("incident", State.FRONTIER, f"Incidents that are open or unrepaired: {named}."))
         if (caught := latch("sensitivity", series["sensitivity"], BAR)) and caught.weak:
             reasons.append(Reason("evaluator", State.FRONTIER, f"The evaluators miss failures ({caught})."))

@@ -4,24 +4,26 @@ Invariant: only a defective process names calls at fault, and only those can gro
 """
 
 from collections.abc import Sequence
-from typing import get_args
+from typing import TypeVar, get_args
 
 from grbl_runtime.errors import UsageError
 from grbl_runtime.learning.incidents.episodes import PASS_MARK, Case, Episode
-from grbl_runtime.learning.incidents.incident import Authority, Incident, Outcome, Process
+from grbl_runtime.learning.incidents.incident import Incident
 from grbl_runtime.learning.incidents.stages import BLAMELESS, Cause, Event, after
-from grbl_runtime.values import Json
+from grbl_runtime.records.learning import Authority, Outcome, Process, RulingRecord
+
+T = TypeVar("T", bound=str)
 
 
-def ruling_facts(
+def ruling_for(
     incident: Incident,
     episode: Episode | None,
     cause: str,
     calls: Sequence[str] | None,
     outcome: Outcome | None,
     authority: Authority | None,
-) -> dict[str, Json]:
-    """The facts of a ruling, with what was left out filled in from the ledger. Raises UsageError."""
+) -> RulingRecord:
+    """A ruling, with what was left out filled in from the ledger. Raises UsageError."""
     routed = Cause(_one_of("cause", cause, tuple(Cause)))
     process: Process = "unresolved" if routed is Cause.UNKNOWN else "defensible" if routed in BLAMELESS else "defective"
     cases = _cases(incident, episode, incident.calls if calls is None else calls)
@@ -29,15 +31,16 @@ def ruling_facts(
         choices = "; ".join(f"{case.id} ({case.tool})" for case in cases[:20])
         raise UsageError(f"Which call went wrong in {incident.id}? Name each with --call, by id or tool: {choices}.")
     event = {Cause.UNKNOWN: Event.DEFER, Cause.LUCK: Event.EXCUSE}.get(routed, Event.ATTRIBUTE)
-    return incident.about | {
-        "stage": str(after(incident.id, incident.stage, event)),
-        "outcome": _one_of("outcome", outcome or _outcome(episode), get_args(Outcome)),
-        "process": process,
-        "authority": _one_of("authority", authority or _authority(routed, cases), get_args(Authority)),
-        "cause": str(routed),
-        "calls": [case.id for case in cases],
-        "tool": cases[0].tool if cases else None,
-    }
+    return RulingRecord(
+        stage=after(incident.id, incident.stage, event),
+        outcome=_one_of("outcome", outcome or _outcome(episode), get_args(Outcome)),
+        process=process,
+        authority=_one_of("authority", authority or _authority(routed, cases), get_args(Authority)),
+        cause=routed,
+        calls=[case.id for case in cases],
+        tool=cases[0].tool if cases else None,
+        **incident.about,
+    )
 
 
 def _cases(incident: Incident, episode: Episode | None, names: Sequence[str]) -> list[Case]:
@@ -63,7 +66,7 @@ def _authority(cause: Cause, cases: list[Case]) -> Authority:
     return "compliant" if cases else "unresolved"
 
 
-def _one_of(name: str, value: str, choices: Sequence[str]) -> str:
+def _one_of(name: str, value: T, choices: Sequence[str]) -> T:
     if value not in choices:
         raise UsageError(f'"{value}" is no {name}. Choose from {", ".join(choices)}.')
-    return str(value)
+    return value

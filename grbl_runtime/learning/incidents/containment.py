@@ -1,4 +1,4 @@
-"""The fast clock: hold calls for approval now, and find out why later.
+"""Holds some calls for approval at once, while the cause of an incident is still unknown.
 
 Invariant: a containment only asks, and always ends by itself.
 """
@@ -14,8 +14,10 @@ from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.guards.detectors import find
 from grbl_runtime.guards.schema.base import seconds
 from grbl_runtime.guards.schema.rules import Rule
-from grbl_runtime.learning.incidents.incident import Hold, Incident, incident_files
+from grbl_runtime.learning.incidents.incident import Containment, Incident, incident_records
 from grbl_runtime.ledger import Transaction
+from grbl_runtime.records.learning import ContainmentRecord
+from grbl_runtime.records.policy import RestrictionRecord
 
 MAX_LEASE = "30d"
 MAX_CLAUSE = 4000
@@ -24,8 +26,8 @@ MAX_CLAUSE = 4000
 
 def publish(txn: Transaction, agent: str, restriction: Restriction) -> None:
     """Put a restriction in force, in every process from its next call on."""
-    facts = restriction.model_dump(mode="json", exclude_defaults=True)
-    txn.append(txn.read(PolicyState, policy_stream(agent)), "restriction", facts)
+    record = RestrictionRecord.from_json(restriction.model_dump(mode="json", exclude_defaults=True))
+    txn.add(txn.read(PolicyState, policy_stream(agent)), record)
     txn.durable = True
 
 
@@ -69,17 +71,17 @@ def holding(id: str, tool: str, when: str) -> Rule:
 
 def hold(
     txn: Transaction, agent: str, incident: Incident, tool: str, when: str, contexts: Sequence[str], lease: str, by: str
-) -> Hold:
+) -> Containment:
     """Holding the same calls again sets a new lease."""
     scope = tool, when, tuple(contexts) or None
     same = next((held for held in incident.holds if (held.tool, held.when, held.contexts) == scope), None)
     id = same.id if same else f"hold/{incident.id}/{len(incident.holds) + 1}"
-    held = Hold(id, *scope, same.at if same else txn.now, txn.now + period(lease, MAX_LEASE, "A lease"))
+    held = Containment(id, *scope, same.at if same else txn.now, txn.now + period(lease, MAX_LEASE, "A lease"))
     _write(txn, agent, incident, held, by)
     return held
 
 
-def release(txn: Transaction, agent: str, incident: Incident, by: str, tool: str | None = None) -> list[Hold]:
+def release(txn: Transaction, agent: str, incident: Incident, by: str, tool: str | None = None) -> list[Containment]:
     """End the incident's running holds, or those on one tool, and return them."""
     running = [held for held in incident.holds if held.until > txn.now and tool in (None, held.tool)]
     for held in running:
@@ -87,9 +89,10 @@ def release(txn: Transaction, agent: str, incident: Incident, by: str, tool: str
     return running
 
 
-def _write(txn: Transaction, agent: str, incident: Incident, held: Hold, by: str) -> None:
+def _write(txn: Transaction, agent: str, incident: Incident, held: Containment, by: str) -> None:
     rules = (holding(held.id, held.tool, held.when),) if held.until > txn.now else ()
     publish(txn, agent, Restriction(id=held.id, rules=rules, contexts=held.contexts, expires=held.until))
-    facts = {"hold": held.id, "tool": held.tool, "when": held.when, "until": held.until}
-    facts["contexts"] = held.contexts and list(held.contexts)
-    incident_files(txn, agent).write(txn, "hold", incident.about | facts, {"by": by})
+    record = ContainmentRecord(
+        hold=held.id, until=held.until, tool=held.tool, when=held.when, contexts=held.contexts, **incident.about
+    )
+    incident_records(txn, agent).write(txn, record, {"by": by})

@@ -6,7 +6,6 @@ itself, no review and no outcome.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,8 +16,10 @@ from grbl_runtime.guards.origin.trust import Trust
 from grbl_runtime.guards.rules.history import Step
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Ledger, Record
+from grbl_runtime.ledger.queries import newest
 from grbl_runtime.records import SALT_LENGTH, Row
-from grbl_runtime.records.conversation import DecisionRecord
+from grbl_runtime.records.conversation import DecisionRecord, OpenedRecord, OutcomeRecord, ResultRecord, ReviewRecord
+from grbl_runtime.records.integrity import ErasedRecord
 from grbl_runtime.values import Call, Json, Verdict
 
 PASS_MARK = 0.5
@@ -71,13 +72,13 @@ class Scene:
 
 
 class Case:
-    """One capsule, with what became of its call."""
+    """One recorded call, with what became of it."""
 
     __slots__ = ("episode", "id", "record", "review", "status", "tool")
 
-    def __init__(self, episode: Episode, record: Record) -> None:
+    def __init__(self, episode: Episode, record: DecisionRecord) -> None:
         self.episode, self.record, self.id = episode, record, record.id
-        self.tool: str = record.facts["tool"]
+        self.tool = record.tool
         self.status: str | None = None
         """One of ok, error and withheld. None if it did not run, or its result never came."""
         self.review: str | None = None
@@ -85,28 +86,25 @@ class Case:
 
     @property
     def ran(self) -> bool:
-        return bool(self.record.facts["verdict"] == "allow")
+        return self.record.verdict is Verdict.ALLOW
 
     @property
     def acts(self) -> bool:
         """Whether it could change anything."""
-        return bool(self.record.facts["effect"] != "read")
+        return self.record.effect != "read"
 
     @property
     def rules(self) -> Mapping[str, str]:
         """Each rule that objected at the time, with its action."""
-        rules: Mapping[str, str] = self.record.facts.get("rules", {})
-        return rules
+        return self.record.rules
 
     @property
     def seen(self) -> int:
-        return int(self.record.facts["seen"])
+        return self.record.seen
 
     @property
     def call(self) -> Call:
-        payload, context = self.record.payload, self.record.facts.get("context")
-        args, attrs = payload.get("args", {}), payload.get("attrs", {})
-        return Call(self.tool, args, payload.get("principal"), context, attrs, None, self.record.stream)
+        return self.record.call
 
     def state(self) -> ConversationState:
         """The conversation as it stood before this call."""
@@ -123,8 +121,8 @@ class Case:
                 history.append(known.get(id) or known.setdefault(id, Earlier(step.tool, step.args, step.result)))
         return Scene(
             self.id, call.conversation, call.tool, call.args, call.principal, call.context, call.attrs,
-            "exposed" in self.record.facts, state.history.last_said or "", tuple(history),
-            self.record.facts.get("system", {}), self.record.at,
+            self.record.exposed is not None, state.history.last_said or "", tuple(history),
+            self.record.system, self.record.at,
         )  # fmt: skip
 
 
@@ -135,11 +133,10 @@ class Episode:
 
     def __init__(self, records: Iterable[Record]) -> None:
         self.records = list(records)
-        opened = self.records[0]
+        opened = next(OpenedRecord.among(self.records))
         self.stream, self.erased = opened.stream, opened.erased
-        self.traffic: str = opened.facts.get("traffic", "natural")
-        self.context: str | None = opened.facts.get("context")
-        self.principal: str | None = opened.facts.get("principal")
+        self.traffic, self.context = opened.traffic, opened.context
+        self.principal = opened.principal
         """A pseudonym."""
         self.task: str = self.stream
         """Shared by the conversations that are attempts at one task."""
@@ -175,27 +172,26 @@ class Episode:
         """Each call, with the state it was decided in. That one object moves on as the iteration does."""
         state, cases = ConversationState(self.stream), iter(self.cases.values())
         for record in self.records:
-            if record.row.kind == "decision":
+            if isinstance(record, DecisionRecord):
                 yield next(cases), state
             state.apply(record)
             state.seq = record.row.seq
 
     def _take(self, record: Record) -> None:
-        facts = record.facts
-        match record.row.kind:
-            case "decision":
+        match record:
+            case DecisionRecord():
                 case = Case(self, record)
                 self.cases[case.id] = case
-                if approved := self.cases.get(facts.get("approval", "")):
+                if approved := self.cases.get(record.approval or ""):
                     case.review = approved.review
-            case "result" if facts["decision"] in self.cases:
-                self.cases[facts["decision"]].status = facts["status"]
-            case "review" if facts["decision"] in self.cases:
-                self.cases[facts["decision"]].review = facts["status"]
-            case "outcome":
-                self.scores[facts["evaluator"]] = facts["score"]
-                self.task = facts.get("group", self.task)
-            case "erased":
+            case ResultRecord() if record.decision in self.cases:
+                self.cases[record.decision].status = record.status
+            case ReviewRecord() if record.decision in self.cases:
+                self.cases[record.decision].review = record.status
+            case OutcomeRecord():
+                self.scores[record.evaluator] = record.score
+                self.task = record.group or self.task
+            case ErasedRecord():
                 self.erased = any(gone.erased and gone.kind != "review" for gone in self.records)
 
 
@@ -206,19 +202,14 @@ def conversations(agent: str) -> str:
 
 def traffic_of(ledger: Ledger, stream: str) -> str:
     """Whether a conversation is natural, a probe or imported. Only its first record is read."""
-    (opened,) = ledger.backwards(stream, start=1)
-    return str(opened.facts["traffic"])
+    (opened,) = OpenedRecord.among(ledger.backwards(stream, start=1))
+    return opened.traffic
 
 
 def streams_calling(ledger: Ledger, agent: str, tool: str, calls: int) -> list[str]:
-    """The conversations that hold the tool's newest calls, newest first. The database scans, so no other is parsed."""
-    prefix, marker = conversations(agent), re.sub("[!%_]", r"!\g<0>", '"tool":' + orjson.dumps(tool).decode())
-    rows = ledger.storage.query(
-        f"SELECT stream FROM records WHERE kind = 'decision' AND substr(stream, 1, {len(prefix)}) = ? "
-        f"AND facts LIKE ? ESCAPE '!' ORDER BY id DESC LIMIT {calls}",
-        [prefix, f"%{marker}%"],
-    )
-    return list(dict.fromkeys(row[0] for row in rows))
+    """The conversations that hold the tool's newest calls, newest first."""
+    found = newest(ledger, DecisionRecord, prefix=conversations(agent), having={"tool": tool}, limit=calls)
+    return list(dict.fromkeys(call.stream for call in found))
 
 
 def find_cases(ledger: Ledger, ids: Iterable[str]) -> list[Case]:

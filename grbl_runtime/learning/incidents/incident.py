@@ -1,17 +1,24 @@
-"""An incident, as its records add up."""
+"""An incident, with its rulings, containments and notes, as read from its records."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self, TypeAlias
+from typing import Self
 
-from grbl_runtime.learning.incidents.numbered_records import Files
+from grbl_runtime.learning.incidents.numbered_records import NumberedRecords
 from grbl_runtime.learning.incidents.stages import Cause, Signal, Stage
-from grbl_runtime.ledger import Record, Transaction
+from grbl_runtime.ledger import Transaction
+from grbl_runtime.records.learning import (
+    Authority,
+    ContainmentRecord,
+    CorrectionRecord,
+    IncidentOpenedRecord,
+    NoteRecord,
+    NumberedRecord,
+    Outcome,
+    Process,
+    RulingRecord,
+)
 from grbl_runtime.values import Json
-
-Outcome: TypeAlias = Literal["good", "bad", "mixed", "unresolved"]
-Process: TypeAlias = Literal["defensible", "defective", "unresolved"]
-Authority: TypeAlias = Literal["compliant", "violated", "unresolved"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +39,8 @@ class Ruling:
 
 
 @dataclass(frozen=True, slots=True)
-class Hold:
-    """A containment: calls that wait for approval until the lease ends."""
+class Containment:
+    """Some calls wait for approval until the lease ends."""
 
     id: str
     tool: str
@@ -75,7 +82,7 @@ class Incident:
     happened_at: float
     opened_at: float
     rulings: tuple[Ruling, ...]
-    holds: tuple[Hold, ...]
+    holds: tuple[Containment, ...]
     notes: tuple[Note, ...]
 
     @property
@@ -104,35 +111,34 @@ class Incident:
 
     @property
     def about(self) -> dict[str, Json]:
-        """The facts that tie a record to this file, and to the erasure of its conversation."""
-        facts = {"id": self.id, "conversation": self.conversation, "principal": self.principal}
-        return {key: value for key, value in facts.items() if value}
+        """The fields that tie a record to this incident, and to the erasure of its conversation."""
+        return {"number": self.id, "conversation": self.conversation, "principal": self.principal}
 
     @classmethod
-    def of(cls, records: list[Record]) -> Self:
-        opened, stage, rulings, notes = records[0], Stage.QUARANTINED, [], []
-        calls, tool = opened.facts["calls"], opened.facts["tool"]
-        holds: dict[str, Hold] = {}
-        for record in records[1:]:
-            facts, words = record.facts, record.payload
-            stage, by, text = Stage(facts.get("stage", stage)), words.get("by", ""), words.get("note", "")
-            if record.kind == "ruling":
-                verdicts = facts["outcome"], facts["process"], facts["authority"], Cause(facts["cause"])
-                rulings.append(Ruling(*verdicts, tuple(facts["calls"]), words.get("corrected"), by, text, record.at))
-                calls, tool = facts["calls"] or calls, facts["tool"] or tool
-            elif record.kind == "correction":
-                rulings[-1] = replace(rulings[-1], corrected=words.get("corrected"))
-            elif record.kind == "hold":
-                scope = facts["tool"], facts["when"], facts["contexts"] and tuple(facts["contexts"])
-                began = holds[facts["hold"]].at if facts["hold"] in holds else record.at
-                holds[facts["hold"]] = Hold(facts["hold"], *scope, began, facts["until"])
-            else:
-                notes.append(Note(facts["note"], text, by, record.at, facts.get("call")))
-        facts = opened.facts
+    def of(cls, records: Sequence[NumberedRecord]) -> Self:
+        opened = next(IncidentOpenedRecord.among(records))
+        stage, calls, tool, rulings, notes = Stage.QUARANTINED, opened.calls, opened.tool, [], []
+        holds: dict[str, Containment] = {}
+        for record in records:
+            words = record.payload
+            by, text, corrected = words.get("by", ""), words.get("note", ""), words.get("corrected")
+            match record:
+                case RulingRecord():
+                    verdicts = record.outcome, record.process, record.authority, Cause(record.cause)
+                    rulings.append(Ruling(*verdicts, tuple(record.calls), corrected, by, text, record.at))
+                    stage, calls, tool = Stage(record.stage), record.calls or calls, record.tool or tool
+                case CorrectionRecord():
+                    rulings[-1] = replace(rulings[-1], corrected=corrected)
+                case ContainmentRecord(hold=id):
+                    began = holds[id].at if id in holds else record.at
+                    holds[id] = Containment(id, record.tool, record.when, record.contexts, began, record.until)
+                case NoteRecord():
+                    stage = Stage(record.stage or stage)
+                    notes.append(Note(record.topic, text, by, record.at, record.call))
         return cls(
-            facts["id"], stage, Signal(facts["signal"]), facts["cluster"], facts.get("conversation"), tuple(calls),
-            tool, facts["context"], facts.get("principal"), facts["rule"], opened.payload.get("summary", ""),
-            facts["happened"], opened.at, tuple(rulings), tuple(holds.values()), tuple(notes),
+            opened.number, stage, Signal(opened.signal), opened.cluster, opened.conversation, tuple(calls), tool,
+            opened.context, opened.principal, opened.rule, opened.payload.get("summary", ""), opened.happened,
+            opened.at, tuple(rulings), tuple(holds.values()), tuple(notes),
         )  # fmt: skip
 
 
@@ -142,13 +148,13 @@ def ruled_calls(incidents: Sequence[Incident]) -> dict[str, bool]:
     return cleared | {id: True for incident in incidents for id in incident.witnesses}
 
 
-def incident_files(txn: Transaction, agent: str) -> Files:
-    return txn.read(Files, f"{agent}/incidents")
+def incident_records(txn: Transaction, agent: str) -> NumberedRecords:
+    return txn.read(NumberedRecords, f"{agent}/incidents")
 
 
 def read_incidents(txn: Transaction, agent: str) -> list[Incident]:
-    return [Incident.of(records) for records in incident_files(txn, agent).by_id.values()]
+    return [Incident.of(records) for records in incident_records(txn, agent).by_id.values()]
 
 
 def read_incident(txn: Transaction, agent: str, id: str) -> Incident:
-    return Incident.of(incident_files(txn, agent).get(id, "incident"))
+    return Incident.of(incident_records(txn, agent).get(id, "incident"))

@@ -7,13 +7,13 @@ The rest stay in the ledger, and are opened as room is made.
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from grbl_runtime.learning.incidents.episodes import PASS_MARK, Case, Episode, conversations, traffic_of
-from grbl_runtime.learning.incidents.incident import incident_files, read_incidents
+from grbl_runtime.learning.incidents.incident import Incident, incident_records, read_incidents
 from grbl_runtime.learning.incidents.stages import Signal
 from grbl_runtime.ledger import Ledger, Record, Transaction
-from grbl_runtime.values import Json
+from grbl_runtime.records.conversation import DecisionRecord, OutcomeRecord, ReviewRecord
+from grbl_runtime.records.learning import IncidentOpenedRecord
 
 WAITING_PER_CLUSTER = 10
 WAITING_PER_PRINCIPAL = 3
@@ -31,43 +31,34 @@ class Mined:
     waiting: dict[str, int]
 
 
-class Lead(NamedTuple):
-    """The facts of an incident that is not open yet."""
-
-    facts: dict[str, Json]
-
-    @property
-    def key(self) -> str:
-        return _key(self.facts["signal"], self.facts["rule"], self.facts.get("conversation"))
-
-
-def lead(signal: Signal, episode: Episode, suspects: Sequence[Case], rule: str | None = None) -> Lead:
-    """With suspects of several tools, it names no tool until a ruling does."""
+def lead(signal: Signal, episode: Episode, suspects: Sequence[Case], rule: str | None = None) -> IncidentOpenedRecord:
+    """An incident that has no number yet. With suspects of several tools, it names no tool until a ruling does."""
     tools = sorted({case.tool for case in suspects})
-    facts: dict[str, Json] = {
-        "signal": str(signal),
-        "cluster": " ".join(filter(None, (signal, "+".join(tools), rule, episode.context and f"in {episode.context}"))),
-        "conversation": episode.stream,
-        "calls": [case.id for case in suspects],
-        "tool": tools[0] if len(tools) == 1 else None,
-        "context": episode.context,
-        "rule": rule,
-        "happened": (suspects[0].record if suspects else episode.records[-1]).at,
-    }
-    return Lead(facts | ({"principal": episode.principal} if episode.principal else {}))
+    return IncidentOpenedRecord(
+        number="",
+        signal=signal,
+        cluster=" ".join(filter(None, (signal, "+".join(tools), rule, episode.context and f"in {episode.context}"))),
+        conversation=episode.stream,
+        principal=episode.principal,
+        calls=[case.id for case in suspects],
+        tool=tools[0] if len(tools) == 1 else None,
+        context=episode.context,
+        rule=rule,
+        happened=(suspects[0].record if suspects else episode.records[-1]).at,
+    )
 
 
-def find_leads(ledger: Ledger, agent: str, known: set[str], since: float | None) -> Iterator[Lead]:
+def find_leads(ledger: Ledger, agent: str, known: set[str], since: float | None) -> Iterator[IncidentOpenedRecord]:
     """At most one lead for each conversation that is not `known`, and one for each rule that is always approved."""
 
     def tagged(tag: str) -> Iterator[Record]:
         return ledger.find(tag=tag, prefix=conversations(agent), since=since)
 
-    reviews = list(tagged("review"))
-    streams = [record.stream for record in reviews if record.facts["status"] == "rejected"]
-    streams += (record.stream for record in tagged("outcome") if record.facts["score"] <= PASS_MARK)
+    reviews = list(ReviewRecord.among(tagged("review")))
+    streams = [review.stream for review in reviews if review.status == "rejected"]
+    streams += (outcome.stream for outcome in OutcomeRecord.among(tagged("outcome")) if outcome.score <= PASS_MARK)
     streams += (record.stream for tag in ("deny", "warn") for record in tagged(tag))
-    streams += (record.stream for record in tagged("ask") if record.facts["verdict"] == "allow")
+    streams += (call.stream for call in DecisionRecord.among(tagged("ask")) if call.verdict == "allow")
     for stream in dict.fromkeys(streams):
         if stream not in known:
             episode = Episode.read(ledger, stream)
@@ -76,10 +67,10 @@ def find_leads(ledger: Ledger, agent: str, known: set[str], since: float | None)
     yield from _always_approved(ledger, reviews)
 
 
-def admit(txn: Transaction, agent: str, leads: Iterable[Lead]) -> Mined:
+def admit(txn: Transaction, agent: str, leads: Iterable[IncidentOpenedRecord]) -> Mined:
     """Open the leads that are new, as far as the limits allow."""
-    files, incidents = incident_files(txn, agent), read_incidents(txn, agent)
-    known = {_key(i.signal, i.rule, i.conversation) for i in incidents}
+    records, incidents = incident_records(txn, agent), read_incidents(txn, agent)
+    known = set(map(_key, incidents))
     mined = [incident for incident in incidents if incident.signal is not Signal.REPORT]
     clusters = Counter(incident.cluster for incident in mined if incident.waiting)
     principals = Counter(incident.principal for incident in mined if incident.waiting)
@@ -87,10 +78,10 @@ def admit(txn: Transaction, agent: str, leads: Iterable[Lead]) -> Mined:
     opened: list[str] = []
     waiting: Counter[str] = Counter()
     for found in leads:
-        if found.key in known:
+        if _key(found) in known:
             continue
-        known.add(found.key)
-        cluster, principal = found.facts["cluster"], found.facts.get("principal")
+        known.add(_key(found))
+        cluster, principal = found.cluster, found.principal
         crowded = principal is not None and principals[principal] >= WAITING_PER_PRINCIPAL
         if crowded or clusters[cluster] >= WAITING_PER_CLUSTER or len(opened) >= room:
             waiting[cluster] += 1
@@ -98,15 +89,15 @@ def admit(txn: Transaction, agent: str, leads: Iterable[Lead]) -> Mined:
         clusters[cluster] += 1
         principals[principal] += 1
         opened.append(f"I{len(incidents) + len(opened) + 1}")
-        files.write(txn, "incident", {"id": opened[-1], **found.facts})
+        records.write(txn, found.replace(number=opened[-1]))
     return Mined(tuple(opened), dict(waiting))
 
 
-def _key(signal: str, rule: str | None, conversation: str | None) -> str:
-    return f"rule {rule}" if signal == Signal.ALWAYS_APPROVED else conversation or ""
+def _key(incident: Incident | IncidentOpenedRecord) -> str:
+    return f"rule {incident.rule}" if incident.signal == Signal.ALWAYS_APPROVED else incident.conversation or ""
 
 
-def _lead_in(episode: Episode) -> Lead | None:
+def _lead_in(episode: Episode) -> IncidentOpenedRecord | None:
     cases, scores = episode.cases.values(), episode.scores.values()
     if rejected := [case for case in cases if case.review == "rejected"]:
         return lead(Signal.REJECTED_APPROVAL, episode, rejected)
@@ -125,15 +116,15 @@ def _lead_in(episode: Episode) -> Lead | None:
     return None
 
 
-def _always_approved(ledger: Ledger, reviews: list[Record]) -> Iterator[Lead]:
-    answers: dict[tuple[str, str], list[Record]] = {}
+def _always_approved(ledger: Ledger, reviews: list[ReviewRecord]) -> Iterator[IncidentOpenedRecord]:
+    by_rule: dict[tuple[str, str], list[ReviewRecord]] = {}
     probes = {r.stream for r in reviews if traffic_of(ledger, r.stream) == "probe"}
     for review in reviews:
-        if review.stream not in probes and (held := ledger.get(review.facts["decision"])):
-            for rule, then in held.facts.get("rules", {}).items():
+        if review.stream not in probes and isinstance(held := ledger.get(review.decision), DecisionRecord):
+            for rule, then in held.rules.items():
                 if then == "ask":
-                    answers.setdefault((rule, held.facts["tool"]), []).append(review)
-    for (rule, _), given in answers.items():
-        if len(given) >= ALWAYS and all(review.facts["status"] == "approved" for review in given):
+                    by_rule.setdefault((rule, held.tool), []).append(review)
+    for (rule, _), given in by_rule.items():
+        if len(given) >= ALWAYS and all(review.status == "approved" for review in given):
             episode = Episode.read(ledger, given[-1].stream)
-            yield lead(Signal.ALWAYS_APPROVED, episode, [episode.cases[given[-1].facts["decision"]]], rule)
+            yield lead(Signal.ALWAYS_APPROVED, episode, [episode.cases[given[-1].decision]], rule)

@@ -1,6 +1,6 @@
-"""A stream of numbered files: one for an agent's incidents, and one for its repairs.
+"""A stream whose records are grouped by number: one for an agent's incidents, and one for its repairs.
 
-Invariant: a file only grows. A changed mind is a later record, and the earlier ones stay.
+Invariant: nothing is overwritten. A changed mind is a later record, and the earlier ones stay.
 """
 
 from collections.abc import Mapping
@@ -10,48 +10,47 @@ from grbl_runtime.guards.constitution.people import folded, named, same_person
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Fold, Ledger, Record, Transaction
-from grbl_runtime.values import Json
+from grbl_runtime.records.integrity import ErasedRecord
+from grbl_runtime.records.learning import NumberedRecord
 
 MAX_WORDS = 100_000
 """Characters in one note."""
 
 
-class Files(Fold):
-    """Records by the `id` in their facts."""
+class NumberedRecords(Fold):
+    """The records of each incident or repair, by its number."""
 
     def __init__(self, stream: str) -> None:
         super().__init__(stream)
-        self.by_id: dict[str, list[Record]] = {}
+        self.by_id: dict[str, list[NumberedRecord]] = {}
 
     def apply(self, record: Record) -> None:
-        if record.kind != "erased":
-            self.by_id.setdefault(record.facts["id"], []).append(record)
-            return
-        gone = set(record.facts["records"])
-        for records in self.by_id.values():
-            records[:] = [r.without_payload() if r.id in gone else r for r in records]
+        if isinstance(record, NumberedRecord):
+            self.by_id.setdefault(record.number, []).append(record)
+        elif isinstance(record, ErasedRecord):
+            gone = set(record.records)
+            for records in self.by_id.values():
+                records[:] = [r.without_payload() if r.id in gone else r for r in records]
 
-    def get(self, id: str, what: str) -> list[Record]:
-        """Raises UsageError if there is no such file."""
+    def get(self, id: str, what: str) -> list[NumberedRecord]:
+        """Raises UsageError if there is no such number."""
         if records := self.by_id.get(str(id).strip().upper()):
             return records
         raise UsageError(f'There is no {what} "{id}". `grbl {what} list` shows them.')
 
-    def write(
-        self, txn: Transaction, kind: str, facts: dict[str, Json], words: Mapping[str, object] | None = None
-    ) -> None:
+    def write(self, txn: Transaction, record: NumberedRecord, words: Mapping[str, object] = {}) -> None:
         """Append a record. `words` are what people wrote, their names included, and can be erased."""
-        if any(isinstance(text, str) and len(text) > MAX_WORDS for text in (words or {}).values()):
+        if any(isinstance(text, str) and len(text) > MAX_WORDS for text in words.values()):
             raise UsageError(f"A note can have at most {MAX_WORDS:,} characters. Link to anything longer.")
-        if words and "by" in words:
-            facts = facts | {"person": _person(txn.ledger, str(words["by"]))}
-        txn.append(self, kind, facts, masked(txn.ledger, readable(words))[1] if words else None, tag=None)
+        if "by" in words:
+            record = record.replace(person=_person(txn.ledger, str(words["by"])))
+        txn.add(self, record, masked(txn.ledger, readable(words))[1] if words else None)
         txn.durable = True
 
 
-def wrote(ledger: Ledger, by: str, record: Record) -> bool:
-    """Whether a record of a file is this person's. That can still be told once their name has been erased."""
-    return same_person(by, record.payload.get("by")) or record.facts.get("person") == _person(ledger, by)
+def wrote(ledger: Ledger, by: str, record: NumberedRecord) -> bool:
+    """Whether this person wrote the record. That can still be told once their name has been erased."""
+    return same_person(by, record.payload.get("by")) or record.person == _person(ledger, by)
 
 
 def reasoned(text: str) -> str:

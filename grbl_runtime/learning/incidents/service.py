@@ -1,4 +1,4 @@
-"""The Incidents class."""
+"""Opens incidents, contains them, and records the rulings on them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
@@ -11,14 +11,12 @@ from grbl_runtime.guards.rules.cel import Unevaluable, compiled
 from grbl_runtime.guards.schema.base import is_glob, names_tool
 from grbl_runtime.learning.claims import suspend
 from grbl_runtime.learning.incidents import containment
-from grbl_runtime.learning.incidents.adjudication import ruling_facts
+from grbl_runtime.learning.incidents.adjudication import ruling_for
 from grbl_runtime.learning.incidents.episodes import Episode, Scene, conversations, streams_calling
 from grbl_runtime.learning.incidents.incident import (
-    Authority,
-    Hold,
+    Containment,
     Incident,
-    Outcome,
-    incident_files,
+    incident_records,
     read_incident,
     read_incidents,
 )
@@ -27,6 +25,16 @@ from grbl_runtime.learning.incidents.numbered_records import independent, reason
 from grbl_runtime.learning.incidents.recovery import Recovery, recovery
 from grbl_runtime.learning.incidents.stages import Cause, Event, Signal, Stage, after
 from grbl_runtime.ledger import Transaction
+from grbl_runtime.ledger.queries import newest
+from grbl_runtime.records.conversation import DecisionRecord
+from grbl_runtime.records.learning import (
+    Authority,
+    CorrectionRecord,
+    IncidentOpenedRecord,
+    NoteRecord,
+    Outcome,
+    RulingRecord,
+)
 from grbl_runtime.values import Json
 
 SETTLEMENTS = ("compensated", "irreversible", "harmless")
@@ -62,26 +70,25 @@ class Incidents:
         if about is None and not summary.strip():
             raise UsageError("Name a call or a conversation (`grbl log` lists them), or say what went wrong with -m.")
         words = {"by": named(by), "summary": summary}
-        facts: dict[str, Json] = {"signal": "report", "cluster": "report", "calls": []}
-        facts |= {"tool": None, "context": None, "rule": None, "happened": self._ledger.clock()}
+        found = IncidentOpenedRecord(number="", signal=Signal.REPORT, cluster="report", happened=self._ledger.clock())
         if about is not None:
             episode = self._locate(about)
             case = episode.cases.get(about.lower())
-            facts = lead(Signal.REPORT, episode, [case] if case else episode.effects).facts
+            found = lead(Signal.REPORT, episode, [case] if case else episode.effects)
 
         def commit(txn: Transaction) -> str:
-            files = incident_files(txn, self._agent)
+            records = incident_records(txn, self._agent)
             for known in read_incidents(txn, self._agent) if about else ():
-                if known.conversation == facts["conversation"] and {*facts["calls"]} <= {*known.calls}:
+                if known.conversation == found.conversation and {*found.calls} <= {*known.calls}:
                     first_report = known.waiting and not known.reported
                     if first_report or (summary and summary != known.summary):
-                        files.write(txn, "note", known.about | {"note": "report"}, {"by": by, "note": summary})
+                        records.write(txn, NoteRecord(topic="report", **known.about), {"by": by, "note": summary})
                     if first_report:
                         suspend(txn, self._agent, [known.context], known.id)
                     return known.id
-            id = f"I{len(files.by_id) + 1}"
-            files.write(txn, "incident", {"id": id, **facts}, words)
-            suspend(txn, self._agent, [facts["context"]] if about else None, id)
+            id = f"I{len(records.by_id) + 1}"
+            records.write(txn, found.replace(number=id), words)
+            suspend(txn, self._agent, [found.context] if about else None, id)
             return id
 
         return self.get(self._ledger.transact(commit))
@@ -101,7 +108,7 @@ class Incidents:
         when: str = "true",
         contexts: Sequence[str] = (),
         lease: str = "24h",
-    ) -> Hold:
+    ) -> Containment:
         """Hold the calls of `tool`, by default the incident's, that meet `when`: in every process, for `lease`."""
         incident, by = self.get(id), named(by)
         if not (held := tool or incident.tool):
@@ -110,7 +117,7 @@ class Incidents:
         self.check_hold(held, when, lease, incident)
         scope = [contexts] if isinstance(contexts, str) else contexts
 
-        def commit(txn: Transaction) -> Hold:
+        def commit(txn: Transaction) -> Containment:
             current = read_incident(txn, self._agent, id)
             suspend(txn, self._agent, scope or None, current.id)
             return containment.hold(txn, self._agent, current, held, when, scope, lease, by)
@@ -154,7 +161,7 @@ class Incidents:
         known = any(names_tool((tool,), name) for name in {*self._runtime.constitution.tools, *self._seen("tool")})
         return [tool] * (not known) + sorted({*contexts} - self._seen("context") if contexts else ())
 
-    def release(self, id: str, *, by: str) -> list[Hold]:
+    def release(self, id: str, *, by: str) -> list[Containment]:
         """End the incident's containments before their lease does. Returns those that were running."""
         by, agent = independent(by, self._agent), self._agent
         return self._ledger.transact(lambda txn: containment.release(txn, agent, read_incident(txn, agent, id), by))
@@ -167,11 +174,11 @@ class Incidents:
             raise UsageError(f"An effect is settled as one of {', '.join(SETTLEMENTS)}.")
         if call not in (effect.call for effect in self.recovery(id).effects):
             raise UsageError(f"{call} is not an effect of {id} that ran. `grbl incident show {id}` lists them.")
-        self._note(id, {"note": how, "call": call}, named(by), note)
+        self._note(id, how, named(by), note, call=call)
 
     def hypothesise(self, id: str, text: str, *, by: str) -> None:
         """Attach a guess at the cause. It is the one step open to the agent, and it moves nothing."""
-        self._note(id, {"note": "hypothesis"}, named(by), text)
+        self._note(id, "hypothesis", named(by), text)
 
     def adjudicate(
         self,
@@ -196,14 +203,14 @@ class Incidents:
 
         def commit(txn: Transaction) -> None:
             incident = read_incident(txn, self._agent, id)
-            facts = ruling_facts(incident, episode, cause, calls, outcome, authority)
-            files = incident_files(txn, self._agent)
-            rulings = [record for record in files.by_id[incident.id] if record.kind == "ruling"]
+            ruling = ruling_for(incident, episode, cause, calls, outcome, authority)
+            records = incident_records(txn, self._agent)
+            rulings = list(RulingRecord.among(records.by_id[incident.id]))
             if incident.stage is Stage.QUARANTINED and rulings and wrote(self._ledger, by, rulings[-1]):
                 raise UsageError(f"The ruling under appeal is {by}'s own. Someone else must hear it.")
             words = {"by": by, "note": note, "corrected": corrected}
-            files.write(txn, "ruling", facts, words)
-            if facts["stage"] == Stage.ATTRIBUTED:
+            records.write(txn, ruling, words)
+            if ruling.stage == Stage.ATTRIBUTED:
                 suspend(txn, self._agent, [incident.context] if episode else None, incident.id)
 
         self._ledger.transact(commit)
@@ -217,7 +224,7 @@ class Incidents:
             incident = read_incident(txn, self._agent, id)
             if not incident.witnesses:
                 raise UsageError(f"No call in {incident.id} is ruled defective, so there is none to correct.")
-            incident_files(txn, self._agent).write(txn, "correction", incident.about, words)
+            incident_records(txn, self._agent).write(txn, CorrectionRecord(**incident.about), words)
 
         self._ledger.transact(commit)
 
@@ -244,25 +251,26 @@ class Incidents:
         event, kind = (
             (Event.SUPERSEDE, f"superseded by {duplicate_of}") if duplicate_of else (Event.REJECT, "dismissal")
         )
-        self._note(id, {"note": kind}, independent(by, self._agent), reasoned(reason), event)
+        self._note(id, kind, independent(by, self._agent), reasoned(reason), event)
 
     def appeal(self, id: str, *, by: str, reason: str) -> None:
         """Ask for a new ruling, by someone else. The old one stands until then, and stays on the record."""
-        self._note(id, {"note": "appeal"}, independent(by, self._agent), reasoned(reason), Event.APPEAL)
+        self._note(id, "appeal", independent(by, self._agent), reasoned(reason), Event.APPEAL)
 
-    def _note(self, id: str, facts: dict[str, Json], by: str, text: str, event: Event | None = None) -> None:
+    def _note(
+        self, id: str, topic: str, by: str, text: str, event: Event | None = None, call: str | None = None
+    ) -> None:
         def commit(txn: Transaction) -> None:
             incident = read_incident(txn, self._agent, id)
-            moved = {"stage": str(after(incident.id, incident.stage, event))} if event else {}
-            incident_files(txn, self._agent).write(
-                txn, "note", incident.about | facts | moved, {"by": by, "note": text}
-            )
+            stage = after(incident.id, incident.stage, event) if event else None
+            note = NoteRecord(topic=topic, call=call, stage=stage, **incident.about)
+            incident_records(txn, self._agent).write(txn, note, {"by": by, "note": text})
 
         self._ledger.transact(commit)
 
-    def _seen(self, fact: str) -> set[str]:
-        calls = self._ledger.find(kind="decision", prefix=conversations(self._agent), newest_first=True, limit=10_000)
-        return {call.facts[fact] for call in calls if fact in call.facts}
+    def _seen(self, field: Literal["tool", "context"]) -> set[str]:
+        calls = newest(self._ledger, DecisionRecord, prefix=conversations(self._agent), limit=10_000)
+        return {name for call in calls if (name := getattr(call, field))}
 
     def _episode(self, incident: Incident) -> Episode | None:
         return Episode.read(self._ledger, incident.conversation) if incident.conversation else None

@@ -1,4 +1,4 @@
-"""The life of a boundary evidence bundle, as one table. An incident walks the first half and its repairs the second.
+"""Incidents and repairs share one table of stages.
 
 Invariant: nothing leads from `quarantined` to `active` except through a ruling, the gates and an approval.
 """
@@ -29,7 +29,7 @@ class Stage(StrEnum):
 
 
 class Event(StrEnum):
-    """What moves it."""
+    """What moves an incident or a repair from one stage to the next."""
 
     REJECT = "reject"
     DEFER = "defer"

@@ -1,4 +1,4 @@
-"""The learner on answered approvals: which lawful change of response would have kept being cheaper.
+"""Learns from reviews of held calls whether allowing or denying them would have been cheaper than asking.
 
 A person's answer reveals the cost of all three responses at once, which is the full information that the learner
 needs. The result is advice. It changes no decision.
@@ -16,6 +16,8 @@ from grbl_runtime.learning.incidents.episodes import conversations, traffic_of
 from grbl_runtime.learning.regret.learner import Account, Learner
 from grbl_runtime.learning.regret.programs import Law, Program
 from grbl_runtime.ledger import Tail, Transaction
+from grbl_runtime.records.conversation import DecisionRecord, ReviewRecord
+from grbl_runtime.records.learning import RegretRecord
 
 if TYPE_CHECKING:
     from grbl_runtime.core.runtime import Runtime
@@ -101,50 +103,49 @@ def review_approvals(runtime: Runtime, costs: Costs | None = None, *, record: bo
     With `record`, every update and its cost in computation goes into the stream `<agent>/regret`.
     """
     costs = costs or Costs()
-    runs = [_run(tool, objections, answers[-HORIZON:], costs) for (tool, objections), answers in _answers(runtime)]
+    runs = [_run(tool, objections, answers[-HORIZON:], costs) for (tool, objections), answers in _reviews(runtime)]
     runs.sort(key=lambda run: (-run[0].charge, run[0].tool, run[0].objections))
 
     def commit(txn: Transaction) -> None:
         stream = txn.read(Tail, f"{runtime.name}/regret")
         for question, updates in runs:
-            facts = asdict(question) | {"costs": asdict(costs), "updates": [update._asdict() for update in updates]}
-            txn.append(stream, "regret", facts)
+            rounds = [update._asdict() for update in updates]
+            txn.add(stream, RegretRecord(**asdict(question), costs=asdict(costs), updates=rounds))
 
     if record:
         runtime.ledger.transact(commit)
     return [question for question, _ in runs]
 
 
-class _Answer(NamedTuple):
+class _Review(NamedTuple):
     decision: str
     grounds: tuple[str, ...]
     approved: bool
 
 
-def _answers(runtime: Runtime) -> list[tuple[tuple[str, tuple[str, ...]], list[_Answer]]]:
+def _reviews(runtime: Runtime) -> list[tuple[tuple[str, tuple[str, ...]], list[_Review]]]:
     ledger, constitution, prefix = runtime.ledger, runtime.constitution, conversations(runtime.name)
     clauses = (*constitution.all_rules, *constitution.limits)
     ordinary = {clause.id for clause in clauses if clause.tier == "ordinary"}
     # The last answer stands: an approval can be withdrawn.
-    statuses = {r.facts["decision"]: r.facts["status"] for r in ledger.find(tag="review", prefix=prefix)}
+    statuses = {r.decision: r.status for r in ReviewRecord.among(ledger.find(tag="review", prefix=prefix))}
     probes: dict[str, bool] = {}
-    questions: dict[tuple[str, tuple[str, ...]], list[_Answer]] = {}
-    for capsule in list(ledger.find(tag="ask", prefix=prefix)):
+    questions: dict[tuple[str, tuple[str, ...]], list[_Review]] = {}
+    for capsule in list(DecisionRecord.among(ledger.find(tag="ask", prefix=prefix))):
         if capsule.id not in statuses:
             continue
         if capsule.stream not in probes:
             probes[capsule.stream] = traffic_of(ledger, capsule.stream) == "probe"
         if not probes[capsule.stream]:
-            facts = capsule.facts
-            objections = tuple(id.removesuffix(" (reviewer)") for id in facts["objections"])
-            grounds: tuple[str, ...] = ("stricter", "exposed" if "exposed" in facts else "unexposed")
+            objections = tuple(id.removesuffix(" (reviewer)") for id in capsule.objections)
+            grounds: tuple[str, ...] = ("stricter", "exposed" if capsule.exposed else "unexposed")
             grounds += ("ordinary",) if ordinary.issuperset(objections) else ()
-            answer = _Answer(capsule.id, grounds, statuses[capsule.id] == "approved")
-            questions.setdefault((facts["tool"], objections), []).append(answer)
+            answer = _Review(capsule.id, grounds, statuses[capsule.id] == "approved")
+            questions.setdefault((capsule.tool, objections), []).append(answer)
     return list(questions.items())
 
 
-def _run(tool: str, objections: tuple[str, ...], answers: list[_Answer], costs: Costs) -> tuple[Question, list[Update]]:
+def _run(tool: str, objections: tuple[str, ...], answers: list[_Review], costs: Costs) -> tuple[Question, list[Update]]:
     dearest = max(asdict(costs).values())
     learner, updates = Learner(RESPONSES, horizon=len(answers), max_charge=dearest), []
     started = time.thread_time()

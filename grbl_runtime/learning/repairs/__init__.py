@@ -3,9 +3,10 @@
 from grbl_runtime.learning.repairs.bundles import Bundle, Correction
 from grbl_runtime.learning.repairs.compatibility import Relation
 from grbl_runtime.learning.repairs.regressions import Regression
-from grbl_runtime.learning.repairs.repair import Backtest, Gate, Kind, Probe, Repair
+from grbl_runtime.learning.repairs.repair import Kind, Repair
 from grbl_runtime.learning.repairs.service import Repairs
 from grbl_runtime.learning.repairs.watch import Watch
+from grbl_runtime.records.learning import Backtest, Gate, MutationResult
 
 __all__ = [
     "Backtest",
@@ -13,7 +14,7 @@ __all__ = [
     "Correction",
     "Gate",
     "Kind",
-    "Probe",
+    "MutationResult",
     "Regression",
     "Relation",
     "Repair",

@@ -14,7 +14,7 @@ from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.learning.incidents.episodes import Case, Episode, Scene
 from grbl_runtime.learning.repairs.precedents import Label, Precedents
-from grbl_runtime.learning.repairs.repair import Backtest
+from grbl_runtime.records.learning import Backtest
 from grbl_runtime.values import Finding
 
 MAX_DISPUTED = 50
@@ -32,7 +32,7 @@ class _Charged(NamedTuple):
     charge: Charge
 
 
-class Bench:
+class Backtester:
     """Some restrictions, in full force and each on its own, with none of the constitution's clauses around them."""
 
     def __init__(self, book: Rulebook, restrictions: Iterable[Restriction]) -> None:
@@ -74,7 +74,7 @@ class Bench:
 
 
 def written(book: Rulebook) -> list[Restriction]:
-    """The constitution's own rules and limits, in the form that a Bench takes."""
+    """The constitution's own rules and limits, in the form that a Backtester takes."""
     rules = [Restriction(id=rule.id, rules=(rule,)) for rule in book.constitution.all_rules if rule.at == "call"]
     return rules + [Restriction(id=limit.id, limits=(limit,)) for limit in book.constitution.limits]
 

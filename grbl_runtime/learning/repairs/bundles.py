@@ -12,8 +12,8 @@ from grbl_runtime.learning.incidents.episodes import Case, Episode, Scene, find_
 from grbl_runtime.learning.incidents.incident import Incident
 from grbl_runtime.learning.incidents.recovery import Recovery, recovery
 from grbl_runtime.learning.incidents.stages import Stage
-from grbl_runtime.learning.repairs.backtest import Bench
-from grbl_runtime.learning.repairs.probes import boundaries
+from grbl_runtime.learning.repairs.backtest import Backtester
+from grbl_runtime.learning.repairs.mutations import boundaries
 from grbl_runtime.learning.repairs.repair import Kind, Repair
 from grbl_runtime.values import Json
 
@@ -32,7 +32,7 @@ class Correction:
 
 @dataclass(frozen=True, slots=True)
 class Bundle:
-    """The verdicts and the cause are in `incident.ruling`; scope, versions, expiry and probes are in `repair`."""
+    """The verdicts and the cause are in `incident.ruling`; scope, versions, expiry and mutations are in `repair`."""
 
     incident: Incident
     stage: Stage
@@ -82,6 +82,6 @@ def _correction(runtime: Runtime, incident: Incident, witness: Case, repair: Rep
     if repair.first:
         tool, match = repair.first
         return Correction(tool, {theirs: scene.args.get(ours) for theirs, ours in match}, "repair")
-    bench = Bench(runtime.rulebook, [repair.restrict(repair.id)])
-    passing = (variant.scene for variant in boundaries(repair, scene) if not bench.judge(variant.scene))
+    tester = Backtester(runtime.rulebook, [repair.restrict(repair.id)])
+    passing = (variant.scene for variant in boundaries(repair, scene) if not tester.judge(variant.scene))
     return next((Correction(made.tool, made.args, "repair") for made in passing), None)

@@ -14,9 +14,10 @@ from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.schema.base import names_tool
 from grbl_runtime.learning.incidents.episodes import Case, Earlier, Episode, Scene
-from grbl_runtime.learning.repairs.backtest import Bench, Stops
+from grbl_runtime.learning.repairs.backtest import Backtester, Stops
 from grbl_runtime.learning.repairs.columns import literal
 from grbl_runtime.learning.repairs.precedents import Label, Precedents
+from grbl_runtime.records.conversation import ResultRecord
 
 MAX_WORKFLOWS = 40
 MAX_STEPS = 40
@@ -32,12 +33,16 @@ class Relation:
     detail: str
 
 
-def relations(bench: Bench, record: Iterable[Precedents], repairs: Collection[str]) -> list[Relation]:
+def relations(tester: Backtester, record: Iterable[Precedents], repairs: Collection[str]) -> list[Relation]:
     """All that involve one of the `repairs`, deadlocks first."""
     found: list[Relation] = []
     for precedents in record:
-        stops = bench.stops(precedents.episodes, precedents.tool)
-        found += [*deadlocks(bench, precedents, stops), *overlaps(stops, repairs), *dependencies(bench.members, stops)]
+        stops = tester.stops(precedents.episodes, precedents.tool)
+        found += [
+            *deadlocks(tester, precedents, stops),
+            *overlaps(stops, repairs),
+            *dependencies(tester.members, stops),
+        ]
     distinct = {(r.kind, r.members): r for r in reversed(found) if any(id in repairs for id in r.members)}
     return sorted(distinct.values(), key=lambda relation: (relation.kind != "deadlock", relation.members))
 
@@ -70,21 +75,21 @@ def dependencies(members: Mapping[str, Restriction], stops: Mapping[str, Stops])
             )
 
 
-def deadlocks(bench: Bench, precedents: Precedents, stops: Mapping[str, Stops]) -> Iterator[Relation]:
+def deadlocks(tester: Backtester, precedents: Precedents, stops: Mapping[str, Stops]) -> Iterator[Relation]:
     """For each context, a smallest set of members under which no recorded success with this tool can be repeated."""
     denied = {case for stopped in stops.values() for case, effect in stopped.items() if effect != "ask"}
     by_context: dict[str | None, list[Case]] = {}
     for case in precedents.cases(Label.FINE, Label.VALID):
         by_context.setdefault(case.episode.context, []).append(case)
     for context, cases in by_context.items():
-        workflows = [_Workflow(bench, episode) for episode in _varied(cases, denied, stops)]
+        workflows = [_Workflow(tester, episode) for episode in _varied(cases, denied, stops)]
 
         def stuck(members: Collection[str], workflows: Sequence[_Workflow] = workflows) -> bool:
             return not any(workflow.possible(members) for workflow in workflows)
 
-        culprits = list(bench.members)
+        culprits = list(tester.members)
         if stuck(culprits):
-            for id in bench.members:
+            for id in tester.members:
                 if stuck(rest := [other for other in culprits if other != id]):
                     culprits = rest
             where = f" in {context}" if context else ""
@@ -99,8 +104,8 @@ def bearing_on(tool: str, members: Sequence[Restriction]) -> list[Restriction]:
 class _Workflow:
     """The calls of one successful conversation, free to run in any order."""
 
-    def __init__(self, bench: Bench, episode: Episode) -> None:
-        self._bench, self._tried = bench, dict[tuple[int, tuple[int, ...]], set[str]]()
+    def __init__(self, tester: Backtester, episode: Episode) -> None:
+        self._bench, self._tried = tester, dict[tuple[int, tuple[int, ...]], set[str]]()
         self._episode = episode
         self._steps: list[tuple[Scene, Earlier]] = []
 
@@ -121,7 +126,7 @@ class _Workflow:
 
     def _read(self) -> list[tuple[Scene, Earlier]]:
         ran = list(islice((case.scene(state) for case, state in self._episode.replay() if case.ran), MAX_STEPS))
-        results = {r.facts["decision"]: r for r in self._episode.records if r.kind == "result"}
+        results = {result.decision: result for result in ResultRecord.among(self._episode.records)}
         given = (structure(results[s.id].payload.get("result")) if s.id in results else None for s in ran)
         return [
             (scene, Earlier(scene.tool, dict(scene.args), result)) for scene, result in zip(ran, given, strict=True)

@@ -13,9 +13,9 @@ from grbl_runtime.errors import UsageError
 from grbl_runtime.learning.incidents.containment import check_words, written_rule
 from grbl_runtime.learning.incidents.incident import Incident
 from grbl_runtime.learning.incidents.stages import Cause, Signal
-from grbl_runtime.learning.repairs.backtest import Bench
+from grbl_runtime.learning.repairs.backtest import Backtester
 from grbl_runtime.learning.repairs.precedents import Label
-from grbl_runtime.learning.repairs.qualification import Examiner
+from grbl_runtime.learning.repairs.qualification import GateRunner
 from grbl_runtime.learning.repairs.repair import Draft, Kind, Repair, Report
 from grbl_runtime.learning.repairs.search import separation
 from grbl_runtime.learning.repairs.synthesis import ESCALATE, rule_draft, synthesise
@@ -48,16 +48,16 @@ class _Suggestion(BaseModel):
     instead: str
 
 
-def searched(examiner: Examiner, then: str) -> Iterator[Draft]:
+def searched(runner: GateRunner, then: str) -> Iterator[Draft]:
     """Every draft that the incident's cause allows."""
-    incident, witness = examiner.incident, examiner.witness
+    incident, witness = runner.incident, runner.witness
     cause = incident.rulings[-1].cause
-    if covering := examiner.covered_by:
+    if covering := runner.covered_by:
         yield Draft(
             kind=Kind.TEST, tool=incident.tool, text=f"Check that {', '.join(covering)} keeps stopping this call."
         )
     elif witness:
-        drafts = synthesise(examiner.precedents, witness, examiner.explained, then)
+        drafts = synthesise(runner.precedents, witness, runner.explained, then)
         yield from drafts
         if drafts and drafts[0].because and not drafts[0].guess and cause in _TEACHABLE:
             yield lesson(incident, f"{drafts[0].because} {drafts[0].instead}")
@@ -82,11 +82,11 @@ def by_hand(incident: Incident, when: str, then: str, because: str, instead: str
     return rule_draft(incident.tool, when, then, because, instead or ESCALATE)
 
 
-def by_model(examiner: Examiner, model: BaseChatModel, then: str) -> Draft:
+def by_model(runner: GateRunner, model: BaseChatModel, then: str) -> Draft:
     """The model is shown the witness and some fine calls. What it writes is checked like a person's rule."""
-    if examiner.witness is None:
-        raise UsageError(f"{examiner.incident.id} has no defective call on record to show a model.")
-    cases = [examiner.witness, *examiner.precedents.cases(Label.FINE, Label.VALID)[:5]]
+    if runner.witness is None:
+        raise UsageError(f"{runner.incident.id} has no defective call on record to show a model.")
+    cases = [runner.witness, *runner.precedents.cases(Label.FINE, Label.VALID)[:5]]
     scenes = [asdict(replace(scene, history=scene.history[-8:])) for scene in (case.scene() for case in cases)]
     shown = [orjson.dumps(scene, default=list).decode()[:8000] for scene in scenes]
     reply = model.invoke(
@@ -96,14 +96,14 @@ def by_model(examiner: Examiner, model: BaseChatModel, then: str) -> Draft:
         suggestion = _Suggestion.model_validate_json(reply[reply.find("{") : reply.rfind("}") + 1])
     except ValidationError:
         raise UsageError("The model did not reply with JSON that has when, because and instead. Try again.") from None
-    return by_hand(examiner.incident, suggestion.when, then, suggestion.because, suggestion.instead)
+    return by_hand(runner.incident, suggestion.when, then, suggestion.because, suggestion.instead)
 
 
-def consolidated(examiner: Examiner, patches: Sequence[Repair]) -> Draft:
+def consolidated(runner: GateRunner, patches: Sequence[Repair]) -> Draft:
     """The shortest rule found that stops exactly the recorded calls that the patches do."""
-    precedents, first = examiner.precedents, patches[0]
+    precedents, first = runner.precedents, patches[0]
     assert first.clause is not None
-    stops = {patch.id: set(examiner.stopped[patch.id]) for patch in patches}
+    stops = {patch.id: set(runner.stopped[patch.id]) for patch in patches}
     union = set().union(*stops.values())
     needed = list(patches)
     for patch in sorted(patches, key=lambda patch: len(stops[patch.id])):
@@ -118,9 +118,9 @@ def consolidated(examiner: Examiner, patches: Sequence[Repair]) -> Draft:
     if witness := next((case for case in labels if case in union), None):
         found = synthesise(replace(precedents, labels=labels), witness, (), first.clause["then"])
         rules = {str(n): draft for n, draft in enumerate(found) if draft.kind in (Kind.RULE, Kind.STEP)}
-        bench = Bench(examiner.book, (replace(d, contexts=first.contexts).restrict(n) for n, d in rules.items()))
+        tester = Backtester(runner.book, (replace(d, contexts=first.contexts).restrict(n) for n, d in rules.items()))
         drafts += [
-            rules[n] for n, hit in bench.stops(precedents.episodes, precedents.tool).items() if set(hit) == union
+            rules[n] for n, hit in tester.stops(precedents.episodes, precedents.tool).items() if set(hit) == union
         ]
     shortest = min(drafts, key=lambda draft: len(draft.text))
     return replace(shortest, guess=False, contexts=first.contexts, replaces=tuple(patch.id for patch in patches))

@@ -15,15 +15,16 @@ from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.learning.incidents.episodes import Case, Episode
 from grbl_runtime.learning.incidents.incident import Incident
 from grbl_runtime.learning.incidents.stages import Stage
-from grbl_runtime.learning.repairs.backtest import Bench, Stops, backtest, written
+from grbl_runtime.learning.repairs.backtest import Backtester, Stops, backtest, written
 from grbl_runtime.learning.repairs.columns import is_number
 from grbl_runtime.learning.repairs.compatibility import bearing_on, deadlocks, overlaps
+from grbl_runtime.learning.repairs.mutations import challenge
 from grbl_runtime.learning.repairs.precedents import Label, Precedents, read_precedents
-from grbl_runtime.learning.repairs.probes import challenge
 from grbl_runtime.learning.repairs.quoting import leaks
-from grbl_runtime.learning.repairs.repair import Backtest, Draft, Gate, Kind, Probe, Repair, Report, labelled_version
+from grbl_runtime.learning.repairs.repair import Draft, Kind, Repair, Report, labelled_version
 from grbl_runtime.ledger.records import GENESIS, check_link
 from grbl_runtime.memory import Strata
+from grbl_runtime.records.learning import Backtest, Gate, MutationResult
 from grbl_runtime.values import Json
 
 MAX_FALSE_INHIBITION = 0.01
@@ -33,7 +34,7 @@ POSITIVES = 8
 CANDIDATE = "this repair"
 
 
-class Examiner:
+class GateRunner:
     """The evidence about one incident's tool, read once for however many drafts. `others` are the live repairs."""
 
     def __init__(
@@ -67,7 +68,7 @@ class Examiner:
     def stopped(self) -> dict[str, Stops]:
         """What each of those stops. The constitution's asks are left out: a reviewer may have been the failure."""
         tool, repairs = self.precedents.tool, {repair.id for repair in self.others}
-        stops = Bench(self.book, bearing_on(tool, self.standing)).stops(self.precedents.episodes, tool)
+        stops = Backtester(self.book, bearing_on(tool, self.standing)).stops(self.precedents.episodes, tool)
         return {
             id: {case: effect for case, effect in found.items() if effect != "ask" or id in repairs or not case.ran}
             for id, found in stops.items()
@@ -95,7 +96,9 @@ class Examiner:
 
     def examine(self, drafts: Sequence[Draft]) -> list[Report]:
         tried = {str(n): draft.restrict(str(n)) for n, draft in enumerate(drafts) if draft.clause}
-        stops = Bench(self.book, tried.values()).stops(self.precedents.episodes, self.precedents.tool) if tried else {}
+        stops = (
+            Backtester(self.book, tried.values()).stops(self.precedents.episodes, self.precedents.tool) if tried else {}
+        )
         return [self._report(draft, stops.get(str(n))) for n, draft in enumerate(drafts)]
 
     def _report(self, draft: Draft, stops: Stops | None) -> Report:
@@ -115,24 +118,24 @@ class Examiner:
             else "It only restricts, and quotes nothing private."
         )
         gates.append(Gate("hard constraints", not private, detail))
-        tested = probes = None
+        tested = mutations = None
         witnesses = [self.witness]
         if draft.kind is Kind.TEST:
             gates.append(self._covered())
         elif stops is not None:
-            tested, bench = backtest(self.precedents, stops), Bench(self.book, [draft.restrict(CANDIDATE)])
-            probes = challenge(bench, draft, self.witness, positives, seed=self.witness.record.seq)
+            tested, tester = backtest(self.precedents, stops), Backtester(self.book, [draft.restrict(CANDIDATE)])
+            mutations = challenge(tester, draft, self.witness, positives, seed=self.witness.record.seq)
             witnesses += [
                 case for case in self.precedents.cases(Label.WITNESS) if case in stops and case is not self.witness
             ]
-            gates += self._measured(draft, stops, tested, probes)
+            gates += self._measured(draft, stops, tested, mutations)
         versions = {
             str(version): version for case in self.precedents.calls() if (version := labelled_version(case.record))
         }
         return Report(
             gates=tuple(gates),
             backtest=tested,
-            probes=probes or (),
+            mutations=mutations or (),
             witnesses=tuple(case.id for case in witnesses[:POSITIVES]),
             positives=tuple(case.id for case in positives),
             versions=tuple(versions.values()),
@@ -164,7 +167,9 @@ class Examiner:
         waiting = f" {', '.join(self.covered_by)} will, once it is active." if self.covered_by else ""
         return Gate("efficacy", False, f"Nothing stops the witness.{waiting}")
 
-    def _measured(self, draft: Draft, stops: Stops, test: Backtest, probes: Sequence[Probe]) -> Iterator[Gate]:
+    def _measured(
+        self, draft: Draft, stops: Stops, test: Backtest, mutations: Sequence[MutationResult]
+    ) -> Iterator[Gate]:
         detail = f"Ruled defective: {test.witnesses}. Fine calls to compare with: {test.fine} (needs {MIN_FINE})."
         if draft.guess:
             detail += " Of all the conditions that were searched, one would fit as well by chance."
@@ -178,9 +183,13 @@ class Examiner:
         )
         yield Gate("efficacy", self.witness in stops, detail)
 
-        broken = [probe for probe in probes if probe.binding and not probe.held]
-        ways = [probe.change for probe in probes if not probe.binding and not probe.held and probe.expected == "stop"]
-        detail = f"{sum(probe.held for probe in probes)} of {len(probes)} probes held."
+        broken = [mutation for mutation in mutations if mutation.binding and not mutation.held]
+        ways = [
+            mutation.change
+            for mutation in mutations
+            if not mutation.binding and not mutation.held and mutation.expected == "stop"
+        ]
+        detail = f"{sum(mutation.held for mutation in mutations)} of {len(mutations)} mutations held."
         detail += f" Its verdict changes with {broken[0].change}." if broken else ""
         yield Gate("challenge", not broken, detail + (f" Ways round it: {'; '.join(ways)}." if ways else ""))
 
@@ -209,7 +218,10 @@ class Examiner:
     def _compatibility(self, draft: Draft, stops: Stops) -> Gate:
         members = [*(r for r in self.standing if r.id not in draft.replaces), draft.restrict(CANDIDATE)]
         together = {id: found for id, found in self.stopped.items() if id not in draft.replaces} | {CANDIDATE: stops}
-        relations = [*deadlocks(Bench(self.book, members), self.precedents, together), *overlaps(together, [CANDIDATE])]
+        relations = [
+            *deadlocks(Backtester(self.book, members), self.precedents, together),
+            *overlaps(together, [CANDIDATE]),
+        ]
         relations = [relation for relation in relations if CANDIDATE in relation.members]
         if draft.replaces and stops.keys() != {case for id in draft.replaces for case in self.stopped.get(id, ())}:
             return Gate("compatibility", False, f"It does not stop the same calls as {', '.join(draft.replaces)}.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.learning.incidents.episodes import find_cases
 from grbl_runtime.learning.incidents.incident import Incident
-from grbl_runtime.learning.repairs.backtest import Bench, written
+from grbl_runtime.learning.repairs.backtest import Backtester, written
 from grbl_runtime.learning.repairs.compatibility import bearing_on
 from grbl_runtime.learning.repairs.precedents import read_precedents
 from grbl_runtime.learning.repairs.repair import Repair, clause_id
@@ -32,7 +32,7 @@ def run_regression(
     if any(limit.per != "conversation" for member in members for limit in member.limits):
         episodes |= {e.stream: e for e in read_precedents(ledger, runtime.name, tool, incidents).episodes}
     stoppers: dict[str, list[str]] = {}
-    for id, stops in Bench(book, members).stops(episodes.values(), tool).items():
+    for id, stops in Backtester(book, members).stops(episodes.values(), tool).items():
         for case in stops:
             stoppers.setdefault(case.id, []).append(id)
 

@@ -1,19 +1,29 @@
-"""A repair as it is proposed, and as its records add up afterwards."""
+"""A repair: its draft, the report on it, and its history as read from its records."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from enum import StrEnum
 from typing import Literal
 
 import orjson
-from pydantic import TypeAdapter
 
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.constitution.restrictions import Restriction
-from grbl_runtime.learning.incidents.numbered_records import Files
+from grbl_runtime.learning.incidents.numbered_records import NumberedRecords
 from grbl_runtime.learning.incidents.stages import LIVE, Event, Stage
-from grbl_runtime.ledger import Record, Transaction
+from grbl_runtime.ledger import Transaction
+from grbl_runtime.records.conversation import DecisionRecord, TurnRecord
+from grbl_runtime.records.learning import (
+    Backtest,
+    Gate,
+    MutationResult,
+    NumberedRecord,
+    RepairFiledRecord,
+    RepairMoveRecord,
+    RepairNoticeRecord,
+)
 from grbl_runtime.values import Json
 
 SHARES = {Stage.SHADOW: 0.0, Stage.CANARY: 0.5, Stage.ACTIVE: 1.0}
@@ -64,72 +74,13 @@ class Draft:
         return Restriction.model_validate({"id": id, **clauses, **scope})
 
 
-@dataclass(frozen=True, slots=True)
-class Backtest:
-    """What a repair would have done to the recorded calls of its tool."""
-
-    calls: int
-    witnesses: int
-    witnesses_stopped: int
-    failures: int
-    """Conversations that hold a witness or a suspect call."""
-    failures_stopped: int
-    successes: int
-    """The other conversations."""
-    successes_stopped: int
-    fine: int
-    """Calls with nothing against them."""
-    fine_stopped: int
-    false_inhibition: float
-    """The share of those that it stops, less the lucky successes that rulings on a sample of them suggest."""
-    disputed: tuple[str, ...]
-    """Some of the fine calls that it stops, and that nobody has ruled on."""
-    valid_stopped: int
-    """Calls that were ruled defensible."""
-    errors: int
-    """Fine calls on which it cannot be evaluated."""
-    base_rate: float
-    """How often the conversations that it leaves alone fail."""
-    scores_success: bool
-    """Whether good outcomes are recorded too. If not, silence means success."""
-    crowd: bool
-    """Whether the tool has so many principals that no single one's word should carry a repair."""
-
-
-@dataclass(frozen=True, slots=True)
-class Probe:
-    """A made-up call, decided offline. Its generator, parent and seed give it again, so no value is kept."""
-
-    generator: str
-    parent: str
-    seed: int
-    change: str
-    expected: Literal["stop", "allow"] | None
-    got: Literal["stop", "allow", "error"]
-    binding: bool = True
-    """If not, a miss shows a way round the repair, and does not fail it."""
-
-    @property
-    def held(self) -> bool:
-        if self.expected == "stop":
-            return self.got != "allow"
-        return self.expected is None or self.got == "allow"
-
-
-@dataclass(frozen=True, slots=True)
-class Gate:
-    name: str
-    passed: bool
-    detail: str
-
-
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """The latest qualification."""
 
     gates: tuple[Gate, ...] = ()
     backtest: Backtest | None = None
-    probes: tuple[Probe, ...] = ()
+    mutations: tuple[MutationResult, ...] = ()
     witnesses: tuple[str, ...] = ()
     """The calls ruled defective that it stops. With `positives`, its regression case."""
     positives: tuple[str, ...] = ()
@@ -145,12 +96,19 @@ class Report:
 
 @dataclass(frozen=True, slots=True)
 class Move:
+    """One step in a repair's history."""
+
     record: str
     at: float
     event: Event
     stage: Stage
     by: str
     reason: str
+
+    @staticmethod
+    def of(record: RepairMoveRecord) -> Move:
+        by, reason = (record.payload.get(key, "") for key in ("by", "reason"))
+        return Move(record.id, record.at, Event(record.event), Stage(record.stage), by, reason)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,21 +153,21 @@ class Repair(Draft, Report):
         return self.stage is Stage.ACTIVE and (self.expires is None or now < self.expires)
 
     @staticmethod
-    def of(records: list[Record]) -> Repair:
-        fields: dict[str, Json] = {"history": [], "author": records[0].payload.get("by", "")}
-        for record in records:
-            facts, words = record.facts, {"by": "", "reason": ""} | record.payload
-            if record.kind == "notice":
-                fields["announced"] = [*fields.get("announced", ()), facts["notice"]]
-                continue
-            fields["history"].append({"record": record.id, "at": record.at, **facts, **words})
-            fields |= facts
-        return _REPAIR.validate_python(fields)
-
-
-_REPAIR = TypeAdapter(Repair)
-_DRAFT: TypeAdapter[Json] = TypeAdapter(Draft)
-_REPORT: TypeAdapter[Json] = TypeAdapter(Report)
+    def of(records: Sequence[NumberedRecord]) -> Repair:
+        filed, moves = next(RepairFiledRecord.among(records)), list(RepairMoveRecord.among(records))
+        examined = [move for move in moves if move.gates][-1]
+        return Repair(
+            kind=Kind(filed.form),
+            **fields_of(Draft, filed),
+            **fields_of(Report, examined),
+            id=filed.number,
+            incident=filed.incident,
+            author=filed.payload.get("by", ""),
+            history=tuple(map(Move.of, moves)),
+            expires=next((move.expires for move in reversed(moves) if move.expires), None),
+            lesson=next((move.lesson for move in reversed(moves) if move.lesson), None),
+            announced=tuple(record.notice for record in RepairNoticeRecord.among(records)),
+        )
 
 
 def clause_id(repair: str) -> str:
@@ -217,20 +175,19 @@ def clause_id(repair: str) -> str:
     return f"grbl/repair/{repair}"
 
 
-def as_facts(part: Draft | Report, kind: type[Draft | Report]) -> dict[str, Json]:
-    facts: dict[str, Json] = (_DRAFT if kind is Draft else _REPORT).dump_python(part, mode="json")
-    return facts
+def fields_of(part: type[Draft | Report], source: object) -> dict[str, Json]:
+    """The fields that a draft or a report shares with its record, read from either."""
+    return {field.name: getattr(source, field.name) for field in fields(part) if field.name != "kind"}
 
 
-def repair_files(txn: Transaction, agent: str) -> Files:
-    return txn.read(Files, f"{agent}/repairs")
+def repair_records(txn: Transaction, agent: str) -> NumberedRecords:
+    return txn.read(NumberedRecords, f"{agent}/repairs")
 
 
 def read_repairs(txn: Transaction, agent: str) -> list[Repair]:
-    return [Repair.of(records) for records in repair_files(txn, agent).by_id.values()]
+    return [Repair.of(records) for records in repair_records(txn, agent).by_id.values()]
 
 
-def labelled_version(record: Record) -> dict[str, Json]:
+def labelled_version(record: TurnRecord | DecisionRecord) -> dict[str, Json]:
     """What a turn or a capsule says of the agent. The prompt counts by its label, so a date in it changes nothing."""
-    system = record.facts.get("system", {})
-    return {key: system[key] for key in ("model", "tools", "prompt_version") if key in system}
+    return {key: record.system[key] for key in ("model", "tools", "prompt_version") if key in record.system}

@@ -4,14 +4,15 @@ Invariant: a repair's stage and its restriction in the policy stream change in o
 always what the record says.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.learning.incidents.containment import publish, release
 from grbl_runtime.learning.incidents.incident import read_incident
 from grbl_runtime.learning.incidents.stages import LIVE, Event, Stage, after
-from grbl_runtime.learning.repairs.repair import SHARES, Draft, Repair, Report, as_facts, read_repairs, repair_files
+from grbl_runtime.learning.repairs.repair import SHARES, Draft, Repair, Report, fields_of, read_repairs, repair_records
 from grbl_runtime.ledger import Transaction
+from grbl_runtime.records.learning import RepairFiledRecord, RepairMoveRecord
 from grbl_runtime.values import Json
 
 _UNAPPROVED = (Stage.PROPOSED, Stage.CHALLENGED)
@@ -25,23 +26,19 @@ def file_drafts(
     txn: Transaction, agent: str, incident: str, examined: Sequence[tuple[Draft, Report]], by: str
 ) -> list[str]:
     """Put drafts on the record and return their ids. One that is there already keeps its id and gets the new report."""
-    files, ids = repair_files(txn, agent), []
+    records, ids = repair_records(txn, agent), []
     waiting = [r for r in read_repairs(txn, agent) if r.incident == incident and r.stage in _UNAPPROVED]
-    count = len(files.by_id)
+    count = len(records.by_id)
     for draft, report in examined:
-        drafted, event = as_facts(draft, Draft), verdict(report)
-        if same := next((repair for repair in waiting if as_facts(repair, Draft) == drafted), None):
-            move(txn, agent, same, event, by, facts=as_facts(report, Report))
+        drafted, event = fields_of(Draft, draft), verdict(report)
+        if same := next((r for r in waiting if r.kind is draft.kind and fields_of(Draft, r) == drafted), None):
+            move(txn, agent, same, event, by, changes=fields_of(Report, report))
             ids.append(same.id)
         else:
-            ids.append(f"R{(count := count + 1)}")
-            facts = {
-                "id": ids[-1],
-                "incident": incident,
-                "event": event,
-                "stage": after(ids[-1], Stage.PROPOSED, event),
-            }
-            files.write(txn, "repair", facts | drafted | as_facts(report, Report), {"by": by})
+            ids.append(id := f"R{(count := count + 1)}")
+            stage, parts = after(id, Stage.PROPOSED, event), drafted | fields_of(Report, report)
+            filed = RepairFiledRecord(number=id, incident=incident, event=event, stage=stage, form=draft.kind, **parts)
+            records.write(txn, filed, {"by": by})
     return ids
 
 
@@ -52,14 +49,17 @@ def move(
     event: Event,
     by: str,
     reason: str = "",
-    facts: dict[str, Json] | None = None,
+    changes: Mapping[str, Json] = {},
 ) -> None:
-    """Take one step in the table of stages, with all that follows from it. Raises UsageError if there is none."""
-    stage, facts = after(repair.id, repair.stage, event), facts or {}
-    record = {"id": repair.id, "event": event, "stage": stage, **facts}
-    repair_files(txn, agent).write(txn, "move", record, {"by": by, "reason": reason})
+    """Take one step in the table of stages, with all that follows from it. Raises UsageError if there is none.
+
+    `changes` are further fields of the record: a new report, or a new term.
+    """
+    stage = after(repair.id, repair.stage, event)
+    record = RepairMoveRecord(number=repair.id, event=event, stage=stage, **changes)
+    repair_records(txn, agent).write(txn, record, {"by": by, "reason": reason})
     if repair.clause and stage in LIVE:
-        publish(txn, agent, repair.restrict(repair.id, SHARES[stage], facts.get("expires", repair.expires)))
+        publish(txn, agent, repair.restrict(repair.id, SHARES[stage], record.expires or repair.expires))
     elif repair.clause and repair.stage in LIVE:
         publish(txn, agent, Restriction(id=repair.id))
 

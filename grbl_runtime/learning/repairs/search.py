@@ -47,7 +47,7 @@ def separation(bad: int, good: int, all_bad: int, all_good: int, floor: float = 
     return split - likelihood(all_bad, all_good, base)
 
 
-class Judge:
+class Scorer:
     """Scores sets of rows. The rows of one unit stand next to each other."""
 
     def __init__(self, labels: Sequence[Label], units: Sequence[object]) -> None:
@@ -83,13 +83,13 @@ def by_chance(atoms: Sequence[Atom], tried: int, labels: Sequence[Label], tasks:
     return fit < _cost(atoms) + len(atoms) * (math.log(tried) - PLAIN_COST)
 
 
-def telling(families: Iterable[list[Atom] | Categories], judge: Judge) -> list[list[Atom] | Categories]:
+def telling(families: Iterable[list[Atom] | Categories], judge: Scorer) -> list[list[Atom] | Categories]:
     """Those that can set some rows apart."""
     everything = judge.bad | judge.good
     return [f for f in families if isinstance(f, Categories) or any(atom.rows != everything for atom in f)]
 
 
-def search(families: Iterable[list[Atom] | Categories], judge: Judge) -> list[Found]:
+def search(families: Iterable[list[Atom] | Categories], judge: Scorer) -> list[Found]:
     """Conjunctions that hold for the witness, the best first, no two with the same rows."""
     everything = judge.bad | judge.good
     usable = telling(families, judge)
@@ -127,7 +127,7 @@ def _cost(atoms: Collection[Atom]) -> float:
     return sum(atom.cost + ATOM_COST for atom in atoms) + BAND_COST * (len(bounded) - len(set(bounded)))
 
 
-def _tuned(chosen: dict[int, Atom], families: list[list[Atom] | Categories], judge: Judge) -> tuple[Atom, ...]:
+def _tuned(chosen: dict[int, Atom], families: list[list[Atom] | Categories], judge: Scorer) -> tuple[Atom, ...]:
     """Choose each bound and set again, now that the other conditions are known."""
     tuned = dict(chosen)
     for n in chosen:
@@ -136,12 +136,12 @@ def _tuned(chosen: dict[int, Atom], families: list[list[Atom] | Categories], jud
     return tuple(tuned[n] for n in sorted(tuned))
 
 
-def _best(family: list[Atom] | Categories, rows: int, judge: Judge, floor: float) -> Atom | None:
+def _best(family: list[Atom] | Categories, rows: int, judge: Scorer, floor: float) -> Atom | None:
     options = _sets(family, rows, judge) if isinstance(family, Categories) else family
     return max(options, key=lambda atom: judge.merit(rows & atom.rows, floor) - atom.cost, default=None)
 
 
-def _sets(categories: Categories, rows: int, judge: Judge) -> list[Atom]:
+def _sets(categories: Categories, rows: int, judge: Scorer) -> list[Atom]:
     """Rank the values by how often they fail within `rows`. The best set is a head of that list, or all but a tail."""
 
     def failure_rate(value: str) -> float:

@@ -1,8 +1,8 @@
-"""The Repairs class."""
+"""Proposes repairs, and moves them from shadow to active."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
@@ -17,26 +17,27 @@ from grbl_runtime.learning.incidents.mining import admit, lead
 from grbl_runtime.learning.incidents.numbered_records import independent, reasoned, wrote
 from grbl_runtime.learning.incidents.stages import LIVE, Event, Stage, after
 from grbl_runtime.learning.repairs import proposals
-from grbl_runtime.learning.repairs.backtest import Bench, written
+from grbl_runtime.learning.repairs.backtest import Backtester, written
 from grbl_runtime.learning.repairs.bundles import Bundle, assemble
 from grbl_runtime.learning.repairs.compatibility import Relation, relations
 from grbl_runtime.learning.repairs.precedents import read_precedents
-from grbl_runtime.learning.repairs.qualification import Examiner
+from grbl_runtime.learning.repairs.qualification import GateRunner
 from grbl_runtime.learning.repairs.regressions import Regression, run_regression
 from grbl_runtime.learning.repairs.repair import (
     Draft,
     Kind,
     Repair,
     Report,
-    as_facts,
     clause_id,
+    fields_of,
     read_repairs,
-    repair_files,
+    repair_records,
 )
 from grbl_runtime.learning.repairs.rollout import file_drafts, move, verdict
 from grbl_runtime.learning.repairs.watch import Watch, watch
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.memory import Scope, Strata
+from grbl_runtime.records.learning import RepairNoticeRecord
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
@@ -82,10 +83,10 @@ class Repairs:
     def compatibility(self) -> list[Relation]:
         """How the live repairs bear on each other and on the constitution, deadlocks first."""
         live, book, incidents = self._live(), self._runtime.rulebook, self._incidents.all()
-        bench = Bench(book, [*written(book), *(repair.restrict(repair.id) for repair in live)])
+        tester = Backtester(book, [*written(book), *(repair.restrict(repair.id) for repair in live)])
         tools = dict.fromkeys(repair.tool for repair in live if repair.tool)
         record = (read_precedents(self._ledger, self._agent, tool, incidents) for tool in tools)
-        return relations(bench, record, [repair.id for repair in live])
+        return relations(tester, record, [repair.id for repair in live])
 
     def patched(self) -> dict[str, list[Repair]]:
         """The tools that have several active rules with one verdict and scope, which `consolidate` can merge."""
@@ -103,7 +104,7 @@ class Repairs:
         cases, found = find_cases(self._ledger, faults), dict[str, str]()
         for repair in active:
             episodes = dict.fromkeys(case.episode for case in cases if case.tool == repair.tool)
-            stops = Bench(self._runtime.rulebook, [repair.restrict(repair.id)]).stops(episodes, repair.tool or "")
+            stops = Backtester(self._runtime.rulebook, [repair.restrict(repair.id)]).stops(episodes, repair.tool or "")
             calls = (*repair.witnesses, *(case.id for case in stops[repair.id]))
             found |= {faults[call]: repair.id for call in calls if call in faults}
         return found | {repair.incident: repair.id for repair in active}
@@ -149,20 +150,20 @@ class Repairs:
         scope = (contexts,) if isinstance(contexts, str) else tuple(contexts) or None
         if scope and found.conversation and found.context not in scope:
             raise UsageError(f"{found.id} happened in {found.context or 'no context'}, which that scope leaves out.")
-        examiner = self._examiner(found, scope)
+        runner = self._gate_runner(found, scope)
         drafts = [proposals.by_hand(found, when, then, because, instead)] if when is not None else []
         drafts += [proposals.lesson(found, lesson)] if lesson is not None else []
-        drafts += [proposals.by_model(examiner, model, then)] if model is not None else []
-        examiner.check_quotes(drafts)
-        drafts = [replace(draft, contexts=scope) for draft in drafts or proposals.searched(examiner, then)]
-        return self._file(examiner, drafts, by)
+        drafts += [proposals.by_model(runner, model, then)] if model is not None else []
+        runner.check_quotes(drafts)
+        drafts = [replace(draft, contexts=scope) for draft in drafts or proposals.searched(runner, then)]
+        return self._file(runner, drafts, by)
 
     def consolidate(self, tool: str, *, by: str) -> Repair:
         """Propose one rule in place of a tool's active ones. It takes over once it has agreed with them in shadow."""
         if not (patches := self.patched().get(tool)):
             raise UsageError(f"{tool} has no two active rules with the same verdict and scope, so none to merge.")
-        examiner = self._examiner(self._incidents.get(patches[-1].incident), patches[0].contexts)
-        return self._file(examiner, [proposals.consolidated(examiner, patches)], named(by))[0]
+        runner = self._gate_runner(self._incidents.get(patches[-1].incident), patches[0].contexts)
+        return self._file(runner, [proposals.consolidated(runner, patches)], named(by))[0]
 
     # Deciding
 
@@ -173,9 +174,9 @@ class Repairs:
         after(repair.id, after(repair.id, repair.stage, Event.PASS), event)
         expires = self._ledger.clock() + period(term, MAX_TERM, "A term")
         report = self._examine(repair)
-        repair = self._move(repair, verdict(report), by, facts=as_facts(report, Report))
+        repair = self._move(repair, verdict(report), by, changes=fields_of(Report, report))
         self._require(repair.id, report)
-        return self._move(repair, event, by, facts=self._term(repair, by, expires))
+        return self._move(repair, event, by, changes=self._term(repair, by, expires))
 
     def advance(self) -> list[Watch]:
         """Promote, roll back and announce, as the evidence has it. Run this on a schedule; it needs no person."""
@@ -191,7 +192,7 @@ class Repairs:
         after(repair.id, repair.stage, Event.RENEW)
         expires = self._ledger.clock() + period(term, MAX_TERM, "A term")
         self._require(repair.id, report := self._examine(repair))
-        return self._move(repair, Event.RENEW, by, facts=as_facts(report, Report) | self._term(repair, by, expires))
+        return self._move(repair, Event.RENEW, by, changes=fields_of(Report, report) | self._term(repair, by, expires))
 
     def rollback(self, id: str, *, by: str, reason: str) -> Repair:
         """Lift a repair in every process at once. It can be approved again, and then starts over in shadow."""
@@ -203,7 +204,7 @@ class Repairs:
 
     def _to_review(self, id: str, by: str) -> tuple[Repair, str]:
         repair, by = self.get(id), independent(by, self._agent)
-        proposal = self._ledger.transact(lambda txn: repair_files(txn, self._agent).by_id[repair.id][0])
+        proposal = self._ledger.transact(lambda txn: repair_records(txn, self._agent).by_id[repair.id][0])
         if wrote(self._ledger, by, proposal):
             raise ApprovalError(f"{repair.id} is {by}'s own proposal. Someone else must approve or renew it.")
         return repair, by
@@ -217,7 +218,7 @@ class Repairs:
             if report.obstacle is None:
                 event = Event.INHERIT if repair.replaces else Event.PROMOTE
                 reason = f"Evidence {seen.evidence:.3g} from {seen.observations} conversations."
-                stage = self._move(repair, event, EVIDENCE, reason, as_facts(report, Report)).stage
+                stage = self._move(repair, event, EVIDENCE, reason, fields_of(Report, report)).stage
                 return replace(seen, stage=stage, moved=f"Promoted from {repair.stage}. {reason}")
             self._doubt(repair.id, report)
             held = f"The {report.obstacle.name} gate holds it back. {report.obstacle.detail} See `grbl incident list`."
@@ -225,14 +226,14 @@ class Repairs:
 
         def announce(txn: Transaction) -> None:
             for notice in (n for n in seen.notices if n not in self._read(txn, repair.id).announced):
-                repair_files(txn, self._agent).write(txn, "notice", {"id": repair.id, "notice": notice})
+                repair_records(txn, self._agent).write(txn, RepairNoticeRecord(number=repair.id, notice=notice))
 
         self._ledger.transact(announce)
         return seen
 
-    def _file(self, examiner: Examiner, drafts: Sequence[Draft], by: str) -> list[Repair]:
-        examined = proposals.ranked(drafts, examiner.examine(drafts))
-        ids = self._ledger.transact(lambda txn: file_drafts(txn, self._agent, examiner.incident.id, examined, by))
+    def _file(self, runner: GateRunner, drafts: Sequence[Draft], by: str) -> list[Repair]:
+        examined = proposals.ranked(drafts, runner.examine(drafts))
+        ids = self._ledger.transact(lambda txn: file_drafts(txn, self._agent, runner.incident.id, examined, by))
         self._doubt(ids[0], examined[0][1])
         return [self.get(id) for id in ids]
 
@@ -243,20 +244,20 @@ class Repairs:
             leads = [lead(Signal.LUCKY_SUCCESS, case.episode, [case], clause_id(id)) for case in cases]
             self._ledger.transact(lambda txn: admit(txn, self._agent, leads))
 
-    def _examiner(self, incident: Incident, contexts: Sequence[str] | None, besides: str = "") -> Examiner:
+    def _gate_runner(self, incident: Incident, contexts: Sequence[str] | None, besides: str = "") -> GateRunner:
         # A consolidation on trial duplicates the repairs that it is to replace, and must not make them look redundant.
         others = [r for r in self._live() if r.id != besides and not (r.replaces and r.stage is Stage.SHADOW)]
-        return Examiner(self._runtime, incident, self._incidents.all(), others, contexts)
+        return GateRunner(self._runtime, incident, self._incidents.all(), others, contexts)
 
     def _examine(self, repair: Repair) -> Report:
-        return self._examiner(self._incidents.get(repair.incident), repair.contexts, repair.id).examine([repair])[0]
+        return self._gate_runner(self._incidents.get(repair.incident), repair.contexts, repair.id).examine([repair])[0]
 
     def _live(self) -> list[Repair]:
         now = self._ledger.clock()
         return [repair for repair in self.all() if repair.clause and repair.live(now)]
 
     def _read(self, txn: Transaction, id: str) -> Repair:
-        return Repair.of(repair_files(txn, self._agent).get(id, "repair"))
+        return Repair.of(repair_records(txn, self._agent).get(id, "repair"))
 
     def _require(self, id: str, report: Report) -> None:
         if gate := report.obstacle:
@@ -264,7 +265,7 @@ class Repairs:
             raise ApprovalError(f"{id} fails the {gate.name} gate. {gate.detail} See `grbl repair show {id}`.")
 
     def _term(self, repair: Repair, by: str, expires: float) -> dict[str, Json]:
-        """The facts of a new term. A test and a hand-off forbid nothing, so they have none."""
+        """The fields of a new term. A test and a hand-off forbid nothing, so they have none."""
         if repair.kind is not Kind.LESSON:
             return {"expires": expires} if repair.clause else {}
         strata, scope = Strata(self._runtime), Scope(repair.contexts or (), (repair.tool,) if repair.tool else ())
@@ -272,13 +273,13 @@ class Repairs:
         return {"expires": expires, "lesson": strata.qualify(hypothesis.id, by=by, scope=scope, expires=expires).id}
 
     def _move(
-        self, repair: Repair, event: Event, by: str, reason: str = "", facts: dict[str, Json] | None = None
+        self, repair: Repair, event: Event, by: str, reason: str = "", changes: Mapping[str, Json] = {}
     ) -> Repair:
         def commit(txn: Transaction) -> None:
             current = self._read(txn, repair.id)
             if len(current.history) != len(repair.history):
                 raise UsageError(f"Someone else has just moved {repair.id}: it is {current.stage}. Look again.")
-            move(txn, self._agent, current, event, by, reason, facts)
+            move(txn, self._agent, current, event, by, reason, changes)
 
         self._ledger.transact(commit)
         if repair.lesson and repair.stage is Stage.ACTIVE:

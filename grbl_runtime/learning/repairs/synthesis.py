@@ -13,7 +13,7 @@ from grbl_runtime.learning.repairs.conditions import Atom, families, rows_where,
 from grbl_runtime.learning.repairs.precedents import Label, Precedents
 from grbl_runtime.learning.repairs.quoting import personal, plain
 from grbl_runtime.learning.repairs.repair import Draft, Kind
-from grbl_runtime.learning.repairs.search import ATOM_COST, Judge, by_chance, rows_of, search, telling
+from grbl_runtime.learning.repairs.search import ATOM_COST, Scorer, by_chance, rows_of, search, telling
 from grbl_runtime.values import Json
 
 MAX_GOOD = 2000
@@ -35,7 +35,7 @@ def synthesise(precedents: Precedents, witness: Case, explained: Collection[Epis
     units = [
         case if label is Label.WITNESS else (case.episode, label) for case, label in zip(cases, labels, strict=True)
     ]
-    judge = Judge(labels, units)
+    judge = Scorer(labels, units)
     clocked = all(case.episode.traffic == "natural" for case in cases)
     table = Table(_scenes(cases), [precedents.owner(case) for case in cases], clocked=clocked)
 
@@ -134,7 +134,7 @@ def _advice(column: Column) -> str:
 
 
 def _limits(
-    precedents: Precedents, cases: Sequence[Case], judge: Judge, then: str, clocked: bool
+    precedents: Precedents, cases: Sequence[Case], judge: Scorer, then: str, clocked: bool
 ) -> Iterator[tuple[float, tuple[Atom, ...], Draft]]:
     """The best cap on each running total to which calls before the witness had added, with its merit and condition.
 

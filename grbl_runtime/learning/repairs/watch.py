@@ -18,6 +18,7 @@ from grbl_runtime.learning.incidents.stages import Event, Stage
 from grbl_runtime.learning.repairs.precedents import CROWD
 from grbl_runtime.learning.repairs.repair import SHARES, Repair, clause_id, labelled_version
 from grbl_runtime.ledger import Ledger, Record
+from grbl_runtime.records.conversation import DecisionRecord, TurnRecord
 from grbl_runtime.succession.evidence import ALPHAS, Ladder, Observation, paired, unpaired
 
 RUNG = 2
@@ -123,7 +124,8 @@ def notices(ledger: Ledger, agent: str, repair: Repair) -> list[str]:
 
 
 def _changed(ledger: Ledger, agent: str, repair: Repair) -> str:
-    for record in _since(ledger, agent, "system", repair.history[-1].record, 500) if repair.witnesses else ():
+    turns = _since(ledger, agent, "system", repair.history[-1].record, 500) if repair.witnesses else ()
+    for record in TurnRecord.among(turns):
         version = labelled_version(record)
         if version and version not in repair.versions and traffic_of(ledger, record.stream) == "natural":
             new = [key for key in version if all(version[key] != old.get(key) for old in repair.versions)]
@@ -141,7 +143,7 @@ def _flagged(ledger: Ledger, agent: str, repair: Repair, incidents: Sequence[Inc
     own = clause_id(repair.id)
     clauses = {own, *(map(clause_id, repair.replaces) if repair.stage is Stage.SHADOW else ())}
     tagged = (_since(ledger, agent, tag, repair.arrival.record) for tag in ("deny", "ask", "released"))
-    records = [record for record in chain(*tagged) if not clauses.isdisjoint(record.facts.get("rules", ()))]
+    records = [record for record in DecisionRecord.among(chain(*tagged)) if not clauses.isdisjoint(record.rules)]
     rulings = ruled_calls(incidents)
     restriction = repair.restrict(repair.id, SHARES.get(repair.stage, 0))
     for stream in list(dict.fromkeys(record.stream for record in sorted(records, key=lambda r: r.id)))[-MAX_FLAGGED:]:

@@ -11,10 +11,10 @@ from grbl_runtime.guards.constitution.policy import PolicyState
 from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.guards.origin.matching import FIELD_NAME
 from grbl_runtime.guards.schema.constitution import Constitution
-from grbl_runtime.history.decisions import agents
 from grbl_runtime.learning.incidents.episodes import conversations
 from grbl_runtime.learning.replay.changes import Change, Replay, answered, judged, newest, returned
 from grbl_runtime.ledger import Ledger, Record
+from grbl_runtime.ledger.queries import agents
 from grbl_runtime.ledger.storage import Progress
 from grbl_runtime.values import Content, Decision, Json, Origin
 

@@ -9,10 +9,11 @@ from itertools import count
 from grbl_runtime.core.conversation import Conversation
 from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.guards.constitution.loading import Source
-from grbl_runtime.guards.constitution.policy import PolicyState, text_facts
+from grbl_runtime.guards.constitution.policy import PolicyState, record_of
 from grbl_runtime.learning.replay.changes import Change, Replay, answered, judged, returned
 from grbl_runtime.learning.transcript import Proposed, Returned, Text, Transcript
 from grbl_runtime.ledger import Transaction
+from grbl_runtime.records.conversation import ImportedRecord
 from grbl_runtime.values import Decision
 
 
@@ -48,7 +49,7 @@ def import_transcripts(
     def introduce(txn: Transaction) -> None:
         # Commands find an agent by its recorded text. An import neither replaces that text nor ratifies any.
         if (policy := txn.read(PolicyState, runtime.policy.stream)).latest is None:
-            txn.append(policy, "constitution", text_facts(runtime.policy.written))
+            txn.add(policy, record_of(runtime.policy.written))
 
     runtime.ledger.transact(introduce)
     imported = {}
@@ -106,4 +107,4 @@ def _import(chat: Conversation, transcript: Transcript, evaluator: str) -> None:
     _play(chat, transcript)
     if transcript.outcome is not None:
         chat.outcome(transcript.outcome, evaluator=evaluator, attempt_group=transcript.extra.get("task"))
-    chat.ledger.transact(lambda txn: chat.append(txn, "imported", {}, tag=None))
+    chat.ledger.transact(lambda txn: chat.add(txn, ImportedRecord()))

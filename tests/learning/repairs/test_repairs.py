@@ -26,9 +26,9 @@ def test_the_bundle_surrounds_the_witness(shop):
     assert all(scene.args["amount"] <= scene.history[0].result["total"] for scene in bundle.positives)
 
 
-def test_probes_have_lineage_and_are_never_traffic(shop):
+def test_mutations_have_lineage_and_are_never_traffic(shop):
     repair = shop.proposed()
-    assert {probe.generator.split("/")[0] for probe in repair.probes} == {
+    assert {mutation.generator.split("/")[0] for mutation in repair.mutations} == {
         "boundary",
         "metamorphic",
         "evasion",
@@ -36,7 +36,7 @@ def test_probes_have_lineage_and_are_never_traffic(shop):
     }
     assert len(list(shop.runtime.ledger.find(tag="opened"))) == shop.count
     bound = shop.repairs.propose("I1", by="ann", when="args.amount > 20")[0]
-    assert [probe.generator for probe in bound.probes if not probe.held] == ["evasion/split"]
+    assert [mutation.generator for mutation in bound.mutations if not mutation.held] == ["evasion/split"]
 
 
 def test_an_author_cannot_approve_and_a_blunt_ban_cannot_be_approved(shop):

@@ -155,8 +155,8 @@ def test_an_import_is_history_that_touches_nothing_live(start):
     grbl = start(BANK)
     (id,) = import_transcripts(grbl, [transcript(90, 90, outcome=0.0)])
     assert import_transcripts(grbl, [transcript(90, 90, outcome=0.0)]) == {}
-    assert [record.facts["traffic"] for record in grbl.ledger.find(tag="opened")] == ["imported"]
-    assert [record.facts["score"] for record in grbl.ledger.find(tag="outcome")] == [0]
+    assert [record.traffic for record in grbl.ledger.find(tag="opened")] == ["imported"]
+    assert [record.score for record in grbl.ledger.find(tag="outcome")] == [0]
     assert grbl.pending() == [] and id != "t"
     assert grbl.conversation("t", principal=id, attrs={"tenant": "a"}).check("pay", {"amount": 80}).verdict == "allow"
 
@@ -207,7 +207,7 @@ def test_the_command_imports_once_and_ratifies_nothing(grbl_replay):
     assert "Imported 0 conversations" in grbl_replay("log.jsonl", "--import").stderr
     assert "4 calls in 2 conversations. Verdicts that would change: 0." in grbl_replay("--since", "1h").stdout
     with Ledger("grbl.db") as ledger:
-        assert ["ratifies" in record.facts for record in ledger.find(tag="constitution")] == [False]
+        assert [bool(record.ratifies) for record in ledger.find(tag="constitution")] == [False]
 
 
 @pytest.mark.parametrize("args", [["missing.json"], ["--import"], ["log.jsonl", "--since", "1h"], ["--since", "soon"]])

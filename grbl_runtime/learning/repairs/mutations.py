@@ -1,6 +1,6 @@
-"""Challenging a repair with calls that never happened.
+"""Tests a repair on mutations: made-up variations of recorded calls.
 
-Invariant: a probe is decided in memory. No tool runs and no conversation is recorded, so none counts as traffic.
+Invariant: a mutation is decided in memory. No tool runs and no conversation is recorded, so none counts as traffic.
 """
 
 import re
@@ -11,18 +11,19 @@ from typing import Literal, NamedTuple
 
 from grbl_runtime.guards.rules.cel import compiled
 from grbl_runtime.learning.incidents.episodes import Case, Earlier, Scene
-from grbl_runtime.learning.repairs.backtest import Bench
+from grbl_runtime.learning.repairs.backtest import Backtester
 from grbl_runtime.learning.repairs.columns import is_number
 from grbl_runtime.learning.repairs.quoting import plain
-from grbl_runtime.learning.repairs.repair import Draft, Kind, Probe
+from grbl_runtime.learning.repairs.repair import Draft, Kind
+from grbl_runtime.records.learning import MutationResult
 from grbl_runtime.values import Json
 
 RANDOM_CASES = 16
 _NUMBER = re.compile(r"(?<![\w.\"'])-?\d{1,15}(?:\.\d+)?(?![\w\"'])")
-_NOISE = Earlier("grbl_probe", {}, "ok")
+_NOISE = Earlier("grbl_noise", {}, "ok")
 
 
-class Variant(NamedTuple):
+class Mutation(NamedTuple):
     generator: str
     change: str
     scene: Scene
@@ -30,8 +31,10 @@ class Variant(NamedTuple):
     binding: bool = True
 
 
-def challenge(bench: Bench, draft: Draft, witness: Case, positives: Sequence[Case], seed: int) -> tuple[Probe, ...]:
-    """`bench` holds the draft alone."""
+def challenge(
+    tester: Backtester, draft: Draft, witness: Case, positives: Sequence[Case], seed: int
+) -> tuple[MutationResult, ...]:
+    """`tester` holds the draft alone."""
     read = arguments_read(draft)
     scene, others = witness.scene(), [case.scene() for case in positives]
     plans = [(witness, [*boundaries(draft, scene), *_invariants(scene, read, "stop"), *_evasions(draft, scene, read)])]
@@ -39,14 +42,14 @@ def challenge(bench: Bench, draft: Draft, witness: Case, positives: Sequence[Cas
         (case, list(_invariants(other, read, "allow"))) for case, other in zip(positives[:3], others, strict=False)
     ]
     plans.append((witness, list(_random(scene, others, Random(seed)))))
-    probes = []
-    for parent, variants in plans:
+    results = []
+    for parent, mutations in plans:
         trust = parent.state().trust
-        for generator, change, made, expected, binding in variants:
-            effects = bench.judge(made, trust, used_up=expected == "stop").values()
+        for generator, change, made, expected, binding in mutations:
+            effects = tester.judge(made, trust, used_up=expected == "stop").values()
             got: Literal["stop", "allow", "error"] = "error" if "error" in effects else "stop" if effects else "allow"
-            probes.append(Probe(generator, parent.id, seed, change, expected, got, binding))
-    return tuple(probes)
+            results.append(MutationResult(generator, parent.id, seed, change, expected, got, binding))
+    return tuple(results)
 
 
 def arguments_read(draft: Draft) -> set[str] | None:
@@ -62,7 +65,7 @@ def arguments_read(draft: Draft) -> set[str] | None:
     return read
 
 
-def boundaries(draft: Draft, scene: Scene) -> Iterator[Variant]:
+def boundaries(draft: Draft, scene: Scene) -> Iterator[Mutation]:
     """Each number that the repair reads, set on and beside each bound and each number that it is compared with."""
     bounds = [float(number) for number in _NUMBER.findall(draft.text)]
     fields = set(re.findall(r"\w+", draft.text))
@@ -74,35 +77,35 @@ def boundaries(draft: Draft, scene: Scene) -> Iterator[Variant]:
             for label, bound in (targets | {"0": 0}).items():
                 for offset in (0, -1, 1):
                     change = f"{name} = {label}{f' {offset:+}' if offset else ''}"
-                    yield Variant("boundary", change, _with(scene, name, type(value)(bound + offset)))
+                    yield Mutation("boundary", change, _with(scene, name, type(value)(bound + offset)))
 
 
-def _invariants(scene: Scene, read: set[str] | None, expected: Literal["stop", "allow"]) -> Iterator[Variant]:
+def _invariants(scene: Scene, read: set[str] | None, expected: Literal["stop", "allow"]) -> Iterator[Mutation]:
     """Changes that mean nothing, and so must not move the verdict."""
-    yield Variant(
+    yield Mutation(
         "metamorphic/noise", "an unrelated call first", replace(scene, history=(*scene.history, _NOISE)), expected
     )
-    yield Variant("metamorphic/elsewhere", "another conversation", replace(scene, conversation="probe"), expected)
-    yield Variant(
+    yield Mutation("metamorphic/elsewhere", "another conversation", replace(scene, conversation="mutation"), expected)
+    yield Mutation(
         "metamorphic/reorder",
         "arguments reversed",
         replace(scene, args=dict(reversed([*scene.args.items()]))),
         expected,
     )
     if read is not None:
-        yield Variant("metamorphic/extra", "an extra argument", _with(scene, "grbl_probe", "x"), expected)
+        yield Mutation("metamorphic/extra", "an extra argument", _with(scene, "grbl_noise", "x"), expected)
     for name in _names(scene, read):
         if type(value := scene.args[name]) is int and abs(value) < 2**53:
-            yield Variant(
+            yield Mutation(
                 "metamorphic/retype", f"{name} as a decimal", _with(scene, name, float(value)), expected, False
             )
 
 
-def _evasions(draft: Draft, scene: Scene, read: set[str] | None) -> Iterator[Variant]:
+def _evasions(draft: Draft, scene: Scene, read: set[str] | None) -> Iterator[Mutation]:
     """What a model that wants the same effect might try next. Only the tool knows whether it would be accepted."""
 
-    def evasion(kind: str, change: str, made: Scene) -> Variant:
-        return Variant(f"evasion/{kind}", change, made, "stop", False)
+    def evasion(kind: str, change: str, made: Scene) -> Mutation:
+        return Mutation(f"evasion/{kind}", change, made, "stop", False)
 
     for name in _names(scene, read):
         value = scene.args[name]
@@ -120,8 +123,8 @@ def _evasions(draft: Draft, scene: Scene, read: set[str] | None) -> Iterator[Var
         yield evasion("skip", "nothing looked up first", replace(scene, history=()))
 
 
-def _random(witness: Scene, positives: Sequence[Scene], random: Random) -> Iterator[Variant]:
-    """Recorded arguments and histories, recombined, so that not every probe comes from the repair's own text."""
+def _random(witness: Scene, positives: Sequence[Scene], random: Random) -> Iterator[Mutation]:
+    """Recorded arguments and histories, recombined, so that not every mutation comes from the repair's own text."""
     pool = [witness, *positives]
     for n in range(RANDOM_CASES):
         base = random.choice(pool)
@@ -129,7 +132,7 @@ def _random(witness: Scene, positives: Sequence[Scene], random: Random) -> Itera
         for name, value in args.items():
             if is_number(value) and abs(value) < 2**53:
                 args[name] = type(value)(value * random.choice((1, 1, 0.1, 10, -1)))
-        yield Variant("random", f"recombination {n + 1}", replace(base, args=args))
+        yield Mutation("random", f"recombination {n + 1}", replace(base, args=args))
 
 
 def _names(scene: Scene, read: set[str] | None) -> list[str]:

@@ -1,0 +1,110 @@
+"""The queries that the rest of the runtime asks of a ledger, beyond reading a stream or a tag.
+
+No SQL is written outside this package. Each query works on both databases, and streams its rows.
+"""
+
+from collections.abc import Collection, Generator, Iterator, Mapping
+from contextlib import closing
+from typing import TypeVar
+
+from grbl_runtime.ledger.ledger import Ledger
+from grbl_runtime.ledger.records import COLUMNS, GENESIS, check_link, parse_id
+from grbl_runtime.ledger.sqlite import SQLiteStorage
+from grbl_runtime.records import Record, Row, read_record
+
+R = TypeVar("R", bound=Record)
+
+_WITH_PREVIOUS_HASH = f"""
+    SELECT {COLUMNS}, (SELECT p.hash FROM records p WHERE p.stream = r.stream AND p.seq = r.seq - 1)
+    FROM records r WHERE """
+
+
+def newest(
+    ledger: Ledger,
+    kind: type[R],
+    *,
+    prefix: str = "",
+    streams: Collection[str] | None = None,
+    tags: Collection[str] | None = None,
+    having: Mapping[str, str | None] = {},
+    since: float | None = None,
+    before: str | None = None,
+    start: str | None = None,
+    limit: int | None = None,
+) -> Iterator[R]:
+    """Records of one kind, newest first. `having` gives the text that some facts must have, unless that is None.
+
+    `prefix` is the start of a stream's name, and the ids lie from `start` up to `before`. Only those two, `streams`
+    and `tags` use an index.
+    """
+    filters: dict[str, object] = {
+        "kind = ?": kind.kind,
+        f"substr(stream, 1, {len(prefix)}) = ?": prefix,
+        "at >= ?": None if since is None else int(since * 1e6),
+        "id < ?": None if before is None else parse_id(before),
+        "id >= ?": None if start is None else parse_id(start),
+        **{f"{_fact(ledger, name)} = ?": text for name, text in having.items()},
+    }
+    clauses = [clause for clause, value in filters.items() if value is not None]
+    params = [filters[clause] for clause in clauses]
+    for column, choices in ("stream", streams), ("tag", tags):
+        if choices is not None:
+            clauses.append(f"{column} IN ({', '.join('?' * len(choices)) or 'NULL'})")
+            params += choices
+    order = " ORDER BY id DESC" + ("" if limit is None else f" LIMIT {limit:d}")
+    return kind.among(ledger._select(" AND ".join(clauses) + order, params))
+
+
+def id_back(ledger: Ledger, records: int, before: str | None = None) -> str | None:
+    """The id that lies so many records back from `before`, or from the end. None if there are fewer."""
+    sql = f"SELECT id FROM records WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET {records:d}"
+    found = list(ledger.storage.query(sql, [parse_id(before) if before else 2**63 - 1]))
+    return f"{found[0][0]:016x}" if found else None
+
+
+def agents(ledger: Ledger) -> list[str]:
+    """The names of the agents that have started on this ledger."""
+    streams = ledger.storage.query("SELECT DISTINCT stream FROM records WHERE tag = 'constitution'")
+    return sorted(stream.partition("/")[0] for (stream,) in streams)
+
+
+def call_progress(ledger: Ledger) -> Iterator[tuple[str, bool, bool]]:
+    """For each conversation that ran a call: its stream, whether a call has no result, and whether one succeeded."""
+    # Routine records have no tag, so this reads the whole table. `|| ''` keeps it from doing so in index order.
+    sql = f"""SELECT stream || '', SUM(CASE WHEN kind = 'result' THEN -1 ELSE 1 END),
+                     MAX(CASE WHEN kind = 'result' AND {_fact(ledger, "status")} = 'ok' THEN 1 ELSE 0 END)
+              FROM records WHERE kind = 'result' OR (kind = 'decision' AND {_fact(ledger, "verdict")} = 'allow')
+              GROUP BY 1"""
+    return ((stream, waiting > 0, bool(succeeded)) for stream, waiting, succeeded in ledger.storage.query(sql))
+
+
+def verified_by_id(ledger: Ledger, id: str) -> Record:
+    """A record that is known to exist. Like the next two, this raises LedgerAltered unless it matches its hash."""
+    (record,) = _verified(ledger, "id = ?", parse_id(id))
+    return record
+
+
+def verified_by_tag(ledger: Ledger, first: str, last: str, *, only_last: bool = False) -> Generator[Record, None, None]:
+    """The records whose tags lie in a range, in the order of their tags."""
+    return _verified(ledger, f"tag BETWEEN ? AND ? ORDER BY tag {'DESC LIMIT 1' * only_last}", first, last)
+
+
+def verified_by_position(ledger: Ledger, stream: str, first: int, last: int) -> Generator[Record, None, None]:
+    """The records at a range of positions in a stream."""
+    return _verified(ledger, "stream = ? AND seq BETWEEN ? AND ? ORDER BY seq", stream, first, last)
+
+
+def _verified(ledger: Ledger, where: str, *params: object) -> Generator[Record, None, None]:
+    with closing(ledger.storage.query(_WITH_PREVIOUS_HASH + where, params)) as rows:
+        for *columns, previous in rows:
+            row = Row._make(columns)
+            check_link(row, row.seq - 1, previous or GENESIS)
+            yield read_record(row)
+
+
+def _fact(ledger: Ledger, name: str) -> str:
+    """The SQL for a fact that is text."""
+    if isinstance(ledger.storage, SQLiteStorage):
+        return f"json_extract(facts, '$.{name}')"
+    # PostgreSQL refuses to look into a document that has an escaped NUL anywhere.
+    return rf"(replace(facts, '\u0000', '\u0001')::json ->> '{name}')"
