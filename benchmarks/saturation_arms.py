@@ -28,7 +28,7 @@ from grbl_runtime.learning.incidents import Scene
 from grbl_runtime.learning.repairs.columns import Table
 from grbl_runtime.learning.repairs.conditions import families
 from grbl_runtime.learning.repairs.precedents import Label
-from grbl_runtime.learning.repairs.search import Judge, search
+from grbl_runtime.learning.repairs.search import Scorer, search
 from grbl_runtime.learning.training import decay
 
 ROUNDS, BUDGET, TRUST = 6, 900, 40
@@ -212,7 +212,7 @@ def condition(witness, good, bad):
     failed.remove(witness)
     tasks, labels = [witness, *failed, *fine], [Label.WITNESS] * (len(failed) + 1) + [Label.FINE] * len(fine)
     names = [str(n) for n in range(len(tasks))]
-    judge = Judge(labels, names)
+    judge = Scorer(labels, names)
     table = Table(
         [Scene(name, name, "act", ARGUMENTS[t]) for name, t in zip(names, tasks, strict=True)], names, clocked=False
     )

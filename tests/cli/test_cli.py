@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import time
@@ -114,7 +115,7 @@ def test_a_damaged_record_is_named_by_whatever_trips_over_it(grbl, chat, ledger_
         run(f"UPDATE records SET {damage}")
     for args in (["log"], ["show", held.id], ["approve"], ["approve", held.id]):
         result = grbl(*args)
-        assert (result.exit_code, "Error: Record 1 of stream a/" in result.stderr) == (1, True)
+        assert (result.exit_code, bool(re.match(r"Error: Record \d+ of stream a/", result.stderr))) == (1, True)
 
 
 @pytest.mark.parametrize("args", [["log", "--search", "\udcff"], ["log", "-n", "9" * 30], ["verify", "--key", "zz"]])

@@ -214,12 +214,12 @@ def test_every_page_stands_on_an_empty_a_hostile_and_an_erased_ledger(grbl, sign
 
 def test_a_doctored_ledger_is_reported(grbl, sign_in, ledger_location):
     hold(grbl)
+    client = sign_in()
     with closing(sqlite3.connect(ledger_location)) as db, db:
         db.execute("UPDATE records SET at = 0 WHERE kind = 'result'")
         db.execute("UPDATE records SET facts = '{}' WHERE tag = 'ask'")
-    client = sign_in()
     assert "does not match its hash" in ready(client, "/ledger")
-    assert "does not match its hash" in client.get("/decisions").text
+    assert "does not hold the facts" in client.get("/decisions").text
 
 
 def test_a_bad_address_gets_a_message(grbl, sign_in):

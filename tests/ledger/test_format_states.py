@@ -213,7 +213,7 @@ def test_the_envelope(grbl):
         chat.turn(model=model)
         assert chat.check("ship", {"parcel": 1}).verdict == verdict
     (snapshot,) = envelope.history(grbl.ledger, "shop")
-    assert [(claim["state"], claim["observations"]) for claim in snapshot.claims] == [("qualified", 12)]
+    assert [(claim.state, claim.observations) for claim in snapshot.claims] == [("qualified", 12)]
 
 
 def test_amendments(grbl):

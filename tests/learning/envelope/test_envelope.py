@@ -91,7 +91,7 @@ def test_a_new_model_starts_from_nothing_and_the_old_claim_stays_on_record(start
     assert ([(c.system, c.state) for c in report.claims], report.omitted) == ([({"model": "m2"}, "unknown")], 1)
     assert len(assess(grbl, retired=True).claims) == 2
     new, old = history(grbl.ledger, "agent")
-    assert (old.claims[0]["state"], old.superseded, new.superseded) == ("qualified", new.at, None)
+    assert (old.claims[0].state, old.superseded, new.superseded) == ("qualified", new.at, None)
 
 
 @pytest.mark.parametrize(
