@@ -17,7 +17,7 @@ from grbl_runtime.guards.rules.history import HistoryView
 from grbl_runtime.guards.rules.limits import Charge, charge_for
 from grbl_runtime.guards.rules.rulebook import EVERYTHING, Group, Rulebook
 from grbl_runtime.guards.schema.rules import Limit, Rule
-from grbl_runtime.guards.secrets.redaction import redact
+from grbl_runtime.guards.secrets.redaction import holds_marker, redact
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.values import Action, Call, Finding, Json, Verdict
 
@@ -54,6 +54,8 @@ def decide(
     if tool.vouch or (scope["exposed"] and (tool.effect != "read" or tool.trust != "none")):
         objections, vouchers, unvouched = vouch(tool, call, state.trust, seen, scope)
         findings += objections
+    if tool.effect != "read" and holds_marker(call.args):
+        findings += _written_back(book)
     for extra in plan.vouches:
         name = extra.argument
         if (
@@ -123,6 +125,14 @@ def scope_for(
     if "envelope" in reads:
         scope["envelope"] = book.standing.of(call.context, state.system, now)
     return scope
+
+
+def _written_back(book: Rulebook) -> list[Finding]:
+    """Hold a call that would pass a redacted text on as the real one. It may have been read in any conversation."""
+    tiers = {rule.tier for rule in book.rules.values() if rule.then == "redact" and rule.at == "result"}
+    because = "The arguments hold [redacted], which would take the place of the text that was hidden."
+    instead = "Change only the parts that you could read."
+    return [Finding("grbl/redacted", "ask", because, instead, tiers != {"ordinary"})] if tiers else []
 
 
 def _matching(groups: list[Group], scope: dict[str, Json], now: float) -> list[Finding]:

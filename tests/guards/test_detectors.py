@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grbl_runtime.guards.detectors import KINDS, find, is_secret_key, may_hold_secret
+from grbl_runtime.guards.detectors import KINDS, find, may_hold_secret
+from grbl_runtime.guards.secrets.names import suspicion
 
 # Made-up values, put together here so that secret scanners leave this file alone.
 NOISE = "q7Rm2Xw9Lk4Zt8Bv1Nc6Hy3Js5Df0Ga7Pe2Uo9Wi4"
@@ -114,8 +115,8 @@ SECRET_KEYS = ["password", "newPassword", "api_key", "X-Api-Key", "Authorization
 
 
 def test_tells_secret_keys_from_their_look_alikes():
-    harmless = ["max_tokens", "page_token", "nextToken", "key", "password_hint", "compass", "has_password", "PWD"]
-    assert [name for name in SECRET_KEYS + harmless if is_secret_key(name)] == SECRET_KEYS
+    harmless = ["max_tokens", "page_token", "nextToken", "key", "password_hint", "compass", "has_password"]
+    assert [name for name in SECRET_KEYS + harmless if suspicion(name)] == SECRET_KEYS
 
 
 FRAGMENTS = st.sampled_from(
@@ -141,6 +142,7 @@ FRAGMENTS = st.sampled_from(
         "Cookie:",
         " is ",
         "ſecret",
+        *("{", "}", ")", ".", ">", "</", ",", "value", "\n  ", "pwd"),
     ]
 )
 TEXTS = st.lists(FRAGMENTS | st.text(max_size=2), max_size=7).map("".join)
@@ -151,11 +153,11 @@ TEXTS = st.lists(FRAGMENTS | st.text(max_size=2), max_size=7).map("".join)
 def test_prefilter_misses_nothing_and_spans_do_not_overlap(text):
     if find(text, ["secrets"]):
         assert may_hold_secret(orjson.dumps([text]))
-    if is_secret_key(text):
+    if suspicion(text):
         assert may_hold_secret(orjson.dumps({text: 1}))
     edges = [edge for span in find(text, KINDS) for edge in (span.start, span.end)]
     assert edges == sorted(edges)
 
 
 def test_prefilter_passes_an_ordinary_call():
-    assert not may_hold_secret(b'{"to":"ann@acme.com","url":"https://acme.com/task-1","max_tokens":5}')
+    assert not may_hold_secret(b'{"to":"ann@acme.com","url":"https://acme.com/task-1","passengers":5}')

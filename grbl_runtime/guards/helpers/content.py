@@ -1,11 +1,10 @@
 """Look inside arguments and results, whatever their shape."""
 
-import re
-from collections.abc import Iterator
+import orjson
 
 from grbl_runtime.guards import detectors
-
-_MASK = re.compile(r"\[masked:(\w{1,20}):[0-9a-f]{16}\]")
+from grbl_runtime.guards.secrets.masking import masked_kinds
+from grbl_runtime.guards.secrets.structures import rewrite
 
 
 def texts(arguments: dict[str, object], names: list[str]) -> list[str]:
@@ -23,18 +22,16 @@ def texts(arguments: dict[str, object], names: list[str]) -> list[str]:
 
 
 def holds(value: object, kinds: list[str]) -> bool:
-    """Whether any key, text or whole number within `value` holds a credential or personal data of these kinds."""
-    text = "\n\0\n".join(_leaves(value))
+    """Whether any key, text or number within `value` holds a credential or personal data of these kinds."""
+    wanted = detectors.members(kinds)
+    serialised = orjson.dumps(value, default=str, option=orjson.OPT_NON_STR_KEYS)
     # The ledger keeps a mask in a credential's place, and a replay must still see that one was there.
-    masks = set(_MASK.findall(text)) & detectors.KINDS
-    return bool(detectors.find(text, kinds) or (masks if "secrets" in kinds else masks.intersection(kinds)))
-
-
-def _leaves(value: object) -> Iterator[str]:
-    if isinstance(value, dict):
-        value = [*value, *value.values()]
-    if isinstance(value, list):
-        for item in value:
-            yield from _leaves(item)
-    elif isinstance(value, str | int):
-        yield str(value)
+    if b"[masked:" in serialised and wanted & masked_kinds(serialised.decode()):
+        return True
+    if wanted <= detectors.CREDENTIALS and not detectors.may_hold_secret(serialised):
+        return False
+    plain = orjson.loads(serialised)
+    by_name = "password" in wanted
+    return bool(
+        plain != rewrite(plain, lambda text, named: "" if (named and by_name) or detectors.find(text, kinds) else text)
+    )

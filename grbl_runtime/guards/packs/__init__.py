@@ -4,7 +4,7 @@ A pack's settings are written into its rules as literals, so protecting the rule
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
@@ -15,6 +15,7 @@ from grbl_runtime.guards.helpers import network, paths, sql
 
 _Names = Annotated[tuple[Annotated[str, StringConstraints(pattern=r"\S")], ...], Field(min_length=1)]
 _Rule = dict[str, Any]
+_WITHOUT = "Make the call without it."
 
 USUAL_ARGUMENTS = {
     "paths": (
@@ -49,6 +50,7 @@ class Include(BaseModel):
         None, description="secrets, personal: where to look. Left out: calls and results."
     )
     detect: _Names | None = Field(None, description="secrets, personal: the kinds of data to look for.")
+    logins: _Names | None = Field(None, description="secrets: tools that take a password, so that one does not ask.")
     folders: _Names | None = Field(None, description='paths: the folders to stay in. "." admits relative paths.')
     allow: _Names | None = Field(None, description="shell: command prefixes. sql: kinds of statement. urls: hosts.")
     block: _Names | None = Field(None, description="paths: globs. shell: commands. urls: hosts.")
@@ -78,7 +80,7 @@ class Include(BaseModel):
             raise ValueError(f'the {self.pack} pack has no "{min(foreign)}"; it takes {", ".join(needed + optional)}')
         names = [rule["id"] for rule in rules(self)]
         _choose(self.skip, names, "a rule of this pack")
-        if set(names) <= set(self.skip or ()):
+        if not expand(self):
             raise ValueError("skip leaves none of the pack's rules; remove the pack instead")
         return self
 
@@ -87,7 +89,7 @@ def expand(include: Include) -> list[_Rule]:
     """The rules that an entry stands for, in the shape in which a constitution would spell them out."""
     rules = []
     for rule in _PACKS[include.pack][0](include):
-        if rule["id"] not in (include.skip or ()):
+        if not {rule["id"], rule["id"].partition("/")[0]} & set(include.skip or ()):
             rule |= {"id": f"{include.id or include.pack}/{rule['id']}", "tier": include.tier}
             if include.tools:
                 rule["tools"] = list(include.tools)
@@ -119,12 +121,11 @@ def _any(include: Include, test: str) -> str:
     return f"{reader}(args, {_cel(include.arguments or USUAL_ARGUMENTS[include.pack])}).exists(it, {test})"
 
 
-def _data(include: Include, what: str, in_calls: tuple[str, ...], then: str) -> Iterator[_Rule]:
+def _data(include: Include, what: str, in_calls: Iterable[_Rule]) -> Iterator[_Rule]:
     _choose(include.detect, sorted(detectors.KINDS), "a kind of data")
     for at in dict.fromkeys(include.at or ("call", "result")):
         if at == "call":
-            when = f"holds(args, {_cel(include.detect or in_calls)})"
-            yield _rule("in-call", when, then, f"The arguments hold {what}.", "Make the call without it.")
+            yield from in_calls
         else:
             yield {
                 "id": f"in-{at}",
@@ -137,12 +138,24 @@ def _data(include: Include, what: str, in_calls: tuple[str, ...], then: str) -> 
 
 
 def _secrets(include: Include) -> Iterator[_Rule]:
-    return _data(include, "a credential", ("secrets",), "deny")
+    return _data(include, "a credential", _credentials_in_calls(include))
+
+
+def _credentials_in_calls(include: Include) -> Iterator[_Rule]:
+    kinds = detectors.members(include.detect or ["secrets"])
+    if certain := sorted(kinds - detectors.GUESSED):
+        yield _rule("in-call", f"holds(args, {_cel(certain)})", "deny", "The arguments hold a credential.", _WITHOUT)
+    if guessed := sorted(kinds & detectors.GUESSED):
+        when = f"holds(args, {_cel(guessed)})" + (f" && !(tool in {_cel(include.logins)})" if include.logins else "")
+        yield _rule("in-call/guess", when, "ask", "The arguments seem to hold a credential.", _WITHOUT)
 
 
 def _personal(include: Include) -> Iterator[_Rule]:
     # Addresses and account numbers are what mail and payment tools are for; vouching guards those.
-    return _data(include, "personal data", ("card", "ssn"), "ask")
+    when = f"holds(args, {_cel(include.detect or ('card', 'ssn'))})"
+    return _data(
+        include, "personal data", [_rule("in-call", when, "ask", "The arguments hold personal data.", _WITHOUT)]
+    )
 
 
 def _paths(include: Include) -> Iterator[_Rule]:
@@ -232,7 +245,7 @@ def _urls(include: Include) -> Iterator[_Rule]:
 
 # Each pack's rules, the settings it needs and those it also takes.
 _PACKS: dict[str, tuple[Callable[[Include], Iterator[_Rule]], tuple[str, ...], tuple[str, ...]]] = {
-    "secrets": (_secrets, (), ("tools", "at", "detect")),
+    "secrets": (_secrets, (), ("tools", "at", "detect", "logins")),
     "personal": (_personal, (), ("tools", "at", "detect")),
     "paths": (_paths, ("tools", "folders"), ("arguments", "block")),
     "shell": (_shell, ("tools",), ("arguments", "allow", "block")),

@@ -4,14 +4,18 @@ A mask ends in a keyed digest of what it hides. So the same credential gets the 
 for, while nobody without the key can forge or reverse one.
 """
 
-from collections.abc import Callable, Iterable
+import re
 
 import orjson
 
-from grbl_runtime.guards.detectors import Span, find, is_secret_key, may_hold_secret
-from grbl_runtime.guards.inputs import structure
+from grbl_runtime.guards.detectors import find, may_hold_secret
+from grbl_runtime.guards.secrets.spans import Span, replace_spans
+from grbl_runtime.guards.secrets.structures import rewrite
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.values import Json
+
+_MASK = re.compile(r"\[masked:(\w{1,20}):[0-9a-f]{16}\]")
+_BY_NAME = "secret"
 
 
 def masked(ledger: Ledger, value: Json) -> tuple[Json, bytes]:
@@ -20,37 +24,19 @@ def masked(ledger: Ledger, value: Json) -> tuple[Json, bytes]:
     if not may_hold_secret(serialised):
         return value, serialised
 
-    def mask(kind: str, secret: str) -> str:
-        return f"[masked:{kind}:{ledger.pseudonym('credential', secret)[:16]}]"
+    def hide(text: str, named: bool) -> str:
+        def mask(span: Span) -> str:
+            return f"[masked:{span.kind}:{ledger.pseudonym('credential', text[span.start : span.end])[:16]}]"
 
-    def hide(text: str) -> str:
-        return replace_spans(text, find(text, ("secrets",)), lambda span: mask(span.kind, text[span.start : span.end]))
+        spans = find(text, ("secrets",))
+        if named:
+            spans = [Span(spans[0].kind if spans else _BY_NAME, 0, len(text))]
+        return replace_spans(text, spans, mask)
 
-    def walk(item: Json, secret: bool) -> Json:
-        if isinstance(item, dict):
-            return {hide(key): walk(inner, is_secret_key(key)) for key, inner in item.items()}
-        if isinstance(item, list):
-            return [walk(inner, secret) for inner in item]
-        if item is None or isinstance(item, bool) or item == "":
-            return item
-        if not isinstance(item, str):
-            return mask("secret", str(item)) if secret else item
-        if (parsed := structure(item)) is not item and not secret:
-            return item if (inner := walk(parsed, False)) == parsed else orjson.dumps(inner).decode()
-        spans = find(item, ("secrets",)) if secret else []
-        whole = len(spans) == 1 and (spans[0].start, spans[0].end) == (0, len(item))
-        return mask("secret", item) if secret and not whole else hide(item)
-
-    hidden = walk(value, False)
+    hidden = rewrite(value, hide)
     return (value, serialised) if hidden == value else (hidden, orjson.dumps(hidden))
 
 
-def replace_spans(text: str, spans: Iterable[Span], replacement: Callable[[Span], str]) -> str:
-    """Replace each span of the text. Spans that overlap go together."""
-    parts: list[str] = []
-    position = 0
-    for span in sorted(spans, key=lambda span: span.start):
-        if span.start >= position:
-            parts += text[position : span.start], replacement(span)
-        position = max(position, span.end)
-    return "".join([*parts, text[position:]])
+def masked_kinds(text: str) -> set[str]:
+    """The kinds of credential whose masks stand in a text."""
+    return {"password" if kind == _BY_NAME else kind for kind in _MASK.findall(text)}

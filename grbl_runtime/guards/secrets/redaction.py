@@ -1,19 +1,21 @@
 """Taking out of a result or an answer what `redact` rules name."""
 
+import re
 from collections.abc import Sequence
-from copy import deepcopy
 
 import orjson
 
-from grbl_runtime.guards.detectors import Span, find, is_secret_key, may_hold_secret
+from grbl_runtime.guards.detectors import find, may_hold_secret, members
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.rules.cel import regex
 from grbl_runtime.guards.schema.base import json_path
 from grbl_runtime.guards.schema.rules import Redaction
-from grbl_runtime.guards.secrets.masking import replace_spans
+from grbl_runtime.guards.secrets.spans import Span, replace_spans
+from grbl_runtime.guards.secrets.structures import rewrite
 from grbl_runtime.values import Json
 
 REDACTED = "[redacted]"
+_MARKER = re.compile(rb"(?:\[|%5b|&#91;|&lsqb;|&lbrack;|\\u005b|\\x5b)redacted")
 
 
 def redact(value: Json, redactions: Sequence[Redaction | None]) -> Json:
@@ -31,32 +33,29 @@ def redact(value: Json, redactions: Sequence[Redaction | None]) -> Json:
     forms = [value] if parsed is value else [value, parsed]
     if kinds == {"secrets"} and not (paths or patterns or may_hold_secret(orjson.dumps(forms))):
         return value
+    by_name = "password" in members(kinds)
 
-    def clean(text: str) -> str:
+    def clean(text: str, named: bool) -> str:
+        if named and by_name:
+            return REDACTED
         spans = find(text, kinds) if kinds else []
         spans += [Span("", *m.span()) for pattern in patterns for m in pattern.finditer(text) if m.end() > m.start()]
         return replace_spans(text, spans, lambda _: REDACTED)
 
-    def walk(item: Json) -> Json:
-        if isinstance(item, dict):
-            keyed = "secrets" in kinds
-            return {clean(k): REDACTED if keyed and v and is_secret_key(k) else walk(v) for k, v in item.items()}
-        if isinstance(item, list):
-            return [walk(inner) for inner in item]
-        if item is None or isinstance(item, bool):
-            return item
-        text = _without_in_text(item, paths) if paths and isinstance(item, str) else str(item)
-        return item if (cleaned := clean(text)) == str(item) else cleaned
+    return rewrite(_without(value, paths) if parsed is value else _within_texts(value, paths), clean)
 
-    result = walk(_without(parsed, paths))
-    if parsed is value:
-        return result
-    # A pattern may have been written for the JSON text itself, across a key and its value.
-    return clean(value if result == parsed else orjson.dumps(result).decode())
+
+def holds_marker(value: Json) -> bool:
+    """Whether a value holds what redaction leaves behind, also as a shell, a URL or HTML would spell it."""
+    serialised = orjson.dumps(value).lower()
+    return b"redacted" in serialised and bool(_MARKER.search(serialised))
 
 
 def _without(value: Json, paths: list[str]) -> Json:
-    root = [deepcopy(value) if paths else value]
+    """Tools often wrap their JSON as text in a content block or a `body`, so the paths are followed there too."""
+    if not paths:
+        return value
+    root = [_within_texts(value, paths)]
     for parts in sorted((m.parts for path in paths for m in json_path(path).finditer(value)), key=len, reverse=True):
         *route, last = (0, *parts)
         holder: Json = root
@@ -66,8 +65,11 @@ def _without(value: Json, paths: list[str]) -> Json:
     return root[0]
 
 
-def _without_in_text(text: str, paths: list[str]) -> str:
-    """Tools often wrap their JSON as text in a content block or a `body`, and the paths are meant for that JSON."""
-    if (inner := structure(text)) is text or (cut := _without(inner, paths)) == inner:
-        return text
+def _within_texts(value: Json, paths: list[str]) -> Json:
+    if isinstance(value, dict):
+        return {key: _within_texts(inner, paths) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_within_texts(inner, paths) for inner in value]
+    if (inner := structure(value)) is value or (cut := _without(inner, paths)) == inner:
+        return value
     return orjson.dumps(cut).decode()

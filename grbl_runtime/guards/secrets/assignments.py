@@ -1,0 +1,135 @@
+"""Credentials in text that the words around them give away: settings, source code, headers, links and commands."""
+
+import re
+import string
+from collections.abc import Iterator
+from typing import Any
+
+from grbl_runtime.guards.secrets.names import (
+    HINT,
+    TELLING,
+    Suspicion,
+    is_credential,
+    is_placeholder,
+    is_plain,
+    suspicion,
+    words,
+)
+from grbl_runtime.guards.secrets.spans import START, Detector, Ranges, only
+
+_REACH = 4096
+"""How far past a name its value is looked for. This keeps the search linear."""
+
+_IN_NAMES = string.ascii_letters + string.digits + "_.-"
+_NAME = rf"""({TELLING}[\w.-]{{0,40}})(?:["'`\\\]* \t]*[:=>,]|\\t|\\?["']?(?:\s|\\n)+(?i:value))"""
+_VALUE = r"""(?:[bru]?"(?P<double>(?:[^"\\\n]|\\.)++)"|\\"(?P<escaped>[^"\\\n]++)\\"|[bru]?'(?P<single>[^'\n]++)'
+    |(?P<bare>[^\s"'\\,;&=:<>|{\[(`][^\s"'\\,;&<`]*+))"""
+_GAP = r"(?:[ \t]|\\t){0,40}+"
+_CLOSE = r"""(?:\\?["'`]\]?|\*\*)?"""
+_GIVES = rf"""{_CLOSE}{_GAP}(?:(?::[ ]?[\w.\[\]| ]{{1,30}}?[ ])?=(?![=~])>?|:=|:(?:\*\*)?){_GAP}`?"""
+_LINE = r"(?:\r?\n|\\n)"
+
+# What may stand between a name and its value, and how much the name can then say.
+_FORMS = [
+    (re.compile(form, re.VERBOSE), at_most)
+    for form, at_most in (
+        # name: DB_PASSWORD, value: ...     <add key="Password" value="..."/>
+        (rf"""{_CLOSE}(?:[\s,]|\\n){{1,80}}+\\?["']?(?i:value)\\?["']?{_GAP}[:=]{_GAP}{_VALUE}""", Suspicion.SURE),
+        (_GIVES + _VALUE, Suspicion.SURE),
+        # <password>...</password>
+        (r">(?P<double>[^<\n]++)</", Suspicion.SURE),
+        # setenv("API_KEY", "...")
+        (rf"""\\?["'],{_GAP}(?=\\?["']){_VALUE}(?=[ ]*[)\]])""", Suspicion.LIKELY),
+    )
+]
+_OPENS_BRACES = re.compile(_GIVES + r"(?:\{|dict\()(?P<members>[^{}]{0,1000})", re.VERBOSE)
+_OPENS_BLOCK = re.compile(rf"""["']?:[ ]*(?P<members>(?P<indent>{_LINE}[ ]++).*+(?:(?P=indent).*+){{0,20}})""")
+_MEMBER = re.compile(rf"(?<![\w.-])(?P<name>[\w.-]++){_GIVES}{_VALUE}", re.VERBOSE)
+_ENDS_SETTING = re.compile(r"""[\s"'\\]""")
+_TYPES = frozenset(["string", "bytes", "bool", "boolean", "number", "object", "undefined", "required", "optional"])
+_ENDS_ENTRY = re.compile(r"""[\r\n;&"']|\\[nr]|[ ]+\#|\Z""")
+_EXPRESSION = re.compile(
+    r"//|/\^|\w{1,3}[-+*]\d\b|[-+*!~@]*+[\w$.?]*+(?:[(\[]|::|->)|[-+*!@]*+[A-Za-z_$][\w$]*+(?:\??\.[A-Za-z_$#][\w$]*+)+!?\Z"
+)
+
+
+def _named(match: Any) -> Iterator[tuple[int, int]]:
+    """Read the whole name around a telling word, and then the value or the members that it is given."""
+    text, (start, end) = match.string, match.span(1)
+    start -= _run_before(text, start, _IN_NAMES)
+    start += text[start - 1 : start] == "\\"  # The n of an escaped line end.
+    name = text[start:end]
+    if not (suspected := suspicion(name)) or text.endswith("[masked:", 0, start):
+        return
+    for form, at_most in _FORMS:
+        if given := form.match(text, end, end + _REACH):
+            yield from _value(given, name, min(suspected, at_most))
+            return
+    block = _OPENS_BLOCK.match(text, end, end + _REACH)
+    if block and block["indent"].count(" ") <= _run_before(text, start, " -"):
+        block = None
+    if opened := block or _OPENS_BRACES.match(text, end, end + _REACH):
+        for member in _MEMBER.finditer(text, *opened.span("members")):
+            yield from _value(member, member["name"], min(suspicion(member["name"], suspected), Suspicion.LIKELY))
+
+
+def _run_before(text: str, position: int, characters: str) -> int:
+    before = text[max(0, position - 60) : position]
+    return len(before) - len(before.rstrip(characters))
+
+
+def _value(given: re.Match[str], name: str, suspected: Suspicion) -> Ranges:
+    """Where the value stands, if it is a credential and not a word about one or a piece of program."""
+    text, group = given.string, given.lastgroup or ""
+    start, end = given.span(group)
+    setting = name.isupper() and text[start - 1] == "=" and text[start - 2] != " "
+    if group == "bare" and setting:  # In NAME=value, as in an environment file, only a space ends the value.
+        end += len(_ENDS_SETTING.split(text[end : end + 200], maxsplit=1)[0])
+    elif group == "bare":
+        end = start + len(text[start:end].rstrip(")]}:."))
+    value = text[start : min(end, start + 200)]
+    if len(value) < 4 or (group == "bare" and _EXPRESSION.match(value)):
+        return []
+    if is_plain(value):
+        parts, numbered = words(value), value[-1].isdigit()
+        if len(parts) > 1 and not numbered and suspicion(value):  # Another name, such as "X-Auth-Token".
+            return []
+        if group == "bare" and not setting:
+            variable = "_" in value or any(map(suspicion, parts)) or value in _TYPES
+            # `password: swordfish` ends there. `password = chosen` and `Password: Please choose one` are no entries.
+            entry = _ENDS_ENTRY.match(text, end) and value.islower() and text[start - 2 : start] != "= "
+            if variable or not (numbered or entry):
+                return []
+    return [(start, end)] if is_credential(value, name, suspected) else []
+
+
+def _is_key(value: str) -> bool:
+    return not is_placeholder(value) and not (is_plain(value.rstrip(".")) and not re.search(r"\d", value))
+
+
+def _is_literal(value: str) -> bool:
+    return not is_placeholder(value) and value.lower() not in ("pass", "password", "passwd", "pwd", "token", "secret")
+
+
+_SCHEME = r"(?i:bearer|basic|authorization: [a-z]+) +"
+_SAYS = (
+    r"(?i:(?:pass(?:word|phrase|code)|api key) (?:is|to):? +|--[a-z-]*(?:password|token|api-key|secret) +"
+    r"|login \S+\s+password +|ENV \w*(?:password|token|secret|api_key) +)"
+)
+_SQL = r"(?i:identified by|with password|encrypted password) +'"
+
+# Where two detectors find the same text, the earlier one names it.
+GUESSES = (
+    Detector(
+        "url_password", r"""://[^\s:/@"]*:([^\s/"]+|[\w+/=]{16,})@""", only(_is_literal), r"""://[^/@"]*:[^ "]+@"""
+    ),
+    Detector("authorization", rf"{START}{_SCHEME}([\w.~+/-]{{8,}}=*)", only(_is_key), rf"{_SCHEME}[\w.~+/-]{{8}}"),
+    Detector("authorization", r"""(?i:cookie): *([\w.-]+=[^\r\n"'\\]{8,})""", hint="(?i:cookie):"),
+    Detector("password", r"""curl [^\n|;&]*?(?:-u|--user) +["']?[^\s:]+:([^\s"']+)""", only(_is_literal), "curl "),
+    Detector("password", _NAME, _named, HINT),
+    Detector("password", rf"""{_SAYS}["']?([^\s"']{{3,}}[^\s"'.,;])""", only(_is_key), HINT),
+    Detector("password", rf"{_SQL}([^'\n]+)'", only(_is_literal), _SQL),
+)
+
+# A signed link names the key that signed it, and is made to be passed on. So it is no more than a guess.
+SIGNED_LINK = Detector("authorization", r"[?&;](?:X-Amz-Credential|AWSAccessKeyId)=(\w{16,})", hint=HINT)

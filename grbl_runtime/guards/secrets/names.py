@@ -1,0 +1,143 @@
+"""Tell a credential by the name that it goes under, and by how its value looks.
+
+A name can be the value's own, a parent's or a label's. The less the name says, the more the value must look like a key.
+"""
+
+import re
+from enum import IntEnum
+from functools import lru_cache
+
+
+class Suspicion(IntEnum):
+    """How strongly a name says that its value is a credential."""
+
+    NONE = 0
+    FAINT = 1
+    """`stripe` under `secrets`, or `token_for_ci`. Only a random-looking value counts."""
+    LIKELY = 2
+    """`token` or `cookie`, which have other meanings too. Plain words do not count."""
+    SURE = 3
+    """`password` or `api_key`."""
+
+
+_KEY_KINDS = "api|app|secret|private|priv|access|account|signing|encryption|master|subscription|auth|license|client"
+_PASSWORD = "pass(?:word|wd|phrase|code|wort)|pswd|mnemonic"
+_AMBIGUOUS = "token|credential|authorization|cookie"
+_SHORT = "pwd|pass|pw|auth|creds"
+
+_LONG = rf"{_PASSWORD}|secret|{_AMBIGUOUS}|secure.?string|(?:{_KEY_KINDS})[-_. ]?key"
+
+FLAGS = ("sensitive", "secret", "is_secret", "secure", "masked")
+"""Members that mark the value beside them as a credential when they are true."""
+TELLING = rf"(?i:{_LONG}|{_SHORT})"
+"""An RE2 pattern that is found in every name that raises a suspicion."""
+HINT = rf"(?i:{_LONG})|(?i:{_SHORT})[^a-z]|(?i:{'|'.join(FLAGS)}).:true"
+"""The same within JSON, where something follows each name. It passes over `passenger` and `author`."""
+
+_MAX_NAME = 80
+_WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
+_TELLING_WORD = re.compile(
+    rf"(?:(?P<sure>{_PASSWORD}|secret|secure ?string|(?:{_KEY_KINDS}) ?key)|(?:{_AMBIGUOUS}))s?\b"
+    rf"|\b(?:{_SHORT})\b"
+)
+_NARROWING = re.compile(r"(?:(?:access|refresh|auth|api|bearer|session|bot|private) ?token|. (?:pwd|pass|pw))\Z")
+_OTHER_MEANING = re.compile(
+    r"\b(?:(?:page|paging|pagination|next|prev|previous|continuation|cursor|sync|resume|idempotency|cancell?(?:ation)?"
+    r"|progress|request|client|change|max|per|first|last|start|stop|end|[be]os|pad|unk|sep|cls|mask|input|output"
+    r"|special|design|jsonweb) ?tokens?|(?:boarding|day|season|first|second|render) pass|prior authorization)\Z"
+    r"|^(?:is|has|use|show|hide|forgot|require|requires|invalid|missing|num|no) "
+)
+_SAME_THING = {
+    *("value", "values", "val", "string", "str", "text", "plain", "plaintext", "raw", "data", "key", "base", "hex"),
+    *("confirmation", "confirm", "repeat", "again", "old", "new", "current", "previous", "prod", "production"),
+    *("live", "dev", "test", "staging"),
+}
+_ABOUT_IT = {
+    *("id", "ids", "name", "names", "type", "types", "kind", "url", "uri", "endpoint", "path", "file", "filename"),
+    *("dir", "arn", "ref", "env", "var", "variable", "header", "field", "param", "label", "hint", "description"),
+    *("title", "message", "error", "policy", "prefix", "suffix", "format", "pattern", "regex", "length", "count"),
+    *("limit", "at", "date", "time", "expiry", "expires", "expiration", "ttl", "version", "scope", "scopes", "user"),
+    *("username", "login", "email", "owner", "host", "domain", "region", "provider", "method", "mode", "scheme"),
+    *("algorithm", "status", "address", "contract", "mint", "symbol", "in", "out", "sha", "digest", "checksum"),
+    *("fingerprint", "integrity", "resolved", "public", "class"),
+}
+
+
+def words(name: str) -> list[str]:
+    """The words of a name in any case style, in lower case and without its digits."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+@lru_cache(maxsize=4096)
+def _suspicion(name: str, parent: Suspicion) -> Suspicion:
+    spoken = " ".join(words(name))
+    *_, last = None, *_TELLING_WORD.finditer(spoken)
+    head, tail = (spoken[: last.end()], spoken[last.end() :].split()) if last else ("", spoken.split())
+    if (tail and tail[-1] in _ABOUT_IT) or _OTHER_MEANING.search(head):
+        return Suspicion.NONE
+    if last is None:
+        own = parent
+    else:
+        own = Suspicion.SURE if last["sure"] or _NARROWING.search(head) else max(parent, Suspicion.LIKELY)
+    return own if _SAME_THING.issuperset(tail) else min(own, Suspicion.FAINT)
+
+
+def suspicion(name: str, parent: Suspicion = Suspicion.NONE) -> Suspicion:
+    """What a name says of its value, given what the names around it said."""
+    return _suspicion(name[-_MAX_NAME:], parent)
+
+
+def label_suspicion(label: str) -> Suspicion:
+    """What a value such as the `DB_PASSWORD` of `name: DB_PASSWORD` says of the value beside it."""
+    if len(label) > _MAX_NAME or label.count(" ") > 3:
+        return Suspicion.NONE
+    return suspicion(_WIDGET.sub("", label))
+
+
+_WIDGET = re.compile(r"(?i)[-_ ]?(?:field|input|box|textbox)\W*\Z")
+_PLACEHOLDER = re.compile(
+    r"[$%#]?\{.*\}|[$%][({]|\$[A-Za-z_]+\Z|%\w+%?\Z|<[\w -]+>|\[.*\]\Z|(.)\1*\Z|.{0,16}([xX*.•])\2{2,}\Z"
+    r"|(?i:your[-_ ]|redacted|(?:bearer|basic) *(?:[$%{<\[]|\Z)|(?:placeholder|none|null|true|false|string)\Z)"
+    r"|[A-Z]+(?:_[A-Z]+)+\Z",
+    re.DOTALL,
+)
+_VERSION = re.compile(r"(?:workspace:|npm:[\w@/.-]+@)?[\^~<>=v ]*\d{1,4}(?:\.(?:\d{1,4}|[x*])){1,3}(?:[-+ ,].*)?")
+_PLACE = re.compile(r"[a-z][a-z+]*://[^@]*|(?:[~.]{0,2}|[A-Z]:)(?:[/\\][a-z_.][a-z0-9_.-]*)+/?|\.[a-z0-9_.]+")
+_SENTENCE = re.compile(r"(?i)\b(?:is|are|the|to|your|must|not|for|of|or|and|be|an?|enter|please)\b|[.:?]\Z")
+_PLAIN = re.compile(r"[A-Za-z_./:@| -]*+(?:\d{1,5}+(?!\d)[A-Za-z_./:@| -]*+){0,2}")
+UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_JUDGED = 200
+
+
+def is_placeholder(value: str) -> bool:
+    """Whether a value only marks where a credential would go, as `${TOKEN}` and `<your key>` do."""
+    return bool(_PLACEHOLDER.match(value[:_JUDGED]))
+
+
+def is_plain(value: str) -> bool:
+    """Whether a value is made of words and short numbers, as `base64Token` and `same-origin` are."""
+    if len(value) > _MAX_NAME or not _PLAIN.fullmatch(value):
+        return False
+    parts = words(value)
+    letters = "".join(parts)
+    spoken = 4.5 * sum(map(letters.count, "aeiouy")) >= len(letters) and 2.5 * len(parts) <= len(letters)
+    return len(letters) <= 6 or (spoken and max(map(len, parts)) <= 16)
+
+
+def is_credential(value: str, name: str, suspected: Suspicion) -> bool:
+    """Whether a value that goes under `name`, which raised this suspicion, is a credential."""
+    value = value[:_JUDGED].strip()
+    if not suspected or is_placeholder(value) or _VERSION.fullmatch(value) or _PLACE.fullmatch(value):
+        return False
+    if " " in value and (_SENTENCE.search(value) or (_TELLING_WORD.search(value.lower()) and is_plain(value))):
+        return False
+    if suspected is Suspicion.SURE:
+        return not (value.isascii() and value[-1:].isalpha() and words(value) == words(name)[-len(words(value)) :])
+    if suspected is Suspicion.LIKELY:
+        return len(value) >= 6 and value.isascii() and not (is_plain(value) and not _has_digit(value))
+    dense = len(value) >= 10 and value.isascii() and " " not in value and not value.isdigit()
+    return dense and _has_digit(value) and not (is_plain(value) or UUID.fullmatch(value))
+
+
+def _has_digit(value: str) -> bool:
+    return any(map(str.isdigit, value))

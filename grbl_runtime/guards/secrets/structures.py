@@ -1,0 +1,66 @@
+"""Visit each value of a JSON structure, knowing whether its place there makes it a credential."""
+
+from collections.abc import Callable
+
+import orjson
+
+from grbl_runtime.guards.inputs import structure
+from grbl_runtime.guards.secrets.names import FLAGS, Suspicion, is_credential, label_suspicion, suspicion, words
+from grbl_runtime.values import Json
+
+_LABELS = {
+    *("name", "key", "id", "label", "field", "header", "type", "kind", "selector", "element", "variable", "param"),
+    *("parameter",),
+}
+_LABELLED = frozenset(["value", "values", "val", "text", "data", "string", "default"])
+
+
+def rewrite(value: Json, change: Callable[[str, bool], str]) -> Json:
+    """The value with `change(text, is_named_credential)` applied to each key, text and number. Text may spell JSON."""
+
+    def walk(item: Json, name: str, suspected: Suspicion) -> Json:
+        if isinstance(item, dict):
+            label, labelled = _label(item)
+            return {
+                change(key, False): walk(inner, label, max(labelled, suspicion(key)))
+                if labelled and _last_word(key) in _LABELLED
+                else walk(inner, key, suspicion(key, suspected))
+                for key, inner in item.items()
+            }
+        if isinstance(item, list):
+            return [walk(inner, *(_option(item, index) or (name, suspected))) for index, inner in enumerate(item)]
+        if item is None or isinstance(item, bool):
+            return item
+        if (parsed := structure(item)) is not item:
+            # The text is looked at as well: a pattern may reach across a key and its value, or a key may come twice.
+            inner = walk(parsed, name, suspected)
+            return change(item if inner == parsed else orjson.dumps(inner).decode(), False)
+        text = str(item)
+        named = bool(text and suspected) and is_credential(text, name, suspected)
+        return item if (changed := change(text, named)) == text else changed
+
+    return walk(value, "", Suspicion.NONE)
+
+
+def _last_word(key: str) -> str:
+    return "".join(words(key[-80:])[-1:])
+
+
+def _label(members: dict[str, Json]) -> tuple[str, Suspicion]:
+    """The member that names the others, as in {"name": "DB_PASSWORD", "value": ...}, and what it says of them."""
+    for key, label in members.items():
+        if isinstance(label, str):
+            if (suspected := label_suspicion(label)) and _last_word(key) in _LABELS:
+                return label, suspected
+        elif label is True and key.lower() in FLAGS:
+            return key, Suspicion.SURE
+    return "", Suspicion.NONE
+
+
+def _option(items: list[Json], index: int) -> tuple[str, Suspicion] | None:
+    """What the item before says of this one, in a pair such as ["X-Api-Key", ...] or after `--password`."""
+    before = items[index - 1] if index else None
+    if not (isinstance(before, str) and (len(items) == 2 or before.startswith("--"))):
+        return None
+    suspected = min(label_suspicion(before), Suspicion.LIKELY)
+    return (before, suspected) if suspected and not str(items[index]).startswith("--") else None
