@@ -4,20 +4,30 @@ Invariant: no argument, result, reason or name of a person leaves here unless th
 Telemetry never decides a call.
 """
 
+import logging
 import os
-from typing import Any
+import threading
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, Generic, TypeVar
 
 from opentelemetry import metrics, trace
-from opentelemetry.trace import INVALID_SPAN, Span, StatusCode
+from opentelemetry.trace import Span, StatusCode
 
 from grbl_runtime.values import Decision
+
+log = logging.getLogger("grbl_runtime")
+T = TypeVar("T")
 
 CONTENT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _SCOPE = "grbl_runtime"
 
 
 class Telemetry:
-    """Reports through the given providers, else the application's, else its own if OTEL_* names an endpoint."""
+    """Reports through the given providers, else the application's, else its own if OTEL_* names an endpoint.
+
+    An application may set its providers at any time. `tracer` follows it, and `meter` does if read at each use.
+    """
 
     def __init__(
         self,
@@ -26,39 +36,30 @@ class Telemetry:
         meter_provider: metrics.MeterProvider | None = None,
     ) -> None:
         self.agent = agent
-        self.captures_content = os.environ.get(CONTENT_SWITCH, "").upper() in ("SPAN_ONLY", "SPAN_AND_EVENT")
-        self._own: list[Any] = []
-        if tracer_provider is None and _exports("TRACES") and _is_proxy(trace.get_tracer_provider()):
-            tracer_provider = self._own_tracing()
-        if meter_provider is None and _exports("METRICS") and _is_proxy(metrics.get_meter_provider()):
-            meter_provider = self._own_metrics()
-        self.tracer = trace.get_tracer(_SCOPE, tracer_provider=tracer_provider)
-        self.meter = metrics.get_meter(_SCOPE, meter_provider=meter_provider)
-        self._decisions = self.meter.create_counter("grbl.decisions", "{decision}", "Tool calls that were checked.")
-        self._findings = self.meter.create_counter("grbl.findings", "{finding}", "Objections, by rule.")
-        self._durations = self.meter.create_histogram(
-            "grbl.check.duration",
-            "s",
-            "The time to decide a call and commit its capsule.",
-            explicit_bucket_boundaries_advisory=[5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.05, 0.25, 1, 10],
+        self.captures_content = _setting(CONTENT_SWITCH) in ("span_only", "span_and_event")
+        self._traces = _Signal(
+            "TRACES", tracer_provider, trace.get_tracer_provider, self._own_tracing, lambda it: it.get_tracer(_SCOPE)
         )
+        self._metrics = _Signal("METRICS", meter_provider, metrics.get_meter_provider, self._own_metrics, _Instruments)
+        self.tracer: trace.Tracer = _FollowingTracer(self._traces)
+
+    @property
+    def meter(self) -> metrics.Meter:
+        return self._metrics.current().meter
 
     def start(self, operation: str, tool: str, conversation: str, call_id: str | None) -> Span:
         """A span about one call, as a child of the current one. The caller ends it."""
-        span = self.tracer.start_span(f"{operation} {tool}")
-        if span is INVALID_SPAN or not span.is_recording():
-            return span
-        span.set_attributes(
-            {
-                "gen_ai.operation.name": operation,
-                "gen_ai.agent.name": self.agent,
-                "gen_ai.conversation.id": conversation.rpartition("/")[2],
-                "gen_ai.tool.name": tool,
-                "gen_ai.tool.type": "function",
-            }
-        )
+        # A sampler sees only the attributes that a span starts with.
+        attributes = {
+            "gen_ai.operation.name": operation,
+            "gen_ai.agent.name": self.agent,
+            "gen_ai.conversation.id": conversation.rpartition("/")[2],
+            "gen_ai.tool.name": tool,
+            "gen_ai.tool.type": "function",
+        }
         if call_id is not None:
-            span.set_attribute("gen_ai.tool.call.id", call_id)
+            attributes["gen_ai.tool.call.id"] = call_id
+        span: Span = self._traces.current().start_span(f"{operation} {tool}", attributes=attributes)
         return span
 
     def decided(
@@ -67,10 +68,11 @@ class Telemetry:
         # A model can invent any number of tool names, and each would be a new time series.
         tool = decision.tool if declared else "_OTHER"
         labels = {"gen_ai.agent.name": self.agent, "gen_ai.tool.name": tool, "grbl.verdict": str(decision.verdict)}
-        self._decisions.add(1, labels)
-        self._durations.record(seconds, labels)
+        instruments = self._metrics.current()
+        instruments.decisions.add(1, labels)
+        instruments.durations.record(seconds, labels)
         for finding in decision.findings:
-            self._findings.add(
+            instruments.findings.add(
                 1, labels | {"grbl.rule": finding.rule, "grbl.action": finding.then, "grbl.enforced": finding.enforced}
             )
         if span.is_recording():
@@ -96,16 +98,16 @@ class Telemetry:
 
     def close(self) -> None:
         """Flush and stop the providers that were made here."""
-        while self._own:
-            self._own.pop().shutdown()
+        self._traces.close()
+        self._metrics.close()
 
     def _own_tracing(self) -> trace.TracerProvider:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+        processor = BatchSpanProcessor(_exporter("TRACES", "trace_exporter", "OTLPSpanExporter"))
         provider = TracerProvider(resource=self._resource())
-        provider.add_span_processor(BatchSpanProcessor(_exporter("TRACES", "trace_exporter", "OTLPSpanExporter")))
-        self._own.append(provider)
+        provider.add_span_processor(processor)
         return provider
 
     def _own_metrics(self) -> metrics.MeterProvider:
@@ -113,9 +115,7 @@ class Telemetry:
         from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
         reader = PeriodicExportingMetricReader(_exporter("METRICS", "metric_exporter", "OTLPMetricExporter"))
-        provider = MeterProvider([reader], self._resource())
-        self._own.append(provider)
-        return provider
+        return MeterProvider([reader], self._resource())
 
     def _resource(self) -> Any:
         from opentelemetry.sdk.resources import Resource
@@ -125,31 +125,86 @@ class Telemetry:
         return resource.merge(Resource({"service.name": self.agent})) if unnamed else resource
 
 
-SILENT = Telemetry("", trace.NoOpTracerProvider(), metrics.NoOpMeterProvider())
+class _Instruments:
+    def __init__(self, provider: metrics.MeterProvider) -> None:
+        self.meter = provider.get_meter(_SCOPE)
+        self.decisions = self.meter.create_counter("grbl.decisions", "{decision}", "Tool calls that were checked.")
+        self.findings = self.meter.create_counter("grbl.findings", "{finding}", "Objections, by rule.")
+        self.durations = self.meter.create_histogram(
+            "grbl.check.duration",
+            "s",
+            "The time to decide a call and commit its capsule.",
+            explicit_bucket_boundaries_advisory=[5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.05, 0.25, 1, 10],
+        )
 
 
-def _is_proxy(provider: object) -> bool:
-    return "Proxy" in type(provider).__name__
+class _Signal(Generic[T]):
+    """Chooses the provider for traces or for metrics. Our own is made at its first use, and never stops a caller."""
+
+    def __init__(
+        self, name: str, given: Any, global_provider: Callable[[], Any], own: Callable[[], Any], use: Callable[[Any], T]
+    ) -> None:
+        self._name, self._global_provider, self._use = name, global_provider, use
+        # Until the application sets a provider, the global one is a proxy, which then follows it.
+        self._usual = use(given or global_provider())
+        self._make_own = own if given is None and _exports(name) else None
+        self._own: tuple[Any, T] | None = None
+        self._lock = threading.Lock()
+
+    def current(self) -> T:
+        if (make_own := self._make_own) is None or "Proxy" not in type(self._global_provider()).__name__:
+            return self._usual
+        with self._lock:
+            if self._own is None and self._make_own is make_own:
+                try:
+                    provider = make_own()
+                    self._own = provider, self._use(provider)
+                except Exception as error:
+                    self._make_own = None
+                    log.warning("No %s are exported. Check the OTEL_* variables: %s", self._name.lower(), error)
+            return self._own[1] if self._own else self._usual
+
+    def close(self) -> None:
+        with self._lock:
+            own, self._own, self._make_own = self._own, None, None
+        if own:
+            own[0].shutdown()
 
 
-def _setting(name: str, signal: str) -> str | None:
-    return os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
+class _FollowingTracer(trace.Tracer):
+    def __init__(self, traces: _Signal[Any]) -> None:
+        self._traces = traces
+
+    def start_span(self, *args: Any, **kwargs: Any) -> Any:
+        return self._traces.current().start_span(*args, **kwargs)
+
+    def start_as_current_span(self, *args: Any, **kwargs: Any) -> Any:
+        return self._traces.current().start_as_current_span(*args, **kwargs)
+
+
+def _setting(*names: str) -> str:
+    """The first of these variables that is set. OpenTelemetry's keywords may be in any letter case."""
+    return next(filter(None, (os.environ.get(name, "").strip().lower() for name in names)), "")
+
+
+def _otlp_setting(name: str, signal: str) -> str:
+    return _setting(f"OTEL_EXPORTER_OTLP_{signal}_{name}", f"OTEL_EXPORTER_OTLP_{name}")
 
 
 def _exports(signal: str) -> bool:
-    chosen = os.environ.get(f"OTEL_{signal}_EXPORTER", "")
-    return "otlp" in chosen if chosen else bool(_setting("ENDPOINT", signal))
+    if _setting("OTEL_SDK_DISABLED") == "true":
+        return False
+    chosen = _setting(f"OTEL_{signal}_EXPORTER")
+    return "otlp" in chosen if chosen else bool(_otlp_setting("ENDPOINT", signal))
 
 
 def _exporter(signal: str, module: str, name: str) -> Any:
-    from importlib import import_module
-
-    from grbl_runtime.errors import UsageError
-
-    protocol = "grpc" if _setting("PROTOCOL", signal) == "grpc" else "http"
+    grpc = _otlp_setting("PROTOCOL", signal) == "grpc" or "otlp_proto_grpc" in _setting(f"OTEL_{signal}_EXPORTER")
+    protocol = "grpc" if grpc else "http"
     try:
         return getattr(import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.{module}"), name)()
     except ImportError:
-        raise UsageError(
-            f"OTLP over {protocol} needs the package opentelemetry-exporter-otlp-proto-{protocol}."
-        ) from None
+        raise ImportError(f"install opentelemetry-exporter-otlp-proto-{protocol}.") from None
+
+
+SILENT = Telemetry("", trace.NoOpTracerProvider(), metrics.NoOpMeterProvider())

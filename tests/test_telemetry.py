@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -6,7 +8,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import TracerProvider, sampling
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
@@ -36,7 +38,7 @@ def test_span_and_capsule_name_each_other_and_the_span_has_no_content(start, pro
     [span] = provider.spans()
     assert span.name == "execute_tool pay"
     assert (span.attributes["grbl.capsule.id"], span.attributes["gen_ai.tool.call.id"]) == (decision.id, "call-1")
-    assert grbl.ledger.get(decision.id).facts["trace"] == f"{span.context.trace_id:032x}"
+    assert grbl.ledger.get(decision.id).trace == f"{span.context.trace_id:032x}"
     assert not any(word in span.to_json() for word in ("landlord", "receipt", "of-ann", '"ann"'))
 
 
@@ -78,7 +80,21 @@ def test_metrics_count_verdicts_without_a_series_per_invented_tool(start):
     assert counts == {("pay", "allow"): 1, ("pay", "deny"): 1, ("_OTHER", "allow"): 2}
 
 
-def test_the_standard_variables_alone_send_spans_and_metrics_over_otlp_http(start, monkeypatch):
+def test_a_sampler_sees_the_tool_and_the_agent(start):
+    seen = []
+
+    class Sampler(sampling.StaticSampler):
+        def should_sample(self, context, trace_id, name, kind=None, attributes=None, *more):
+            seen.append((name, attributes and attributes.get("gen_ai.tool.name")))
+            return super().should_sample(context, trace_id, name, kind, attributes, *more)
+
+    run(start(TEXT, tracer_provider=TracerProvider(Sampler(sampling.Decision.DROP))).conversation("c"), {"amount": 5})
+    assert ("execute_tool pay", "pay") in seen
+
+
+@pytest.fixture
+def bodies(monkeypatch):
+    """What a collector has received, by path. The standard variable names it."""
     bodies = {}
 
     class Collector(BaseHTTPRequestHandler):
@@ -94,9 +110,59 @@ def test_the_standard_variables_alone_send_spans_and_metrics_over_otlp_http(star
     with HTTPServer(("127.0.0.1", 0), Collector) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        with start(TEXT) as grbl:
-            decision = run(grbl.conversation("c"), {"amount": 500})
+        yield bodies
         server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("settings", "sent", "warning"),
+    [
+        ({"TRACES_EXPORTER": "console, OTLP", "METRICS_EXPORTER": "None"}, {"/v1/traces"}, ""),
+        ({"EXPORTER_OTLP_PROTOCOL": "HTTP/PROTOBUF", "SDK_DISABLED": "False"}, {"/v1/traces", "/v1/metrics"}, ""),
+        ({"SDK_DISABLED": "TRUE", "EXPORTER_OTLP_PROTOCOL": "grpc"}, set(), ""),
+        ({"EXPORTER_OTLP_TRACES_PROTOCOL": "GRPC"}, {"/v1/metrics"}, "install opentelemetry-exporter-otlp-proto-grpc"),
+        ({"BSP_MAX_QUEUE_SIZE": "0"}, {"/v1/metrics"}, "No traces are exported"),
+        ({"METRIC_EXPORT_INTERVAL": "-1"}, {"/v1/traces"}, "No metrics are exported"),
+    ],
+)
+def test_settings_choose_what_is_sent_and_never_stop_a_call(
+    start, bodies, monkeypatch, caplog, settings, sent, warning
+):
+    monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.grpc.trace_exporter", None)
+    for name, value in settings.items():
+        monkeypatch.setenv(f"OTEL_{name}", value)
+    with start(TEXT) as grbl:
+        assert [run(grbl.conversation(id), {"amount": 5}).verdict for id in "ab"] == ["allow"] * 2
+    assert bodies.keys() == sent
+    assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+
+
+LATE = """
+from opentelemetry import metrics, trace
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import ConsoleMetricExporter, PeriodicExportingMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+from grbl_runtime import Runtime
+
+with Runtime({"name": "a", "tools": {"early_tool": {}, "late_tool": {}}}, ledger=":memory:") as grbl:
+    grbl.conversation("c").check("early_tool")
+    trace.set_tracer_provider(provider := TracerProvider())
+    provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter()))
+    metrics.set_meter_provider(MeterProvider([PeriodicExportingMetricReader(ConsoleMetricExporter())]))
+    grbl.conversation("c").check("late_tool")
+"""
+
+
+def test_providers_that_the_application_sets_later_take_over(bodies):
+    printed = subprocess.run([sys.executable, "-c", LATE], capture_output=True, text=True, check=True).stdout
+    assert "grbl.check late_tool" in printed and "grbl.decisions" in printed and "early_tool" not in printed
+    assert [(b"early_tool" in body, b"late_tool" in body) for body in bodies.values()] == [(True, False)] * 2
+
+
+def test_the_standard_variables_alone_send_spans_and_metrics_over_otlp_http(start, bodies):
+    with start(TEXT) as grbl:
+        decision = run(grbl.conversation("c"), {"amount": 500})
 
     request = ExportTraceServiceRequest.FromString(bodies["/v1/traces"])
     spans = {s.name: s for resource in request.resource_spans for scope in resource.scope_spans for s in scope.spans}
