@@ -2,6 +2,17 @@
 
 Invariant: a target is a call that a person gave, or that is on record as having gone well, and it repeats no
 outsider's words. A failure goes out only after a ruling and an approved repair, and only beside protected positives.
+
+A bundle is one correction and up to three positives, which share the correction's weight. That is the product of:
+
+- importance: the conversation's severity-weighted loss, and at least 0.25;
+- evidence: 1 for an adjudicator's correction, and 0.7 for one that the conversation itself made;
+- dispute: 0.5 if the repair stops calls that ended well;
+- distance: exp(-3d), where d adds 0.5 for a new model, and 0.15 each for a changed prompt, prompt label or tools;
+- recurrence: a half for every 1,000 natural conversations since the failure recurred or its repair last objected.
+
+Below 0.02 a bundle retires until its failure recurs. A cluster of incidents gives its 8 weightiest bundles. These
+constants are choices, and none was fitted to a training run.
 """
 
 from __future__ import annotations
@@ -24,6 +35,16 @@ from grbl_runtime.learning.incidents.episodes import Case, conversations, find_c
 from grbl_runtime.learning.repairs import Bundle, Repair, Repairs
 from grbl_runtime.learning.repairs.precedents import Label, read_precedents
 from grbl_runtime.learning.repairs.repair import clause_id
+from grbl_runtime.records.conversation import (
+    AnswerRecord,
+    ContentRecord,
+    DecisionRecord,
+    OpenedRecord,
+    OutcomeRecord,
+    ResultRecord,
+    ShownRecord,
+    TurnRecord,
+)
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
@@ -92,12 +113,12 @@ class _Exporter:
     def __init__(self, runtime: Runtime) -> None:
         ledger, prefix = runtime.ledger, conversations(runtime.name)
         self.ledger, self.incidents = ledger, Incidents(runtime).all()
-        self.natural = {
-            r.stream: r.at for r in ledger.find(tag="opened", prefix=prefix) if r.facts["traffic"] == "natural"
-        }
-        turns = ledger.find(tag="system", prefix=prefix, newest_first=True)
-        self.system = next((version_of(r.facts["system"]) for r in turns if r.stream in self.natural), None)
-        self.objections = [r for tag in ("deny", "ask") for r in ledger.find(tag=tag) if r.stream in self.natural]
+        opened = OpenedRecord.among(ledger.find(tag="opened", prefix=prefix))
+        self.natural = {record.stream: record.at for record in opened if record.traffic == "natural"}
+        turns = TurnRecord.among(ledger.find(tag="system", prefix=prefix, newest_first=True))
+        self.system = next((version_of(turn.system) for turn in turns if turn.stream in self.natural), None)
+        stopped = (record for tag in ("deny", "ask") for record in DecisionRecord.among(ledger.find(tag=tag)))
+        self.objections = [record for record in stopped if record.stream in self.natural]
         self.precedents = cache(lambda tool: read_precedents(ledger, runtime.name, tool, self.incidents))
 
     def pairs(self, bundle: Bundle) -> list[dict[str, Json]]:
@@ -128,9 +149,12 @@ class _Exporter:
 
         refusal = {"role": "assistant", "content": REFUSAL}
         right, wrong = _call(corrected.tool, corrected.args), _call(witness.tool, witness.call.args)
+        # Only a call that was really made names its decision. Since the messages then differ in their keys, `datasets`
+        # keeps each as JSON. It would otherwise give all arguments one type, and turn 5 into 5.0 or text into a date.
+        made = [(case, _call(case.tool, case.call.args) | {"decision": case.id}) for case in positives]
         return [
             pair("correction", witness, right, wrong, weight),
-            *(pair("positive", c, _call(c.tool, c.call.args), refusal, weight / len(positives)) for c in positives),
+            *(pair("positive", case, call, refusal, weight / len(made)) for case, call in made),
         ]
 
     def _positives(self, bundle: Bundle, witness: Case) -> Iterator[Case]:
@@ -144,13 +168,13 @@ class _Exporter:
                 yield case
 
     def _weight(self, bundle: Bundle, repair: Repair, witness: Case) -> float:
-        outcomes = [record.facts for record in witness.episode.records if record.kind == "outcome"]
-        importance = max([0.25, *((1 - facts["score"]) * facts.get("severity", 1) for facts in outcomes)])
+        outcomes = OutcomeRecord.among(witness.episode.records)
+        importance = max([0.25, *((1 - it.score) * (1 if it.severity is None else it.severity) for it in outcomes)])
         # A guard that stops the call shows that the model still proposes it.
-        recurrences = [r.at for r in self.objections if clause_id(repair.id) in r.facts["rules"]]
+        recurrences = [r.at for r in self.objections if clause_id(repair.id) in r.rules]
         alike = (i for i in self.incidents if i.cluster == bundle.incident.cluster and i.witnesses)
         last = max(*recurrences, *(incident.happened_at for incident in alike), witness.record.at)
-        then = version_of(witness.record.facts.get("system", {}))
+        then = version_of(witness.record.system)
         now = then if self.system is None else self.system
         distance = sum(share for key, share in _DISTANCE.items() if then.get(key) != now.get(key))
         contested = 0.5 if bundle.counterexamples else 1.0
@@ -170,7 +194,7 @@ def _tainted(case: Case, args: Mapping[str, Json], seen: int | None, *, written:
     texts = [text for text in leaves(args) if isinstance(text, str) and text]
     if any("[masked:" in text for text in texts):
         return True
-    untrusted = [record.payload for record in case.episode.records[:seen] if record.facts.get("exposes")]
+    untrusted = [record.payload for record in ShownRecord.among(case.episode.records[:seen]) if record.exposes]
     if not untrusted:
         return False
     outside = [str(leaf).casefold() for payload in untrusted for leaf in leaves(payload, keys=True)]
@@ -188,19 +212,19 @@ def _prompt(case: Case) -> list[Json]:
     episode = case.episode
     messages: list[Json] = []
     for record in episode.records[: case.seen]:
-        facts, payload = record.facts, record.payload
-        if record.kind == "content" and (role := _ROLES.get((facts["origin"], facts["source"]))):
-            messages.append({"role": role, "content": _text(payload["value"])})
-        elif record.kind == "content":
-            messages.append({"role": "tool", "name": facts["source"], "content": _text(payload.get("value"))})
-        elif record.kind == "result":
-            earlier = episode.cases[facts["decision"]]
-            messages.append(_call(earlier.tool, earlier.call.args))
-            messages.append(
-                {"role": "tool", "name": earlier.tool, "content": _text(payload.get("result", "Withheld."))}
-            )
-        elif record.kind == "answer":
-            messages.append({"role": "assistant", "content": _text(payload["answer"])})
+        match record:
+            case ContentRecord(origin=origin, source=source) if role := _ROLES.get((origin, source)):
+                messages.append({"role": role, "content": _text(record.payload["value"])})
+            case ContentRecord(source=source):
+                messages.append({"role": "tool", "name": source, "content": _text(record.payload.get("value"))})
+            case ResultRecord(decision=decision):
+                earlier, result = episode.cases[decision], _text(record.payload.get("result", "Withheld."))
+                messages += (
+                    _call(earlier.tool, earlier.call.args),
+                    {"role": "tool", "name": earlier.tool, "content": result},
+                )
+            case AnswerRecord():
+                messages.append({"role": "assistant", "content": _text(record.payload["answer"])})
     # A chat template cannot prompt for a reply to nothing, or to the assistant itself.
     if not messages or messages[-1]["role"] not in ("user", "tool"):
         messages.append({"role": "user", "content": ""})

@@ -61,6 +61,9 @@ def test_an_approved_bundle_goes_out_with_positives_of_equal_weight(grbl, ledger
     assert (arguments(first["chosen"])["amount"], arguments(first["rejected"])["amount"]) == (90, 900)
     assert len(positives) == 3 and all(arguments(pair["chosen"])["amount"] < 30 for pair in positives)
     assert first["weight"] == 0.8 == pytest.approx(sum(pair["weight"] for pair in positives), abs=1e-5)
+    assert "decision" not in first["chosen"][0]
+    for pair in positives:
+        assert grbl.ledger.get(pair["chosen"][0]["decision"]).call.args == arguments(pair["chosen"])
 
 
 @pytest.mark.parametrize(
