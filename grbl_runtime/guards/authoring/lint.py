@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 
 from grbl_runtime.guards.authoring import drafting
 from grbl_runtime.guards.authoring.drafting import ToolDefinition
+from grbl_runtime.guards.authoring.literals import dead_literals, named_tools
 from grbl_runtime.guards.packs import USUAL_ARGUMENTS
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
-from grbl_runtime.guards.rules.history import HISTORY_FUNCTIONS
 from grbl_runtime.guards.schema.base import is_glob, names_tool
 from grbl_runtime.guards.schema.constitution import Constitution, Location
 from grbl_runtime.guards.schema.rules import Clause, Limit, Rule
@@ -23,8 +23,6 @@ _NOTICE = 14 * 86_400
 _SOURCES = ("user", "operator", "memory")
 _OPEN_HOSTS = r"gmail\.com|outlook\.com|hotmail\.com|yahoo\.com|icloud\.com|proton\.me|github\.io|amazonaws\.com"
 _TOO_BROAD = re.compile(rf"[^/]*[@.]\*|\*|(?:.*@)?\*(?:[\w-]+\.\w+|\.(?:com|net|org|io))|\*[@.](?:{_OPEN_HOSTS})")
-_TYPES: dict[str, set[type]] = {"string": {str}, "integer": {int, float}, "number": {int, float}, "boolean": {bool}}
-_HISTORY_CALL = re.compile(rf"""\b(?:{"|".join(HISTORY_FUNCTIONS)})\(\s*["']([^"']+)["']""")
 
 
 class Problem(NamedTuple):
@@ -109,7 +107,7 @@ class _Linter:
             )
         for key in ("when", "sum", "per"):
             if (source := getattr(clause, key, None)) not in (None, "conversation", "global"):
-                for name in _HISTORY_CALL.findall(source):
+                for name in named_tools(compiled(source).syntax, self.constitution.values):
                     yield from self._unknown_tool((*location, key), name)
                 yield from self._reads((*location, key), clause, source)
 
@@ -117,7 +115,7 @@ class _Linter:
         syntax, covered = compiled(source).syntax, self._covered(clause.tools)
         by_tool = "tool" in syntax.reads
         for name in sorted(syntax.reads.get("args") or ()):
-            careful, start = by_tool or _tests_presence(source, name), f'"{clause.id}" reads args.{name}'
+            careful, start = by_tool or syntax.tests_presence(name), f'"{clause.id}" reads args.{name}'
             lacking = [each for each in covered if name not in each.arguments and not _takes_anything(each)]
             if lacking and (not careful or len(lacking) == len(covered)):
                 hint = _suggest(name, lacking[0].arguments) or " Narrow its tools, or test has() first."
@@ -128,12 +126,8 @@ class _Linter:
             elif not careful and (optional := [each.name for each in covered if _optional(each, name)]):
                 advice = f"Test has(args.{name}) first."
                 yield Problem("warning", location, f"{start}, and denies a call of {optional[0]} without it. {advice}")
-        for definition in () if by_tool else covered:
-            for path, kinds, _ in syntax.comparisons:
-                if len(path) == 2 and kinds and (arms := _arms(definition, path[1])):
-                    yield from _mismatch(location, clause, source, path[1], kinds, arms)
-            for name in re.findall(r"\bargs\.(\w+) *[<>]=? *-?\d", source):
-                yield from _mismatch(location, clause, source, name, {int}, _arms(definition, name))
+        for message in dead_literals(syntax, self.constitution.values, [] if by_tool else covered, self.defined):
+            yield Problem("error", location, f'"{clause.id}" {message}')
 
     def _arguments(self, name: str, tool: Tool) -> Iterator[Problem]:
         definition = self.defined.get(name, ToolDefinition(name))
@@ -202,41 +196,12 @@ def _never(source: str) -> bool:
         return False
 
 
-def _tests_presence(source: str, name: str) -> bool:
-    return bool(re.search(rf"has\(\s*args\.{re.escape(name)}\s*\)|args\.\?{re.escape(name)}\b", source))
-
-
 def _takes_anything(definition: ToolDefinition) -> bool:
     return bool(definition.schema.get("additionalProperties")) or "properties" not in definition.schema
 
 
 def _optional(definition: ToolDefinition, name: str) -> bool:
     return name in definition.arguments and name not in definition.required
-
-
-def _arms(definition: ToolDefinition, name: str) -> list[Json]:
-    """The schemas of which an argument must fit one, null aside. Empty if any of them names no plain type."""
-    schema = definition.arguments.get(name)
-    arms = schema.get("anyOf", [schema]) if isinstance(schema, dict) else []
-    shared = definition.schema.get("$defs", {})
-    if not (isinstance(arms, list) and isinstance(shared, dict) and all(isinstance(arm, dict) for arm in arms)):
-        return []
-    arms = [shared.get(str(arm.get("$ref")).rpartition("/")[2], arm) for arm in arms if arm != {"type": "null"}]
-    return arms if all(isinstance(arm, dict) and isinstance(arm.get("type"), str) for arm in arms) else []
-
-
-def _mismatch(
-    location: Location, clause: Clause, source: str, name: str, kinds: Collection[type], arms: list[Json]
-) -> Iterator[Problem]:
-    if arms and not any(_TYPES.get(arm["type"], set()).intersection(kinds) for arm in arms):
-        message = f'"{clause.id}" compares args.{name}, of type {arms[0]["type"]}, with a value of another type.'
-        yield Problem("error", location, message)
-    elif arms and all("enum" in arm for arm in arms):
-        options = [str(option) for arm in arms for option in arm["enum"]]
-        for compared in re.findall(rf"""\bargs\.{re.escape(name)} *(?:[=!]= *(".*?"|'.*?')|in *(\[.*?\]))""", source):
-            for literal in re.findall(r"""["']([^"'\\]*)["']""", "".join(compared)):
-                if literal not in options:
-                    yield Problem("error", location, f'args.{name} is never "{literal}"; it is {" or ".join(options)}.')
 
 
 def _last_name(path: str) -> str:

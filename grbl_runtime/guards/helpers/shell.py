@@ -18,6 +18,8 @@ from grbl_runtime.guards.helpers.programs import DISK, PRIVILEGED, SHELLS, UNKNO
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
+RISKS = ("destructive", "privileged", "unseen-code", "discards-work")
+
 _LONGEST_COMMAND = 100_000
 _DEEPEST_SCRIPT = 8
 _MOST_WRAPPERS = 6

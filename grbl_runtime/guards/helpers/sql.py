@@ -26,6 +26,7 @@ ACTIONS = (
     "transaction",
     "other",
 )
+RISKS = ("every-row", "unsafe-function")
 _ACTION_OF_NODE = {
     **{action: action for action in ("select", "insert", "update", "delete", "merge", "create", "alter", "drop")},
     **dict.fromkeys(("union", "intersect", "except", "subquery", "values", "describe", "show"), "select"),

@@ -7,10 +7,9 @@ truthy, as is its own false; neither leaves this module.
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 from difflib import get_close_matches
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from inspect import signature
 from typing import Any, get_origin, get_type_hints
 
@@ -19,7 +18,10 @@ from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
 from grbl_runtime.guards.helpers import HELPERS
-from grbl_runtime.guards.rules.cel_syntax import Syntax, renamed
+from grbl_runtime.guards.rules.cel_operators import ARITHMETIC, checker_config
+from grbl_runtime.guards.rules.cel_syntax import Syntax, constants
+from grbl_runtime.guards.rules.cel_tree import read_tree, write_tree
+from grbl_runtime.guards.rules.cel_types import FUNCTIONS, either, rewritten, whole
 from grbl_runtime.guards.rules.history import HISTORY_FUNCTIONS, HistoryView
 from grbl_runtime.guards.rules.patterns import PatternCache
 from grbl_runtime.values import Json
@@ -49,8 +51,6 @@ VARIABLES = {
     "answer": _T.DYN,
     "value": _T.DYN,
 }
-_KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false", list: "a list", dict: "an object"}
-_MIXED = "Integers and decimals do not mix: write double(args.x), and 100.0 for 100"
 
 _history: ContextVar[HistoryView] = ContextVar("grbl_history")
 
@@ -60,49 +60,45 @@ class Unevaluable(Exception):
 
 
 class Program:
-    """A compiled expression. Raises ValueError, with a message for the author, if the source is wrong."""
+    """An expression that is ready to run. `compiled` makes one from its source."""
 
-    __slots__ = ("_expression", "_reads", "_uses_history", "source", "syntax")
-
-    def __init__(self, source: str, syntax: Syntax | None = None) -> None:
-        self.source = source
-        self.syntax = syntax or Syntax.of(source, VARIABLES)
-        self._reads = tuple(self.syntax.reads.items())
-        self._uses_history = not self.syntax.functions.isdisjoint(HISTORY_FUNCTIONS)
-        try:
-            self._expression = _environment().compile(renamed(source, "matches", "_matches"))
-        except RuntimeError as error:
-            raise ValueError(_compile_error(str(error))) from None
+    def __init__(self, syntax: Syntax, returns: str, parts: Sequence["Program"] = ()) -> None:
+        self.syntax = syntax
+        self.returns = returns
+        """The static type: "BOOL", "INT", "DYN"..."""
+        self._parts = parts
+        self._reads = tuple(syntax.reads.items())
+        self._uses_history = not syntax.functions.isdisjoint(HISTORY_FUNCTIONS)
 
     @classmethod
     def any_of(cls, programs: Sequence["Program"]) -> "Program":
         """One expression that is false only if all of these are. It costs a fraction of running them in turn."""
-        source = "||".join(f"({program.source}\n)" for program in programs)
-        return cls(source, Syntax.union(program.syntax for program in programs))
+        parts = [program.syntax for program in programs]
+        return cls(Syntax.union(either(*(part.tree for part in parts)), parts), "BOOL", programs)
+
+    @cached_property
+    def _expression(self) -> cel.Expression:
+        """Built at first use, since most rules only ever run as part of an `any_of`."""
+        tree = either(*(rewritten(part.syntax) for part in self._parts or [self]))
+        return _environment(running=True).deserialize(write_tree(tree))
 
     @property
     def needs(self) -> set[str]:
         """The entries of a scope that it reads."""
         return {*self.syntax.reads, "history"} if self._uses_history else set(self.syntax.reads)
 
-    @property
-    def returns(self) -> str:
-        """The static type: "BOOL", "INT", "DYN"..."""
-        return str(self._expression.return_type().name())
-
     def value(self, scope: Mapping[str, Json]) -> Json:
         """Evaluate. `scope` has the variables, as `inputs` made them, and a HistoryView under "history"."""
         data = {}
         for name, keys in self._reads:
             try:
-                data[name] = whole = scope[name]
+                given = scope[name]
             except KeyError:
                 raise Unevaluable(f"there is no {name} here") from None
             # The engine converts all that it is given, so a map is cut to the keys that are read.
-            if keys and type(whole) is dict and not keys.issuperset(whole):
-                data[name] = {key: whole[key] for key in keys if key in whole}
-        if self.syntax.comparisons:
-            self._check_types(data)
+            if keys and type(given) is dict and not keys.issuperset(given):
+                given = {key: given[key] for key in keys if key in given}
+            data[name] = given if name == "values" else whole(given)
         if self._uses_history:
             token = _history.set(scope["history"])
         try:
@@ -126,36 +122,25 @@ class Program:
             raise Unevaluable("it gave neither true nor false")
         return value
 
-    def _check_types(self, data: Mapping[str, Json]) -> None:
-        # To CEL, ["KP"] simply is not in ["KP"] and "true" is not true. A mistyped argument would slip through.
-        for path, kinds, table in self.syntax.comparisons:
-            value = data
-            for key in path:
-                value = value.get(key) if type(value) is dict else None  # type: ignore[assignment]
-            if value is None or type(value) in kinds:
-                continue
-            if table is not None:
-                members = data["values"].get(table)
-                members = members if type(members) in (list, dict) else [members]
-                kind = _KINDS[type(value)]
-                if not members or any(_KINDS.get(type(member)) == kind for member in members):
-                    continue
-            raise Unevaluable(f"{'.'.join(path)} is {_KINDS[type(value)]}, unlike what it is compared with")
-
 
 @lru_cache(maxsize=32_768)
 def compiled(source: str) -> Program:
-    """The program for this source. Raises ValueError, for a bad literal regular expression too."""
-    program = Program(source)
+    """The program for this source. Raises ValueError, with a message for the author, if the source is wrong."""
+    try:
+        checked = _environment(running=False).compile(source)
+    except RuntimeError as error:
+        raise ValueError(_compile_error(str(error))) from None
+    syntax = Syntax.of(read_tree(checked.serialize()), VARIABLES)
+    program = Program(syntax, checked.return_type().name())
     check_patterns(program, {})
     return program
 
 
 def check_patterns(program: Program, values: Mapping[str, Json]) -> None:
     """Raise ValueError for a bad regular expression that is a literal, or is found in `values`."""
-    for source in program.syntax.patterns:
-        with suppress(Unevaluable):
-            regex(str(compiled(source).value({"values": values})))
+    for call in program.syntax.calls("matches"):
+        for pattern in constants(call.operands[1], values):
+            regex(str(pattern))
 
 
 @PatternCache
@@ -173,13 +158,20 @@ def regex(pattern: str | bytes) -> Any:
 
 
 @cache
-def _environment() -> cel.Env:
+def _environment(*, running: bool) -> cel.Env:
+    """One environment checks expressions. Another runs them, as it may not declare what the engine already has."""
     functions = [_declare(name, helper, helper) for name, helper in HELPERS.items()]
     functions += [_declare(name, method, _on_history(method), 1) for name, method in HISTORY_FUNCTIONS.items()]
-    # The engine's own `matches` compiles its pattern at every call, which costs more than the rest of a decision.
-    text = [_T.STRING, _T.STRING]
-    forms = [cel.Overload(f"matches_{member}", _T.BOOL, text, member, _matches) for member in (True, False)]
-    functions.append(cel.FunctionDecl("_matches", forms))
+    functions += [_declare(function.__name__, function, function) for function in (_matches, *FUNCTIONS)]
+    if running:
+        # Excluding an operator drops only what the checker knows of it. The engine still runs its own forms.
+        config = f"stdlib: {{exclude_functions: {[{'name': name} for name in ARITHMETIC]}}}"
+        for name, code in ARITHMETIC.items():
+            pairs = [(_T.INT, _T.DOUBLE), (_T.DOUBLE, _T.INT), *[(_T.DOUBLE, _T.DOUBLE)] * (name == "_%_")]
+            forms = [cel.Overload(f"{name}{n}", _T.DOUBLE, pair, False, code) for n, pair in enumerate(pairs)]
+            functions.append(cel.FunctionDecl(name, forms))
+    else:
+        config = checker_config()
     extensions = [
         ext_strings.ExtStrings(),
         ext_lists.ExtLists(),
@@ -187,7 +179,9 @@ def _environment() -> cel.Env:
         ext_bindings.ExtBindings(),
         ext_optional.ExtOptional(),
     ]
-    return cel.NewEnv(variables=VARIABLES, extensions=extensions, functions=functions)
+    return cel.NewEnv(
+        config=cel.NewEnvConfigFromYaml(config), variables=VARIABLES, extensions=extensions, functions=functions
+    )
 
 
 def _matches(text: str, pattern: str) -> bool:
@@ -195,7 +189,7 @@ def _matches(text: str, pattern: str) -> bool:
 
 
 def _on_history(method: Callable[..., object]) -> Callable[..., object]:
-    return lambda *args: method(_history.get(), *args)
+    return lambda *args: whole(method(_history.get(), *args))
 
 
 def _declare(name: str, typed: Callable[..., object], impl: Callable[..., object], skip: int = 0) -> cel.FunctionDecl:
@@ -222,21 +216,17 @@ def _choices(hint: Any) -> list[Any]:
 
 
 def _compile_error(text: str) -> str:
-    text = text.replace("_matches", "matches")
     cause = re.sub(r"^\w+: (ERROR: <input>:-?\d+:-?\d+: )?| \(in container ''\)| \[\w+\]$", "", text.splitlines()[0])
     if unknown := re.match(r"undeclared reference to '(\w+)", cause):
         close = get_close_matches(unknown[1], [*VARIABLES, *HELPERS, *HISTORY_FUNCTIONS], 1)
         hint = f'Did you mean "{close[0]}"?' if close else f"An argument is args.{unknown[1]}, and text goes in quotes."
         return f'"{unknown[1]}" is not a variable or a function. {hint}'
-    return f"{cause}. {_MIXED if _mixes_numbers(cause) else 'Expressions are CEL: && || ! == in'}."
+    return f"{cause}. Expressions are CEL: && || ! == in."
 
 
 def _run_error(text: str) -> str:
-    cause = re.sub(r"^[A-Z_]+: (\w+Error: )?", "", text.partition("\n")[0].replace("_matches", "matches"))
+    cause = re.sub(
+        r"^[A-Z_]+: (\w+Error: )?", "", text.partition("\n")[0].replace("_matches", "matches").replace("_divide", "/")
+    )
     cause = re.sub(r"^Key not found in map : (.*)", r"\1 is missing", cause)
-    cause = re.sub(r"^No matching overloads found(?: : )?(.*)", r"a value has the wrong type for \1", cause)[:300]
-    return f"{cause}. {_MIXED}" if _mixes_numbers(cause) else cause
-
-
-def _mixes_numbers(cause: str) -> bool:
-    return re.search(r"\((int(64)?, double|double, int(64)?)\)", cause) is not None
+    return re.sub(r"^No matching overloads found(?: : )?(.*)", r"a value has the wrong type for \1", cause)[:300]

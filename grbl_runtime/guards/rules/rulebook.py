@@ -99,7 +99,4 @@ def _groups(rules: list[Rule]) -> list[Group]:
 
 @lru_cache(maxsize=16_384)
 def _fuse(sources: tuple[str, ...]) -> Program | None:
-    try:
-        return Program.any_of([compiled(source) for source in sources]) if len(sources) > 1 else None
-    except ValueError:  # Together they are past the engine's limits, so they run one by one.
-        return None
+    return Program.any_of([compiled(source) for source in sources]) if len(sources) > 1 else None

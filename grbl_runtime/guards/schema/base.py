@@ -59,12 +59,9 @@ def seconds(text: object) -> float:
 @lru_cache(maxsize=4096)
 def json_path(path: str) -> "JSONPath | CompoundJSONPath":
     """Compile an RFC 9535 JSONPath. Raises ValueError."""
-    import jsonpath
+    from grbl_runtime.guards.rules.json_paths import compile_path
 
-    try:
-        return jsonpath.compile(path, strict=True)
-    except jsonpath.JSONPathError as error:
-        raise ValueError(f'this is not a JSONPath ({error.args[0]}). One looks like "$.id" or "$[*].id"') from None
+    return compile_path(path)
 
 
 def names_tool(patterns: tuple[str, ...] | None, tool: str) -> bool:

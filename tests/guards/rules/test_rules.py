@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grbl_runtime import Runtime, UsageError
-from grbl_runtime.errors import ConstitutionError
 
 BANK = """
 name: bank
@@ -268,10 +267,3 @@ def test_last_said_is_the_text_however_it_came(start, said):
     assert chat.check("pay").verdict == "deny"
     chat.user_said(said)
     assert chat.check("pay").verdict == "allow"
-
-
-def test_mixing_integers_and_decimals_gets_advice(start):
-    chat = start("{name: agent, rules: [{id: total, when: args.n * args.price > 100, then: ask}]}").conversation("t")
-    assert "write double(args.x)" in chat.check("buy", {"n": 2, "price": 1.5}).reason
-    with pytest.raises(ConstitutionError, match=r"100\.0 for 100"):
-        start("{name: other, rules: [{id: total, when: double(args.n) * 2 > 100.0, then: ask}]}")
