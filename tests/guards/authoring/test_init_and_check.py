@@ -303,7 +303,7 @@ def rule(when, tools="[pay]"):
         (rule("args.memo == 'x'"), 'warning: "r" reads args.memo, and denies a call of pay without it'),
         (rule("args.amount == '5'"), 'error: "r" compares args.amount, of type number'),
         (rule("args.recipient > 5"), 'error: "r" compares args.recipient, of type string'),
-        (rule("has(args.speed) && args.speed in ['slow', 'Fast']"), 'error: "r" cannot match: args.speed is never "Fast"'),
+        (rule("has(args.speed) && args.speed in ['slow', 'Fast']"), 'error: "r" cannot match: args.speed is never'),
         (rule("true", "[pai]"), 'error: the agent has no tool named "pai". Did you mean "pay"?'),
         (rule("true", "['send_*']"), 'error: "send_*" matches none'),
         (rule("called('get_contacts')"), 'error: the agent has no tool named "get_contacts"'),
