@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING, Self
@@ -13,10 +13,14 @@ from opentelemetry import metrics, trace
 
 from grbl_runtime.core.conversation import BaseConversation
 from grbl_runtime.core.events import Event, Refused, Scored
+from grbl_runtime.core.messages import Message, new_stamp
+from grbl_runtime.core.nesting import enclosing, forget
+from grbl_runtime.core.routing import Routing, model_id
+from grbl_runtime.core.run import BaseRun
 from grbl_runtime.core.runtime import BaseRuntime
 from grbl_runtime.guards.constitution.loading import Source, load
 from grbl_runtime.guards.constitution.policy import recorded_constitution
-from grbl_runtime.ledger import Ledger
+from grbl_runtime.ledger import Ledger, Transaction
 from grbl_runtime.ledger.checkpoints import SEAL_EVERY, Sealer
 from grbl_runtime.records.conversation import Traffic
 from grbl_runtime.telemetry import Telemetry
@@ -42,6 +46,30 @@ class Conversation(BaseConversation):
         from grbl_runtime.memory import Memory
 
         return Memory(self)
+
+
+class Run(BaseRun):
+    """One run of an agent, from a caller's input to an answer or a pause. Get it from `Runtime.run`.
+
+    Put `model_call` around each request to the model, and `tool_call` around each call. Then `end` it, or use it as a
+    context manager. Its parallel calls may be in different threads or tasks.
+    """
+
+    def __init__(self, chat: Conversation, input: Sequence[Message] = (), router: Routing | None = None) -> None:
+        super().__init__(chat, input, router)
+        self.chat = chat
+
+    def _brief(self, txn: Transaction, tools: Collection[str]) -> str:
+        return self._memory.brief(txn, tools)
+
+    @cached_property
+    def _memory(self) -> Memory:
+        return self.chat.memory
+
+
+def enclosing_conversation() -> Conversation | None:
+    """The conversation of the guarded call that this code runs inside, under any adapter."""
+    return outer.chat if (outer := enclosing()) and isinstance(outer.chat, Conversation) else None
 
 
 class Runtime(BaseRuntime):
@@ -120,6 +148,37 @@ class Runtime(BaseRuntime):
         """
         return Conversation(self, id, principal, context, attrs, traffic, self._hear)
 
+    def run(
+        self,
+        id: str | None = None,
+        *,
+        principal: str | None = None,
+        context: str | None = None,
+        attrs: Mapping[str, object] | None = None,
+        traffic: Traffic = "natural",
+        input: Sequence[Message] = (),
+        models: Mapping[str, object] | None = None,
+    ) -> Run:
+        """A run in the conversation `id`, or in a new one. Inside a guarded tool it joins that call's conversation.
+
+        `input` is the history as the caller handed it in. `models` holds the models that successions name, each as
+        the provider's id or a framework's object. The rest is as for `conversation`.
+        """
+        if outer := enclosing():
+            chat = outer.chat
+            id, principal, context, attrs, traffic = chat.id, chat.principal, chat.context, chat.attrs, chat.traffic
+        joined = Conversation(self, new_stamp() if id is None else id, principal, context, attrs, traffic, self._hear)
+        return Run(joined, input, self.router(models) if models else None)
+
+    def router(self, models: Mapping[str, object]) -> Routing:
+        """The router between these models, made once. Raises UsageError if they do not fit the successions."""
+        ids = tuple((name, model_id(model)) for name, model in models.items())
+        return self._routers.get(ids) or self._routers.setdefault(ids, self.successions.router(dict(ids)))
+
+    @cached_property
+    def _routers(self) -> dict[tuple[tuple[str, str], ...], Routing]:
+        return {}
+
     @cached_property
     def successions(self) -> Successions:
         """Routing between models, and operators' control of it."""
@@ -137,6 +196,7 @@ class Runtime(BaseRuntime):
             if self._sealer:
                 self._sealer.close()
         finally:
+            forget(self.ledger)
             self.telemetry.close()
             self.ledger.close()
 

@@ -11,6 +11,7 @@ from opentelemetry.trace import INVALID_SPAN, Span
 from grbl_runtime.core.events import Refused
 from grbl_runtime.core.journal import MAX_NAME as MAX_NAME
 from grbl_runtime.core.journal import Journal
+from grbl_runtime.core.reading import Reading
 from grbl_runtime.guards.deciding import Judgement, decide, scope_for, strictest
 from grbl_runtime.guards.holds import settle
 from grbl_runtime.guards.inputs import Unreadable, exact
@@ -40,17 +41,21 @@ class Check:
         *,
         resumes: bool = True,
         ran: bool | None = None,
+        pauses: bool = False,
+        run: Reading | None = None,
     ) -> None:
-        self.chat = chat
+        self.chat, self._run, self._pauses = chat, run, pauses
         self.resumes = resumes
         """Whether a call id that was allowed and has no result yet is that same call again, or a second one."""
         self.ran = ran
         """For a call from a transcript: whether it ran there."""
         self._refusal: Finding | None = None
         self._digest: str | None = None
+        self._previewing = False
+        self._system: dict[str, Json] = {}
         self._exposure: Exposure | None = None
         self._tool = UNDECLARED
-        self._repeated = self._previewing = False
+        self._repeated = self._only_objections = False
         try:
             if not (isinstance(tool, str) and 0 < len(tool) <= MAX_NAME and tool.isprintable()):
                 tool = "(unreadable)"
@@ -69,11 +74,26 @@ class Check:
     def run(self, span: Span) -> Decision:
         chat, started, self._span = self.chat, perf_counter(), span
         decision = chat.ledger.transact(self._commit)
-        exposed, declared = self._exposure is not None, self._tool is not UNDECLARED
-        chat.telemetry.decided(span, decision, exposed, declared, perf_counter() - started, self._serialised)
+        if self._run:
+            self._run.committed()
+        if self._only_objections and decision.verdict is _ALLOW:
+            return decision
+        declared = self._tool is not UNDECLARED
+        chat.telemetry.decided(span, decision, self.exposed, declared, perf_counter() - started, self._serialised)
         if decision.verdict is not _ALLOW and self.ran is None and not self._repeated:
             chat.tell(Refused(decision))
         return decision
+
+    def objection(self, span: Span) -> Decision | None:
+        """`run`, if the call would be held or denied. Otherwise it gets no capsule, and this authorises nothing."""
+        self._only_objections = True
+        decision = self.run(span)
+        return None if decision.verdict is _ALLOW else decision
+
+    @property
+    def exposed(self) -> bool:
+        """Whether the model had seen anything untrusted when it proposed the call."""
+        return self._exposure is not None
 
     def preview(self) -> Verdict:
         """What `run` would say now. This writes nothing and authorises nothing."""
@@ -98,9 +118,11 @@ class Check:
         chat, call, now = self.chat, self.call, txn.now
         book = chat.runtime.policy.rulebook(txn)
         state = txn.read(ConversationState, chat.stream)
-        seen, earlier = state.seq, None
+        # The state shows nothing of this transaction, so a turn that shares it is taken into account by hand.
+        turn = self._run.add_waiting_turn(txn) if self._run else None
+        seen, earlier, self._system = state.seq, None, turn.system if turn else state.system
         if call.call_id is not None:
-            seen, step = state.seen_by(call.call_id, self.digest), state.by_call.get(call.call_id)
+            seen, step = seen if turn else state.seen_by(call.call_id, self.digest), state.by_call.get(call.call_id)
             if step and step.digest == self.digest and not step.ended and (self.resumes or step.paused):
                 earlier = step if self.ran is None else None
         self._exposure, self._tool = state.trust.exposed(seen), book.plan(call.tool).tool
@@ -121,10 +143,10 @@ class Check:
             verdict = _ALLOW if self.ran else Verdict.DENY
             return self._capsule(txn, book, state, seen, judgement, verdict, strictest(findings), {"imported": True})
         if earlier and verdict is not Verdict.DENY:
-            if earlier.paused:
+            if earlier.paused and not self._only_objections:
                 chat.append(txn, "resumed", {"decision": earlier.id}, tag=None)
             return Decision(earlier.id, _ALLOW, call.tool, call.args, _without_asks(findings), _ALLOW)
-        verdict, findings, facts, repeats = settle(book, holds, call, findings, verdict, now)
+        verdict, findings, facts, repeats = settle(book, holds, call, findings, verdict, now, pauses=self._pauses)
         if repeats:
             self._repeated = True
             return Decision(repeats, _ASK, call.tool, call.args, tuple(findings), strictest(findings))
@@ -145,7 +167,7 @@ class Check:
         chat, call = self.chat, self.call
         tool = self._tool
         findings, vouchers, unvouched, charges = judgement
-        if self._previewing:
+        if self._previewing or (self._only_objections and verdict is _ALLOW):
             return Decision("", verdict, call.tool, call.args, tuple(findings), observed)
         facts["tool"] = call.tool
         facts["effect"] = tool.effect
@@ -154,8 +176,8 @@ class Check:
         facts["seen"] = seen
         facts["read"] = {fold.stream: seq for fold, seq in txn.reads.items() if fold is not state}
         facts.update(chat.identity)
-        if state.system:
-            facts["system"] = state.system
+        if self._system:
+            facts["system"] = self._system
         if call.call_id is not None:
             facts["call"] = call.call_id
         if call.call_id is not None or verdict is _ASK:

@@ -70,7 +70,7 @@ class BaseConversation(Journal):
     def record(self, decision: Decision, result: object = None, *, error: BaseException | str | None = None) -> Json:
         """Record an allowed call's result or error. Returns what the model may see: the same, unless a rule acts."""
         failed = error is not None
-        return record_result(self, decision, result if error is None else error_text(error), failed, INVALID_SPAN)
+        return record_result(self, decision, result if error is None else error_text(error), failed, INVALID_SPAN).value
 
     def answer(self, answer: object) -> Json:
         """Record the model's answer. Returns what the user may see: `answer` unless a rule changed it."""
@@ -144,7 +144,8 @@ class BaseConversation(Journal):
 
     def screen(self, answer: object) -> tuple[Json, Decision]:
         """`answer`, with the decision about it."""
-        return record_answer(self, answer)
+        shown, decision = record_answer(self, answer)
+        return shown.value, decision
 
     def record_content(self, contents: Iterable[Content]) -> None:
         """Record content in one transaction, except what has been met before under its `ref`."""

@@ -43,7 +43,7 @@ class GuardedCall:
         """Record the result, or with `failed` an error that came back as a value. Returns what the model may see."""
         if self._running is None:
             raise UsageError("This call is not running: `check` must allow it first, and it finishes once.")
-        shown = record_result(self._chat, self._running, result, failed, self.span)
+        shown = record_result(self._chat, self._running, result, failed, self.span).value
         self._running = None
         if failed:
             self._chat.telemetry.failed(self.span, "tool_error")
@@ -87,7 +87,7 @@ class GuardedCall:
         elif running or not isinstance(error, CallRefused):
             chat.telemetry.failed(self.span, type(error).__qualname__)
             text = error_text(error)
-            if running and (shown := record_result(chat, running, text, True, self.span)) is not text:
+            if running and (shown := record_result(chat, running, text, True, self.span).value) is not text:
                 raise ToolFailed(shown) from None
 
     def _end(self) -> None:

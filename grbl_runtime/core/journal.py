@@ -1,7 +1,7 @@
 """One conversation's stream in the ledger: whom it is about, and how records are added to it."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -26,11 +26,11 @@ _PROVIDERS_ID = re.compile(r"[A-Za-z0-9_.:-]{0,100}")
 class Turn(NamedTuple):
     """A reply of the model, as the record needs it."""
 
-    call_ids: Iterable[str]
+    call_ids: Sequence[str]
     model: str | None
     tools: str | None
     """Any text that changes when the tool definitions do."""
-    refs: Iterable[str] = ()
+    refs: Sequence[str] = ()
     """Names by which the reply, and whatever else is already on the record, are recognised when they come back."""
 
 

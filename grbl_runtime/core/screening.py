@@ -6,10 +6,16 @@ and exposes nothing.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
 from opentelemetry.trace import Span
 
 from grbl_runtime.core.events import Refused
 from grbl_runtime.core.journal import Journal
+from grbl_runtime.core.messages import as_text
+from grbl_runtime.core.reading import Reading
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.deciding import scope_for, screen, strictest
 from grbl_runtime.guards.inputs import Unreadable, readable
@@ -18,26 +24,53 @@ from grbl_runtime.guards.origin.trust import is_empty, label_result
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Transaction
-from grbl_runtime.values import Call, Decision, Finding, Json, Verdict
+from grbl_runtime.values import Call, Content, Decision, Finding, Json, Origin, Verdict
+
+
+class Status(StrEnum):
+    """What the rules did to a result or an answer."""
+
+    UNCHANGED = "unchanged"
+    REDACTED = "redacted"
+    WITHHELD = "withheld"
+
+
+class Shown(NamedTuple):
+    """What may be passed on: the very object that was given, JSON with parts redacted, or why it is withheld."""
+
+    value: Json
+    status: Status = Status.UNCHANGED
+    note: str = ""
+    """What the model must be told before a result, if a reviewer edited the call."""
+
+    @property
+    def text(self) -> str:
+        """The note and the value, as a model reads them."""
+        return self.note + as_text(self.value)
 
 
 def error_text(error: BaseException | str) -> str:
     return error if isinstance(error, str) else f"{type(error).__name__}: {error}"
 
 
-def record_result(chat: Journal, decision: Decision, result: object, failed: bool, span: Span) -> Json:
-    """Returns `result` itself unless a rule changed it."""
+def record_result(
+    chat: Journal, decision: Decision, result: object, failed: bool, span: Span, run: Reading | None = None
+) -> Shown:
+    """Record the result of an allowed call. Raises UsageError if there is no such call."""
     # An exception that comes back as a value, as from `asyncio.gather`, is an error all the same.
     failed = failed or isinstance(result, BaseException)
     plain, unfit = _read(result, "result")
 
-    def commit(txn: Transaction) -> tuple[Json, bytes]:
+    def commit(txn: Transaction) -> tuple[Shown, bytes]:
         book, state = chat.runtime.policy.rulebook(txn), chat.state(txn)
         if (step := state.steps.get(decision.id)) is None:
             raise UsageError(
                 f"Call {decision.id} was not allowed in this conversation, so it has no result. "
                 "Give the model `decision.message` instead."
             )
+        if run:
+            run.add_waiting_turn(txn)
+            run.renew(txn)
         plan = book.plan(decision.tool)
         facts: dict[str, Json] = {
             "decision": decision.id,
@@ -52,7 +85,8 @@ def record_result(chat: Journal, decision: Decision, result: object, failed: boo
                 facts["rules"], tag = {finding.rule: finding.then for finding in findings}, "screened"
             if _denied(findings):
                 chat.append(txn, "result", facts | {"status": "withheld"}, tag=tag)
-                return f"Withheld: the call ran, but its result cannot be shown. {_reasons(book, findings)}", b"null"
+                why = f"Withheld: the call ran, but its result cannot be shown. {_reasons(book, findings)}"
+                return Shown(why, Status.WITHHELD), b"null"
 
         # A tool that recalled an untrusted memory while it ran may be passing it on.
         recall = state.latest.get("untrusted-recall")
@@ -69,19 +103,21 @@ def record_result(chat: Journal, decision: Decision, result: object, failed: boo
         facts.update(labels)
         parts = b"" if trusted is None else b',"trusted":' + masked(chat.ledger, trusted)[1]
         chat.append(txn, "result", facts, b'{"result":%b%b}' % (serialised, parts), tag=tag)
-        return result if value is plain or value == plain else value, serialised
+        return _shown(result, plain, value), serialised
 
     shown, serialised = chat.ledger.transact(commit)
+    if run:
+        run.committed(renewed=True)
     chat.telemetry.content(span, "gen_ai.tool.call.result", serialised)
     return shown
 
 
-def record_answer(chat: Journal, answer: object) -> tuple[Json, Decision]:
-    """Returns what the user may see, which is `answer` itself unless a rule changed it, and the decision."""
+def record_answer(chat: Journal, answer: object) -> tuple[Shown, Decision]:
+    """Returns what the user may see, and the decision."""
     plain, unfit = _read(answer, "answer")
     call = Call("", {}, chat.principal, chat.context, chat.attrs, None, chat.stream)
 
-    def commit(txn: Transaction) -> tuple[Json, Decision]:
+    def commit(txn: Transaction) -> tuple[Shown, Decision]:
         book, state = chat.runtime.policy.rulebook(txn), chat.state(txn)
         findings, value = (unfit, None) if unfit else screen(book, state, call, txn.now, "answer", plain)
         verdict = Verdict.DENY if _denied(findings) else Verdict.ALLOW
@@ -93,12 +129,36 @@ def record_answer(chat: Journal, answer: object) -> tuple[Json, Decision]:
         payload = b'{"answer":%b}' % masked(chat.ledger, value)[1]
         record = chat.append(txn, "answer", facts, payload, tag="screened" if findings else None)
         decision = Decision(record.id, verdict, "", {}, tuple(findings), strictest(findings))
-        return answer if value == plain else value, decision
+        return Shown(value, Status.WITHHELD) if verdict is Verdict.DENY else _shown(answer, plain, value), decision
 
     shown, decision = chat.ledger.transact(commit)
     if decision.verdict is Verdict.DENY:
         chat.tell(Refused(decision))
     return shown, decision
+
+
+def record_beside(chat: Journal, source: str, args: Mapping[str, Json], value: Json) -> Shown:
+    """Record untrusted content that comes beside a result of `source`, or in place of one, under its result rules."""
+    try:
+        call = Call(source, readable(args), chat.principal, chat.context, chat.attrs, None, chat.stream)
+        plain = readable(value)
+    except Unreadable as error:
+        return Shown(f"Withheld: it {error}.", Status.WITHHELD)
+
+    def commit(txn: Transaction) -> Shown:
+        findings, left = screen(chat.runtime.policy.rulebook(txn), chat.state(txn), call, txn.now, "result", plain)
+        denials = [finding.rule for finding in findings if finding.then == "deny" and finding.enforced]
+        facts = {"rules": {finding.rule: finding.then for finding in findings}} if findings else None
+        chat.append_content(txn, Content(Origin.UNTRUSTED, source, None if denials else left), facts)
+        if denials:
+            return Shown(f"Withheld: see the rule {', '.join(denials)}.", Status.WITHHELD)
+        return _shown(value, plain, left)
+
+    return chat.ledger.transact(commit)
+
+
+def _shown(given: object, plain: Json, left: Json) -> Shown:
+    return Shown(given) if left is plain or left == plain else Shown(left, Status.REDACTED)
 
 
 def _read(value: object, what: str) -> tuple[Json, list[Finding]]:

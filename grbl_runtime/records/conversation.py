@@ -189,10 +189,13 @@ class ResumedRecord(InterruptionRecord):
     kind = "resumed"
 
 
-class CancelledRecord(InterruptionRecord):
+class CancelledRecord(InterruptionRecord, kw_only=True):
     """The call was cut off."""
 
     kind = "cancelled"
+
+    unstarted: bool = False
+    """Its tool was never started."""
 
 
 class AnswerRecord(ConversationRecord, kw_only=True):

@@ -6,14 +6,15 @@ it: only what the caller hands in can be the user's, and whatever else the ledge
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
 from pydantic_core.core_schema import ErrorType
 
 from grbl_runtime.adapters.common.identity import enclosing
-from grbl_runtime.errors import UsageError
+from grbl_runtime.core.messages import Message as Message
+from grbl_runtime.core.messages import retrieved as retrieved
+from grbl_runtime.core.reading import _UNKNOWN, _callers, _parts
 from grbl_runtime.values import Content, Json, Origin
 
 if TYPE_CHECKING:
@@ -21,38 +22,8 @@ if TYPE_CHECKING:
     from grbl_runtime.guards.rules.rulebook import Rulebook
     from grbl_runtime.ledger import Transaction
 
-_SOURCE = r"[\w./:-]{1,100}"
-_RETRIEVED = re.compile(rf'<retrieved source="({_SOURCE})">(.*?)(?:</retrieved>|\Z)', re.DOTALL)
-_UNKNOWN = {
-    "system": "an inserted system message",
-    "user": "an inserted message",
-    "assistant": "an earlier reply",
-    "tool": "an unchecked tool result",
-    "other": "an inserted message",
-}
 # The other kinds of validation error carry a validator's own message, which may quote anything.
 _ECHOES = frozenset(get_args(ErrorType)) - {"value_error", "assertion_error", "get_attribute_error", "iteration_error"}
-
-
-class Message(NamedTuple):
-    """One message of a history, in no framework's terms."""
-
-    role: Literal["system", "user", "assistant", "tool", "other"]
-    """What it claims to be. "other" is for what is known not to be the user's, such as a summary."""
-    text: str
-    key: str = ""
-    """What else tells it apart, and survives serialisation: call ids, or a digest of its attachments."""
-    attached: bool = False
-    """It holds an image, a file or another part that is not text. That part is untrusted, whoever sent it."""
-    accounted: bool = False
-    """The adapter knows that this very content is on the record: a result or refusal as the guard passed it on."""
-    seal: str | None = None
-    """What `seal_for` gave when the guard passed it on. If that still fits, the message is accounted for."""
-
-    @property
-    def ref(self) -> str:
-        """Give this to `Conversation.turn(refs=)` for a model's reply, so that it is known when it comes back."""
-        return f"{self.role}\n{self.key}\n{self.text}"
 
 
 class Caught(NamedTuple):
@@ -63,19 +34,7 @@ class Caught(NamedTuple):
     """Accounted messages that the ledger does not know by ref yet. Pass them on to the next `Conversation.turn`."""
 
 
-def retrieved(text: object, *, source: str = "retrieval") -> str:
-    """Mark text that you paste into a message or a prompt as untrusted, under any adapter.
-
-    It comes back between `<retrieved>` tags, which it cannot close. The rest of the message keeps its origin.
-    """
-    if not re.fullmatch(_SOURCE, source):
-        raise UsageError(f"A source is 1 to 100 letters, digits and the signs _ . / : -, not {source!r}.")
-    return f'<retrieved source="{source}">\n{str(text).replace("</retrieved", "&lt;/retrieved")}\n</retrieved>'
-
-
-def tool_result(call_id: str, text: str, attachments: str, seal: str | None = None) -> Message:
-    """The result of a call. `attachments` is a digest of its other parts, if it has any."""
-    return Message("tool", text, f"{call_id} {attachments}", bool(attachments), False, seal)
+tool_result = Message.result
 
 
 def only_echoes(errors: Iterable[Mapping[str, Json]]) -> bool:
@@ -146,7 +105,7 @@ def catch_up(
             lowered = f"untrusted\n{ref}"
             if met(lowered) or (message.role == "user" and message.text in own_words and not message.attached):
                 continue
-            if message.accounted or (message.seal and message.seal == seal_for(chat, message)):
+            if message.accounted or (message.receipt and message.receipt == seal_for(chat, message)):
                 refs.append(ref)
             elif n in callers and not relayed(message):
                 take(_parts(message, ref), ref)
@@ -156,29 +115,3 @@ def catch_up(
         return Caught(chat.runtime.policy.rulebook(txn), refs)
 
     return chat.ledger.transact(commit)
-
-
-def _callers(messages: Sequence[Message]) -> dict[int, bool]:
-    """The messages that stand where a caller speaks, and for each whether it is said anew in this run.
-
-    A user's message straight after a tool's result is how frameworks pass on a tool's content, unless it is the last.
-    """
-    places: list[int] = []
-    for n, message in enumerate(messages):
-        if message.role == "system" and len(places) == n and all(messages[i].role == "system" for i in places):
-            places.append(n)
-        elif message.role == "user":
-            before = messages[n - 1].role if n else "assistant"
-            if n == len(messages) - 1 or before not in ("tool", "user") or places[-1:] == [n - 1]:
-                places.append(n)
-    replied = max((n for n, message in enumerate(messages) if message.role in ("assistant", "tool")), default=-1)
-    return {n: n > replied and messages[n].role == "user" for n in places}
-
-
-def _parts(message: Message, ref: str) -> Iterator[Content]:
-    for source, text in _RETRIEVED.findall(message.text):
-        yield Content(Origin.UNTRUSTED, source, text.strip())
-    if message.attached:
-        yield Content(Origin.UNTRUSTED, "an attachment", "(not text)")
-    origin = Origin.USER if message.role == "user" else Origin.OPERATOR
-    yield Content(origin, origin.value, _RETRIEVED.sub("\n", message.text), ref)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import re
-import secrets
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from grbl_runtime.core import nesting
+from grbl_runtime.core.messages import is_stamp as is_stamp
+from grbl_runtime.core.messages import new_stamp as new_stamp
+from grbl_runtime.core.nesting import Scope
 from grbl_runtime.errors import UsageError
 from grbl_runtime.values import Json
 
@@ -21,28 +23,17 @@ T = TypeVar("T")
 Identify: TypeAlias = Callable[[Any], object]
 """From a framework's run to a mapping or object with any of `principal`, `context` and `attrs`, or to None."""
 
+enclosing: Callable[[], Any] = nesting.enclosing
+
 _FIELDS = ("principal", "context", "attrs")
-_STAMP = re.compile(r"grbl-[0-9a-f]{32}")
 
 
-class Enclosing(NamedTuple):
-    """The guarded call whose tool is running."""
-
-    chat: Conversation
-    args: Mapping[str, Json]
-
-
-_enclosing: ContextVar[Enclosing | None] = ContextVar("grbl_enclosing", default=None)
-
-
-def enclosing() -> Enclosing | None:
-    """The guarded call that this code runs inside, under any adapter. An agent started there is a sub-agent."""
-    return _enclosing.get()
-
-
-def within(chat: Conversation, args: Mapping[str, Json]) -> AbstractContextManager[None]:
-    """Put this around the body of an allowed tool."""
-    return setting(_enclosing, Enclosing(chat, args))
+@contextmanager
+def within(chat: Conversation, args: Mapping[str, Json]) -> Iterator[None]:
+    """Going away: `Run.tool_call` does this."""
+    with Scope() as scope:
+        scope.begin(chat, args, exposed=False)
+        yield
 
 
 @contextmanager
@@ -59,23 +50,11 @@ def conversation_for(grbl: Runtime, id: str, identify: Identify | None, run: obj
     """The conversation `id`, as `identify(run)` describes it. A sub-agent joins the conversation that started it."""
     if outer := enclosing():
         chat = outer.chat
-        if chat.runtime is grbl:
-            return chat
         return grbl.conversation(chat.id, principal=chat.principal, context=chat.context, attrs=chat.attrs)
-    return grbl.conversation(id, **_described(identify(run))) if identify else grbl.conversation(id)
+    return grbl.conversation(id, **described(identify(run))) if identify else grbl.conversation(id)
 
 
-def new_stamp() -> str:
-    """An id for a conversation that its framework gives none."""
-    return f"grbl-{secrets.token_hex(16)}"
-
-
-def is_stamp(value: object) -> TypeGuard[str]:
-    """Messages may come from a client, so only an id that cannot be guessed is taken from them."""
-    return isinstance(value, str) and _STAMP.fullmatch(value) is not None
-
-
-def _described(who: object) -> dict[str, Any]:
+def described(who: object) -> dict[str, Any]:
     if who is None:
         return {}
     if isinstance(who, Mapping):

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
-from grbl_runtime.core.runtime import Runtime
+from grbl_runtime.adapters.common.identity import described
+from grbl_runtime.core.messages import Message
+from grbl_runtime.core.model_call import refuse_unguarded as refuse_unguarded
+from grbl_runtime.core.nesting import enclosing
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.schema.base import names_tool
-from grbl_runtime.succession import model_id
+from grbl_runtime.runtime import Run, Runtime
 
 if TYPE_CHECKING:
     from grbl_runtime.adapters.common.identity import Identify
     from grbl_runtime.guards.schema.constitution import Constitution
+    from grbl_runtime.succession import Router
 
 log = logging.getLogger("grbl_runtime")
 
@@ -30,29 +34,21 @@ class Setup(Generic[M]):
         if identify is not None and not callable(identify):
             raise UsageError('`identify` must be a function of the run, such as `lambda run: {"principal": "ann"}`.')
         self.grbl, self.identify, self.models = grbl, identify, dict(models or {})
-        self.router = grbl.successions.router({n: model_id(m) for n, m in models.items()}) if models else None
+        self.router = cast("Router", grbl.router(models)) if models else None
         self.constitution = grbl.constitution
         """As it stood when the adapter was made."""
         self.linted = False
+
+    def run(self, id: str | None, native: object, input: Sequence[Message] = ()) -> Run:
+        """A run in the conversation `id`. `native` is the framework's own run, which `identify` is given."""
+        who = described(self.identify(native)) if self.identify and not enclosing() else {}
+        return self.grbl.run(id, input=input, models=self.models, **who)
 
     def lint(self, names: Collection[str]) -> None:
         """`warn_of_unknown_tools`, the first time that the agent's tools are known."""
         if not self.linted:
             self.linted = True
             warn_of_unknown_tools(self.constitution, names)
-
-
-def refuse_unguarded(constitution: Constitution, names: Iterable[str], why: str) -> None:
-    """Raise UsageError for tools out of the guard's reach, unless `unguarded:` accepts them.
-
-    `why` completes the sentence "It cannot be guarded, because ...".
-    """
-    if refused := sorted(set(names).difference(constitution.unguarded)):
-        listed = ", ".join(refused)
-        raise UsageError(
-            f"{listed} cannot be guarded, because {why}. To accept that, add `unguarded: [{listed}]` to the "
-            "constitution: no rule will apply there, and what comes back is untrusted."
-        )
 
 
 def warn_of_unknown_tools(constitution: Constitution, names: Collection[str]) -> None:

@@ -53,7 +53,7 @@ def _is_notice(chat: Conversation, message: Message, upto: Sequence[BaseMessage]
     if not isinstance(last, ToolMessage):
         return False
     if note := _EDITED.match(text):
-        return not given and message.seal == seal_for(chat, message._replace(text=text[note.end() :]))
+        return not given and message.receipt == seal_for(chat, message._replace(text=text[note.end() :]))
     replies = (reply for reply in reversed(upto) if isinstance(reply, AIMessage))
     calls = (call for reply in replies for call in (*reply.tool_calls, *reply.invalid_tool_calls))
     if message.attached or not (call := next((call for call in calls if call["id"] == last.tool_call_id), None)):

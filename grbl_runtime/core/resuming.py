@@ -1,0 +1,148 @@
+"""Putting a held call to a person, and carrying their answer from a framework's resume into the ledger.
+
+Invariant: a resume value authorises nothing. A yes at most files a review, under a person's name, of the one capsule
+that it names. The call is then checked again, and only an approval in the ledger lets it through. A no needs no name.
+"""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from grbl_runtime.core.journal import Journal
+from grbl_runtime.core.steps import Steps, step
+from grbl_runtime.errors import ApprovalError, UsageError
+from grbl_runtime.ledger import Transaction
+from grbl_runtime.records.conversation import DecisionRecord
+from grbl_runtime.values import Json, explain
+
+ANSWER = '{"id": this id, "type": "approve", "reject" or "edit", "by": your name}'
+_UNANSWERED = "Nobody has approved this call. A yes needs a name: use `grbl approve`, or resume as `how` says."
+_NAMELESS = "the application"
+_REJECTED = "Denied: this call did not run. A reviewer rejected this call. Instead: Do not try it again."
+_EXPIRED = "This call waited too long for approval and did not run. Propose it again if it is still wanted."
+_OPEN = ("pending", "approved")
+
+
+class _Answer(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    id: str
+    type: Literal["approve", "reject", "edit"]
+    by: str
+    args: dict[str, Json] | None = None
+    note: str = ""
+
+
+@dataclass(slots=True)
+class Answers:
+    """What the resume values came to, for one call."""
+
+    edited: dict[str, Json] | None = None
+    """The reviewer's arguments. Validate and check them like the model's."""
+    refusal: str | None = None
+    """Somebody said no. Give the model this and do not run the call, even if no rule objects any more."""
+    waiting: str | None = None
+    """A capsule that is still unanswered. Pause again, even if no rule asks any more."""
+    problem: str | None = None
+    """Why the latest value was not accepted."""
+
+
+def question(chat: Journal, id: str, problem: str | None = None, resume: str = ANSWER) -> dict[str, Json]:
+    """What to show a reviewer about a held call, as JSON. Credentials are masked.
+
+    `resume` is the code with which the framework takes an ANSWER.
+    """
+    if not isinstance(capsule := chat.ledger.get(id), DecisionRecord):
+        raise ApprovalError(f"The ledger has no call {id}.")
+    asks = [finding for finding in capsule.findings if finding.then == "ask" and finding.enforced]
+    return {
+        "id": id,
+        "tool": capsule.tool,
+        "args": capsule.payload.get("args"),
+        "reason": explain(asks),
+        "rules": list(dict.fromkeys(finding.rule for finding in asks)),
+        "self_approval": capsule.self_approval,
+        "how": f'Resume with {resume}, and "args" for an edit.',
+    } | ({"problem": problem} if problem else {})
+
+
+def holds_of(chat: Journal, call_id: str) -> tuple[dict[str, str], bool]:
+    """The status of each capsule that held this call, oldest first, and whether its tool paused while running."""
+    key = chat.call_key(call_id)
+
+    def read(txn: Transaction) -> tuple[dict[str, str], bool]:
+        state = chat.state(txn)
+        holds = [hold for hold in state.holds.by_id.values() if hold.call_id == key]
+        ran = state.by_call.get(key)
+        expired = {hold.id: "expired" for hold in holds if hold.status == "pending" and hold.expires <= txn.now}
+        return {hold.id: str(hold.status) for hold in holds} | expired, bool(ran and ran.paused)
+
+    return chat.ledger.transact(read)
+
+
+def file_answers(chat: Journal, call_id: str, values: Iterable[object]) -> Steps[Answers]:
+    """File the reviews that resume values hold for this call. Filing the same values again adds nothing.
+
+    A value that is no answer, such as True, only wakes the call: it runs if it was approved some other way. False
+    is a framework's plain no.
+    """
+    answers = Answers()
+    holds, _ = yield from step(holds_of, chat, call_id)
+    for value in values:
+        try:
+            for answer in _refusals(holds) if value is False else [_read(value, holds)]:
+                yield from _file(chat, answer, holds[answer.id], answers)
+            answers.problem = None
+        except (ApprovalError, UsageError) as error:
+            answers.problem = str(error)
+        holds, _ = yield from step(holds_of, chat, call_id)
+    if holds and holds[latest := next(reversed(holds))] == "pending":
+        answers.waiting = latest
+    elif holds and holds[latest] == "expired" and answers.problem:
+        answers.refusal = answers.refusal or _EXPIRED  # What was not understood may have been a no.
+    return answers
+
+
+def decline(chat: Journal, call_id: str, by: str | None, note: str = "") -> Steps[None]:
+    """File a framework's own "no", which names no capsule, against whatever still holds this call.
+
+    Otherwise the call would go on waiting, and somebody else could approve it.
+    """
+    for id, status in (yield from step(holds_of, chat, call_id))[0].items():
+        if status in _OPEN:
+            with suppress(ApprovalError):  # It has run or expired since.
+                yield from step(chat.runtime.reject, id, by=by or _NAMELESS, note=note)
+
+
+def _refusals(holds: Mapping[str, str]) -> list[_Answer]:
+    """A no that names no capsule is about the latest."""
+    return [_Answer(id=id, type="reject", by=_NAMELESS) for id in list(holds)[-1:]]
+
+
+def _read(value: object, holds: Mapping[str, str]) -> _Answer:
+    try:
+        answer = _Answer.model_validate(value)
+    except ValidationError:
+        raise ApprovalError(_UNANSWERED) from None
+    if answer.id not in holds:
+        raise ApprovalError("The resume value answers another call.")
+    if (answer.type == "edit") != (answer.args is not None):
+        raise ApprovalError('An edit, and only an edit, gives "args".')
+    return answer
+
+
+def _file(chat: Journal, answer: _Answer, status: str, answers: Answers) -> Steps[None]:
+    if answer.type == "approve":
+        if status == "pending":
+            yield from step(chat.runtime.approve, answer.id, by=answer.by, note=answer.note)
+        return
+    if status in _OPEN:
+        note = answer.note or ("Replaced by an edit." if answer.type == "edit" else "")
+        yield from step(chat.runtime.reject, answer.id, by=answer.by, note=note)
+    if answer.type == "edit":
+        answers.edited = answer.args
+    elif status not in (*_OPEN, "rejected"):
+        answers.refusal = _REJECTED  # It is too late for the ledger to take this no, but it still counts.

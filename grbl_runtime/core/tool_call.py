@@ -1,0 +1,296 @@
+"""One tool call from its check to its result, under one span.
+
+Invariant: the record says what happened. A tool that has returned is never reported as failed or as not run, and a
+call that was allowed but never started is recorded as such.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self, TypeAlias
+
+from opentelemetry import context, trace
+
+from grbl_runtime.core import resuming
+from grbl_runtime.core.checking import Check
+from grbl_runtime.core.journal import MAX_NAME, Journal
+from grbl_runtime.core.messages import Message, as_text
+from grbl_runtime.core.nesting import Scope
+from grbl_runtime.core.reading import Reading
+from grbl_runtime.core.screening import Shown, Status, error_text, record_answer, record_result
+from grbl_runtime.core.steps import Steps, arun_steps, run_steps, step
+from grbl_runtime.errors import CallRefused, LedgerError, ToolFailed, UsageError
+from grbl_runtime.records.conversation import CancelledRecord, DecisionRecord, InterruptionRecord, PausedRecord
+from grbl_runtime.values import Decision, Json, Verdict
+
+log = logging.getLogger("grbl_runtime")
+
+Schema: TypeAlias = Mapping[str, Json] | None
+Validator: TypeAlias = Callable[[Any], object] | None
+
+_HELD = "Held for approval as {}: this call did not run. Tell the user."
+_UNRECORDED = "Withheld: the call ran, so do not repeat it. The guard cannot use its ledger to record the result."
+_STALE = (
+    "The answer does not cover this call: it has been used, or the principal, arguments or objections have changed."
+)
+
+
+class Proceed(NamedTuple):
+    """Run the tool with these arguments, and give what comes of it to `finish`."""
+
+    args: Mapping[str, Json]
+    decision: Decision
+
+
+class Pause(NamedTuple):
+    """Stop the run and show `question` to a person. Later, start the same call again with their answer."""
+
+    question: dict[str, Json]
+
+
+class Refuse(NamedTuple):
+    """Do not run the tool. Give the model `text` in place of a result."""
+
+    text: str
+    decision: Decision | None = None
+    """None if a reviewer's answer settled it, with no new check."""
+
+
+Start: TypeAlias = Proceed | Pause | Refuse
+
+
+class GuardedCall:
+    """Get it from `Run.tool_call`, and use it with `with` or `async with`: `start`, run the tool, then `finish`.
+
+    An exception that leaves the block while the tool runs is recorded as the tool's error. If a result rule changes
+    its text, ToolFailed is raised in its place. One of `signals`, or a cancellation, is recorded, but as no error.
+    If the block just ends, the call stays open, and any process can finish it by its id.
+    """
+
+    span: trace.Span = trace.INVALID_SPAN
+    edited: dict[str, Json] | None = None
+    """A reviewer's arguments, which have taken the place of the model's."""
+
+    def __init__(
+        self,
+        chat: Journal,
+        tool: str,
+        call_id: str | None,
+        *,
+        reading: Reading | None = None,
+        before: Iterable[Callable[[], Any]] = (),
+        can_pause: bool = False,
+        signals: tuple[type[BaseException], ...] = (),
+        how: str = resuming.ANSWER,
+    ) -> None:
+        self.tool, self.call_id, self.can_pause = tool, call_id, can_pause
+        self._chat, self._reading, self._before, self._signals, self._how = chat, reading, before, signals, how
+        self._scope = Scope()
+        self._problem: str | None = None
+        self._lock = threading.Lock()
+        self._allowed: Decision | None = None
+        """Set by whichever thread made the check, and taken by whoever records how the call ended."""
+        self._started = self._entered = self._left = False
+
+    @property
+    def running(self) -> Decision | None:
+        """The decision that allowed the call, from its start to its finish."""
+        return self._allowed if self._started else None
+
+    def start(
+        self,
+        args: object,
+        schema: Schema = None,
+        *,
+        resume: Iterable[object] | None = None,
+        validate: Validator = None,
+        retry: bool = False,
+    ) -> Start:
+        """Check the arguments that the tool would receive. With its JSON Schema, defaults need no voucher.
+
+        `resume` holds people's answers, if the call had paused. `validate` turns the model's arguments, or a
+        reviewer's, into the tool's. An id that is running already makes a second call, unless this is a `retry`.
+        """
+        return run_steps(self._start(args, schema, resume, validate, retry))
+
+    async def astart(
+        self,
+        args: object,
+        schema: Schema = None,
+        *,
+        resume: Iterable[object] | None = None,
+        validate: Validator = None,
+        retry: bool = False,
+    ) -> Start:
+        return await arun_steps(self._start(args, schema, resume, validate, retry))
+
+    def finish(self, result: object, *, failed: bool = False, ends_run: bool = False) -> Shown:
+        """Record the result, or an error that came back as a value. Returns what the model may see.
+
+        With `ends_run` the result goes straight to the user, so answer rules apply as well. If the ledger cannot be
+        written, the result is withheld: an exception would make the caller try again what has already been done.
+        """
+        return run_steps(self._finish(result, failed, ends_run))
+
+    async def afinish(self, result: object, *, failed: bool = False, ends_run: bool = False) -> Shown:
+        return await arun_steps(self._finish(result, failed, ends_run))
+
+    # For adapters whose framework splits a call's start over several hooks
+
+    def resume(self, values: Iterable[object]) -> Steps[Pause | Refuse | None]:
+        """The first half of `start`: file people's answers. None means go on, with `edited` if it is set."""
+        yield from self._before
+        values = list(values)
+        answers = yield from resuming.file_answers(self._chat, self.call_id or "", values)
+        self.edited = self.edited if answers.edited is None else answers.edited
+        if answers.refusal:
+            return self.refuse(answers.refusal)
+        if values and answers.waiting:
+            return (yield from self._hold(answers.waiting, answers.problem, Refuse(_HELD.format(answers.waiting))))
+        self._problem = _STALE if answers.edited is None and any(value is not True for value in values) else None
+        return None
+
+    def foresee(self, args: object, schema: Schema = None) -> Steps[Pause | Refuse | None]:
+        """Hold or deny the call now, if `start` would. None records nothing and authorises nothing."""
+        yield from self._before
+        check = self._new_check(args, schema, False)
+        decision = yield from step(check.objection, self.span)
+        return (yield from self._stopped(decision)) if decision else None
+
+    def decline(self, by: str | None = None, note: str = "") -> Steps[None]:
+        """File the framework's own "no" against whatever holds this call."""
+        return resuming.decline(self._chat, self.call_id or "", by, note)
+
+    def reopen(self) -> Steps[bool]:
+        """Take over the call with this id that was allowed elsewhere and has no result yet. False if there is none."""
+        chat, key = self._chat, self._chat.call_key(self.call_id)
+        ran = yield from step(chat.ledger.transact, lambda txn: chat.state(txn).by_call.get(key))
+        if ran and not ran.ended and ran.tool == self.tool and self.call_id is not None:
+            capsule = yield from step(chat.ledger.get, ran.id)
+            args = capsule.call.args if isinstance(capsule, DecisionRecord) else {}
+            self._allowed, self._started = Decision(ran.id, Verdict.ALLOW, ran.tool, args, (), Verdict.ALLOW), True
+        return self._started
+
+    def refuse(self, text: str, decision: Decision | None = None) -> Refuse:
+        """A refusal that exposes nothing when it comes back. Its text must hold no outsider's words."""
+        self._offer(text)
+        return Refuse(text, decision)
+
+    def __enter__(self) -> Self:
+        chat = self._chat
+        self.span = chat.telemetry.start("execute_tool", str(self.tool)[:MAX_NAME], chat.stream, self.call_id)
+        self._token = context.attach(trace.set_span_in_context(self.span)) if self.span.is_recording() else None
+        self._scope.__enter__()
+        self._entered = True
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, at: object) -> None:
+        try:
+            if error:
+                run_steps(self._interrupted(error))
+        finally:
+            self._leave()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, at: object) -> None:
+        try:
+            if error:
+                await arun_steps(self._interrupted(error))
+        finally:
+            self._leave()
+
+    def _start(
+        self, args: object, schema: Schema, resume: Iterable[object] | None, validate: Validator, retry: bool
+    ) -> Steps[Start]:
+        yield from self._before
+        if resume is not None:
+            if stopped := (yield from self.resume(resume)):
+                return stopped
+            args = args if self.edited is None else self.edited
+        check = self._new_check(validate(args) if validate else args, schema, retry)
+        decision = yield from step(self._decide, check)
+        if decision.verdict is not Verdict.ALLOW:
+            return (yield from self._stopped(decision))
+        self._started = True
+        if self._entered:
+            self._scope.begin(self._chat, decision.args, exposed=check.exposed)
+        return Proceed(decision.args, decision)
+
+    def _new_check(self, args: object, schema: Schema, retry: bool) -> Check:
+        return Check(
+            self._chat, self.tool, args, self.call_id, schema, resumes=retry, pauses=self.can_pause, run=self._reading
+        )
+
+    def _decide(self, check: Check) -> Decision:
+        """This may be running in a thread that outlives a cancelled caller."""
+        decision = check.run(self.span)
+        if decision.verdict is Verdict.ALLOW:
+            with self._lock:
+                self._allowed, left = decision, self._left
+            if left:
+                self._note(CancelledRecord(decision=decision.id, unstarted=True))
+        return decision
+
+    def _stopped(self, decision: Decision) -> Steps[Pause | Refuse]:
+        if decision.verdict is Verdict.ASK:
+            return (yield from self._hold(decision.id, self._problem, Refuse(decision.message, decision)))
+        return self.refuse(decision.message, decision)
+
+    def _hold(self, id: str, problem: str | None, otherwise: Refuse) -> Steps[Pause | Refuse]:
+        if not self.can_pause:
+            return self.refuse(*otherwise)
+        return Pause((yield from step(resuming.question, self._chat, id, problem, self._how)))
+
+    def _finish(self, result: object, failed: bool, ends_run: bool) -> Steps[Shown]:
+        chat = self._chat
+        if not self._started:
+            yield from self.reopen()
+        decision, self._allowed = self.running, None
+        if decision is None:
+            raise UsageError("This call is not running: `start` must allow it first, and it finishes once.")
+        if isinstance(result, BaseException):
+            result, failed = error_text(result), True
+        elif failed:
+            chat.telemetry.failed(self.span, "tool_error")
+        try:
+            shown = yield from step(record_result, chat, decision, result, failed, self.span, self._reading)
+            if ends_run:
+                answer, _ = yield from step(record_answer, chat, shown.value)
+                shown = shown if answer.status is Status.UNCHANGED else answer
+        except LedgerError as error:
+            log.error("Call %s ran, but its result is not on the record: %s", decision.id, error)
+            return Shown(_UNRECORDED, Status.WITHHELD)
+        if self.edited is not None and not ends_run:  # The history keeps the model's own arguments.
+            shown = shown._replace(note=f"A reviewer changed the arguments to {as_text(self.edited)}.\n")
+        if self._reading and self.call_id is not None:
+            self._offer(shown.text)
+        return shown
+
+    def _offer(self, text: str) -> None:
+        if self._reading and self.call_id is not None:
+            self._reading.offer(Message.result(self.call_id, text))
+
+    def _interrupted(self, error: BaseException) -> Steps[None]:
+        with self._lock:
+            allowed, self._left = self._allowed, True
+        if isinstance(error, self._signals):
+            if allowed:
+                yield from step(self._note, PausedRecord(decision=allowed.id))
+        elif not isinstance(error, Exception):
+            if allowed:
+                yield from step(self._note, CancelledRecord(decision=allowed.id, unstarted=not self._started))
+        elif self.running or not isinstance(error, CallRefused):
+            self._chat.telemetry.failed(self.span, type(error).__qualname__)
+            if self.running and (shown := (yield from self._finish(error, True, False))).status is not Status.UNCHANGED:
+                raise ToolFailed(shown.value) from None
+
+    def _note(self, record: InterruptionRecord) -> None:
+        self._chat.ledger.transact(lambda txn: self._chat.add(txn, record))
+
+    def _leave(self) -> None:
+        self._scope.__exit__()
+        if self._token is not None:
+            context.detach(self._token)
+        self.span.end()
