@@ -184,7 +184,7 @@ class Runtime(BaseRuntime):
         """Routing between models, and operators' control of it."""
         from grbl_runtime.succession import Successions
 
-        return Successions(self)
+        return Successions(self, self.evaluators)
 
     def close(self) -> None:
         """Finish background work, flush telemetry and close the ledger."""

@@ -7,14 +7,15 @@ Telemetry never decides a call.
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 from opentelemetry import metrics, trace
+from opentelemetry.context import Context
 from opentelemetry.trace import Span, StatusCode
 
-from grbl_runtime.values import Decision
+from grbl_runtime.values import Decision, Json
 
 log = logging.getLogger("grbl_runtime")
 T = TypeVar("T")
@@ -87,6 +88,40 @@ class Telemetry:
             )
             self.content(span, "gen_ai.tool.call.arguments", masked_args)
 
+    def routed(self, conversation: str, office: Mapping[str, Json]) -> None:
+        """Note which model a succession chose for a request."""
+        self._moment("grbl.route", conversation, serving(office))
+
+    def evaluated(
+        self, conversation: str, evaluator: str, score: float, about: Mapping[str, Json], parent: Context | None = None
+    ) -> None:
+        """Note a score, or a live outcome. `about` says who earned it, as for `serving`."""
+        result = {"gen_ai.evaluation.name": evaluator, "gen_ai.evaluation.score.value": score, **serving(about)}
+        self._moment("grbl.evaluation", conversation, result, "gen_ai.evaluation.result", parent)
+
+    def moved(self, move: str, labels: Mapping[str, str], model: str, share: float) -> None:
+        """Note a successor's "promotion" or "rollback"."""
+        self._metrics.current().moves.add(1, {"gen_ai.agent.name": self.agent, "grbl.succession.move": move, **labels})
+        attributes = {**labels, "grbl.model": model, "grbl.succession.share": share}
+        self._moment(f"grbl.succession.{move}", None, attributes, f"grbl.succession.{move}")
+
+    def _moment(
+        self,
+        name: str,
+        conversation: str | None,
+        attributes: Mapping[str, Json],
+        event: str | None = None,
+        parent: Context | None = None,
+    ) -> None:
+        """A span that takes no time. An event needs one, since the span that it concerns may have ended."""
+        known = {"gen_ai.agent.name": self.agent, **attributes}
+        if conversation:
+            known["gen_ai.conversation.id"] = conversation.rpartition("/")[2]
+        span = self.tracer.start_span(name, parent, attributes=known)
+        if event:
+            span.add_event(event, attributes)
+        span.end()
+
     def content(self, span: Span, attribute: str, masked_json: bytes) -> None:
         if self.captures_content:
             span.set_attribute(attribute, masked_json.decode())
@@ -125,11 +160,17 @@ class Telemetry:
         return resource.merge(Resource({"service.name": self.agent})) if unnamed else resource
 
 
+def serving(office: Mapping[str, Json]) -> dict[str, Json]:
+    """The attributes that say which model served, and in what office."""
+    return {f"grbl.{key}": office[key] for key in ("model", "office", "probability") if key in office}
+
+
 class _Instruments:
     def __init__(self, provider: metrics.MeterProvider) -> None:
         self.meter = provider.get_meter(_SCOPE)
         self.decisions = self.meter.create_counter("grbl.decisions", "{decision}", "Tool calls that were checked.")
         self.findings = self.meter.create_counter("grbl.findings", "{finding}", "Objections, by rule.")
+        self.moves = self.meter.create_counter("grbl.succession.moves", "{move}", "Promotions and rollbacks.")
         self.durations = self.meter.create_histogram(
             "grbl.check.duration",
             "s",

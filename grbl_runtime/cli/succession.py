@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from grbl_runtime.cli.options import by_option, json_option, located, open_runtime
+from grbl_runtime.cli.options import by_option, constitution_option, json_option, ledger_option, located, open_runtime
 from grbl_runtime.cli.output import clip, done, echo_json, say, table, when
 from grbl_runtime.text import call_text
 
@@ -33,7 +33,7 @@ def succession() -> None:
 @located
 @json_option
 def status(constitution: str | None, ledger: str, as_json: bool) -> None:
-    """Show each context's office, evidence, share and cost."""
+    """Show each context's office, evidence, share, cost and latency."""
     statuses = open_runtime(constitution, ledger).successions.status()
     if as_json:
         echo_json({"successions": statuses})
@@ -46,8 +46,9 @@ def status(constitution: str | None, ledger: str, as_json: bool) -> None:
             f"margin {found.margin:g}, generation {found.generation}"
         )
         if found.contexts:
-            header = "CONTEXT", "OFFICE", "SHARE", "SEEN", "EVIDENCE", "NEXT RUNG", "SCORE", "PER TURN", "SHADOWS"
-            table(header, (_row(name, context, found.incumbent) for name, context in found.contexts.items()))
+            header = "CONTEXT", "OFFICE", "SHARE", "SEEN", "EVIDENCE", "NEXT RUNG", "SCORE", "RATED"
+            rows = (_row(name, context, found.incumbent) for name, context in found.contexts.items())
+            table((*header, "COST A TURN", "SECONDS", "SHADOWS"), rows)
         for note in found.notes:
             say(note)
 
@@ -89,10 +90,11 @@ def pairs(id: str, context: str | None, limit: int, constitution: str | None, le
 
 
 @succession.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--incumbent", metavar="COLUMN", required=True, help="The incumbent's scores, from 0 to 1.")
-@click.option("--successor", metavar="COLUMN", required=True, help="The successor's scores.")
-@click.option("--context", metavar="COLUMN", help="Run one ladder for each value of this column.")
+@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--incumbent", metavar="NAME", required=True, help="Its column; or its provider, prompt, model or log.")
+@click.option("--successor", metavar="NAME", required=True, help="The same for the successor.")
+@click.option("--context", metavar="NAME", help="Run one ladder for each value of this column or metadata key.")
+@click.option("--metric", metavar="NAME", help="Which of promptfoo's or Inspect's scores to use.")
 @click.option("--margin", type=float, default=0.0, help="How much worse the successor may be, up to 0.2.")
 @click.option("--seed", type=int, default=0, show_default=True, help="For the shuffle.")
 @click.option("--in-order", is_flag=True, help="Take the rows as they stand, unshuffled.")
@@ -100,10 +102,11 @@ def pairs(id: str, context: str | None, limit: int, constitution: str | None, le
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw it to a PNG, SVG or PDF file.")
 @json_option
 def replay(
-    file: Path,
+    files: tuple[Path, ...],
     incumbent: str,
     successor: str,
     context: str | None,
+    metric: str | None,
     margin: float,
     seed: int,
     in_order: bool,
@@ -111,11 +114,12 @@ def replay(
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    """Run the ladder on an evaluation table: CSV or JSON Lines, one row per item."""
+    """Run the ladder on scores that you have: a CSV or JSON Lines table, or results of promptfoo or Inspect."""
     from grbl_runtime.succession import replay as replaying
-    from grbl_runtime.succession.table import merge_spellings, read_table
+    from grbl_runtime.succession.eval_results import read_rows
+    from grbl_runtime.succession.table import merge_spellings
 
-    rows, renamed = merge_spellings(read_table(file, incumbent, successor, context, encoding=encoding))
+    rows, renamed = merge_spellings(read_rows(files, incumbent, successor, context, metric, encoding))
     for spelling, usual in renamed.items():
         say(f"The context {spelling!r} is counted as {usual!r}.", err=True)
     contexts = replaying.replay(rows, margin=margin, seed=None if in_order else seed, curves=plot is not None)
@@ -131,6 +135,51 @@ def replay(
         return
     header = "CONTEXT", "OFFICE", "SHARE", "ROWS", "EVIDENCE", "TOP RUNG AT", "ROLLBACKS", "SCORE"
     table(header, (_replayed_row(name, summary) for name, summary in summaries.items()))
+
+
+@succession.command()
+@click.argument("id", required=False)
+@click.option("--per-day", type=float, required=True, help="Conversations a day.")
+@click.option("--gain", type=float, required=True, help="The gain in mean score that matters, such as 0.05.")
+@click.option("--score", type=float, default=0.7, show_default=True, help="The incumbent's mean score.")
+@click.option("--rated", type=float, default=1.0, show_default=True, help="The fraction that gets a score.")
+@click.option("--differ", type=float, default=0.2, show_default=True, help="The fraction of pairs that are no tie.")
+@click.option("--contexts", type=int, help="How many contexts share the traffic. Default: those declared, or 1.")
+@click.option("--tokens", type=(int, int), metavar="IN OUT", help="For one conversation, at the declared prices.")
+@click.option("--cost", type=(float, float), metavar="OLD NEW", help="Of one conversation with each model.")
+@click.option("--evaluation-cost", type=float, default=0.0, help="Of scoring one attempt.")
+@constitution_option("The file that declares it.", "constitution.yaml")
+@ledger_option
+@json_option
+def plan(
+    id: str | None,
+    contexts: int | None,
+    tokens: tuple[int, int] | None,
+    cost: tuple[float, float] | None,
+    constitution: str,
+    ledger: str,
+    as_json: bool,
+    **assumed: float,
+) -> None:
+    """Forecast the conversations, days and money that a declared succession will take."""
+    from grbl_runtime.guards.constitution.loading import load
+    from grbl_runtime.succession import planning
+
+    spec = planning.declared(load(constitution), id)
+    costs = cost or [tokens and spec.cost(name, *tokens) for name in (spec.incumbent, spec.successor)]
+    parts = len(spec.contexts or "1") if contexts is None else contexts
+    found = planning.plan(spec, **assumed, contexts=parts, incumbent_cost=costs[0], successor_cost=costs[1])
+    if as_json:
+        echo_json(found)
+        return
+    if found.rungs:
+        rows = (
+            (f"{r.share:.0%}", f"{r.conversations:,}", f"{r.days:.1f}", _number(r.extra_cost, ",.2f"))
+            for r in found.rungs
+        )
+        table(("SHARE", "CONVERSATIONS", "DAYS", "EXTRA COST"), rows)
+    for note in found.notes:
+        say(note)
 
 
 def _add_order(order: str, summary: str) -> None:
@@ -155,7 +204,7 @@ for _order, _summary in _ORDERS.items():
 
 def _row(name: str, context: ContextStatus, declared: str) -> tuple[object, ...]:
     old, new = context.incumbent, context.successor
-    marks = [mark for mark in ("unearned", "paused", "sunset") if getattr(context, mark)]
+    marks = [mark for mark in ("unearned", "inherited", "paused", "sunset") if getattr(context, mark)]
     marks += [f"against {old.name}"] * (old.name != declared)
     marks += [f"rolled back {context.rollbacks}x"] * bool(context.rollbacks)
     wait = "not in sight" if context.to_next_rung is None else f"~{float(f'{context.to_next_rung:.2g}'):,.0f} requests"
@@ -168,7 +217,9 @@ def _row(name: str, context: ContextStatus, declared: str) -> tuple[object, ...]
         f"{context.evidence:.3g}" + (f" of {context.next_rung_at:g}" if context.next_rung_at else ""),
         wait if context.next_rung_at else "-",
         _change(old.mean_score, new.mean_score, ".3f"),
+        _change(old.rated, new.rated, ".0%"),
         _change(old.cost, new.cost, ".3g") if priced else f"{_change(old.tokens, new.tokens, '.0f')} tokens",
+        _change(old.seconds, new.seconds, ".2f"),
         f"{context.shadow_tokens:,} tokens" if context.shadow_cost is None else f"{context.shadow_cost:.4g}",
     )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from grbl_runtime.memory import Lineage
 from grbl_runtime.succession.evidence import ALPHAS
-from grbl_runtime.succession.reports import Point
+from grbl_runtime.succession.history import Point
 
 WIDTH, HEIGHT = 380, 120
 NODE_WIDTH, NODE_HEIGHT, _COLUMN, _ROW = 190, 52, 310, 70

@@ -7,6 +7,7 @@ from grbl_runtime.records.conversation import ConversationRecord
 from grbl_runtime.values import Json
 
 Side: TypeAlias = Literal["incumbent", "successor"]
+Order: TypeAlias = Literal["pause", "resume", "rollback", "appoint", "sunset"]
 
 
 class SuccessionRecord(Record):
@@ -41,29 +42,46 @@ class AssignedRecord(SuccessionRecord, kw_only=True):
     """The chance that the successor would serve it. None if both models answer."""
 
 
-class ScoredRecord(SuccessionRecord, kw_only=True):
+class UsageRecord(SuccessionRecord, kw_only=True):
+    """What each model used in one turn."""
+
+    context: str
+    tokens: dict[Side, tuple[int, int]] = {}
+    seconds: dict[Side, float] = {}
+    cost: dict[Side, float] = {}
+
+
+class UsedRecord(UsageRecord, kw_only=True):
+    """A turn that one model served, where live outcomes judge them."""
+
+    kind, indexed = "succession used", False
+
+    probability: float
+    """The chance that the successor would serve it."""
+
+
+class ScoredRecord(UsageRecord, kw_only=True):
     """The scores for a ticket."""
 
     kind, indexed = "succession scored", False
 
-    context: str
     ticket: int
     incumbent: float | None = None
     successor: float | None = None
     shadow: Side | None = None
-    tokens: dict[Side, tuple[int, int]] = {}
 
 
 class OrderRecord(SuccessionRecord, kw_only=True):
-    """An operator's order. The payload has `by` and `reason`."""
+    """An order, from an operator or a rule. An operator's has `by` and `reason` in its payload."""
 
     kind = "succession order"
 
-    order: str
+    order: Order
     context: str | None
     """None means every context."""
-    by: str
+    by: str | None = None
     """A pseudonym."""
+    rule: str | None = None
 
 
 class OutageRecord(SuccessionRecord, kw_only=True):
@@ -87,6 +105,7 @@ class SnapshotRecord(SuccessionRecord, kw_only=True):
     hold: int
     contexts: dict[str, Json]
     elsewhere: Json
+    pool: Json = None
     outages: dict[str, Json]
     hour: int
     shadows: int

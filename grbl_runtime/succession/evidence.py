@@ -57,8 +57,30 @@ def unpaired(
 ) -> Observation:
     """One answered. `probability` (of the successor) and `baseline` must be those of the moment of assignment."""
     y = float(not by_successor) if score is None else score
-    x = (by_successor - probability) * (y - baseline) + probability * (1 - probability) * margin
-    return Observation(x, score is None)
+    x = contrast((1, -1), y if by_successor else None, None if by_successor else y, probability, baseline)
+    return Observation(x + probability * (1 - probability) * margin, score is None)
+
+
+def contrast(
+    weights: tuple[float, float],
+    successor: float | None,
+    incumbent: float | None,
+    probability: float | None,
+    baseline: float,
+) -> float:
+    """An observation whose mean has the sign of the weighted sum of the two models' means.
+
+    Values lie in [0, 1], and weights in [-1, 1] with opposite signs. With a `probability` of the successor, only the
+    model that answered has a value, and the mean shrinks by the factor `probability * (1 - probability)`.
+    """
+    ours, theirs = weights
+    if probability is None:
+        return ours * (successor or 0) + theirs * (incumbent or 0)
+    if successor is not None:
+        seen = (1 - probability) * ours * (successor - baseline)
+    else:
+        seen = probability * theirs * ((incumbent or 0) - baseline)
+    return seen + probability * (1 - probability) * (ours + theirs) * baseline
 
 
 def next_baseline(baseline: float, score: float, scored: int) -> float:
@@ -76,40 +98,51 @@ class Ladder(NamedTuple):
     """Observations since the top rung was reached."""
     log_wealth: Sequence[float] = (0.0,) * len(BETS)
     cusum: Sequence[float] = (1.0,) * len(BETS)
+    weight: float = 1.0
+    """Its part of the stake, where several ladders share one error rate."""
 
-    def observe(self, x: float, imputed: bool = False) -> "Ladder":
-        """Add one observation. An imputed one can only slow promotion: the detector never sees it.
+    def observe(self, x: float, imputed: bool = False, *, ceiling: int = TOP) -> "Ladder":
+        """Add one observation, and climb as far as `ceiling`. The detector never sees an imputed one.
 
         Raises ValueError unless -1 <= x <= 1 + MAX_MARGIN, the range in which no bet can lose more than it has.
         """
-        rung, rollbacks, observations, held, log_wealth, cusum = self
+        rung, rollbacks, observations, held, log_wealth, cusum, weight = self
         gains, losses = _payoffs(x)
         if not imputed:
             cusum = [c * loss if c > 1.0 else loss for c, loss in zip(cusum, losses, strict=True)]
             if sum(cusum) >= ALARM * len(BETS):
-                return Ladder(0, rollbacks + 1, observations + 1)
+                return Ladder(0, rollbacks + 1, observations + 1, weight=weight)
             held += rung == TOP
         if x:
             log_wealth = list(map(add, log_wealth, gains))
-            # The best bet bounds the mean, which saves the exponentials on nearly every step.
-            if rung < TOP and max(log_wealth) >= _LOG_THRESHOLDS[rung]:
-                log_evidence = _log_evidence(log_wealth, rollbacks)
-                rung = max(rung, sum(log_evidence >= threshold for threshold in _LOG_THRESHOLDS))
-        return Ladder(rung, rollbacks, observations + 1, held, log_wealth, cusum)
+        # The best bet bounds the mean, which saves the exponentials on nearly every step.
+        if rung < ceiling and max(log_wealth) >= _LOG_THRESHOLDS[rung]:
+            rung = max(rung, min(ceiling, _earned(_log_evidence(log_wealth, self.stake))))
+        return Ladder(rung, rollbacks, observations + 1, held, log_wealth, cusum, weight)
 
     def rolled_back(self) -> "Ladder":
         """Back to the first rung, with no evidence and a smaller stake."""
-        return Ladder(0, self.rollbacks + 1, self.observations)
+        return Ladder(0, self.rollbacks + 1, self.observations, weight=self.weight)
+
+    @property
+    def stake(self) -> float:
+        """The stakes of all restarts sum to `weight`, so trying again cannot add to the error rate."""
+        return self.weight * (0.1 / (self.rollbacks * (self.rollbacks + 1)) if self.rollbacks else 0.9)
 
     @property
     def log_evidence(self) -> float:
         """The logarithm of the e-value, which itself outgrows a float after a long good run."""
-        return _log_evidence(self.log_wealth, self.rollbacks)
+        return _log_evidence(self.log_wealth, self.stake)
 
     @property
     def evidence(self) -> float:
         """The e-value, capped at 1e300. Rung k needs 1 / ALPHAS[k - 1]."""
         return min(math.exp(min(self.log_evidence, 700.0)), 1e300)
+
+    @property
+    def earned(self) -> int:
+        """The rung that the evidence supports now."""
+        return _earned(self.log_evidence)
 
     @property
     def alarm(self) -> float:
@@ -128,7 +161,7 @@ class Ladder(NamedTuple):
         """Roughly how many more observations with these moments reach the next rung; None if they never would."""
         if self.rung == TOP:
             return None
-        need = _LOG_THRESHOLDS[self.rung] - math.log(_stake(self.rollbacks))
+        need = _LOG_THRESHOLDS[self.rung] - math.log(self.stake)
         # Neighbouring bets grow almost alike, so about a third of the grid carries the mean.
         need += math.log(3)
         waits = [
@@ -146,11 +179,10 @@ def _payoffs(x: float) -> tuple[list[float], list[float]]:
     return [math.log1p(bet * x) for bet in BETS], [1 - bet * x for bet in BETS]
 
 
-def _stake(rollbacks: int) -> float:
-    """The stakes of all restarts sum to 1, so trying again cannot add to the error rate."""
-    return 0.1 / (rollbacks * (rollbacks + 1)) if rollbacks else 0.9
+def _earned(log_evidence: float) -> int:
+    return sum(log_evidence >= threshold for threshold in _LOG_THRESHOLDS)
 
 
-def _log_evidence(log_wealth: Sequence[float], rollbacks: int) -> float:
+def _log_evidence(log_wealth: Sequence[float], stake: float) -> float:
     best = max(log_wealth)
-    return best + math.log(_stake(rollbacks) * sum(math.exp(w - best) for w in log_wealth) / len(BETS))
+    return best + math.log(stake * sum(math.exp(w - best) for w in log_wealth) / len(BETS))

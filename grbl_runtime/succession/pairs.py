@@ -3,8 +3,6 @@
 A third of the deadline is for the served turn, a third for the shadow, and the rest for the evaluator.
 """
 
-from __future__ import annotations
-
 import asyncio
 import os
 import random
@@ -12,23 +10,25 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
+from opentelemetry import context
+
+from grbl_runtime.core.conversation import BaseConversation
 from grbl_runtime.errors import GrblError
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Transaction
+from grbl_runtime.records.succession import PairRecord, ScoredRecord
 from grbl_runtime.succession.assignment import Pairing
 from grbl_runtime.succession.background import Abandoned, Background, spawn
+from grbl_runtime.succession.context_state import Usage
 from grbl_runtime.succession.evaluators import checked_score
-from grbl_runtime.succession.experiment import Experiment, log
+from grbl_runtime.succession.experiment import Experiment
 from grbl_runtime.succession.shadow import Play, Shadow
-from grbl_runtime.succession.state import EVALUATOR
+from grbl_runtime.succession.state import EVALUATOR, SuccessionState
 from grbl_runtime.succession.turns import Attempt, Case, Driver
+from grbl_runtime.succession.writing import log, roll_back_for, write
 from grbl_runtime.values import Json
-
-if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
 
 MAX_STORED = 2**18
 _order = random.SystemRandom()
@@ -37,7 +37,7 @@ _order = random.SystemRandom()
 class Pair:
     """Holds one of the experiment's slots from its creation until its last thread has ended."""
 
-    def __init__(self, experiment: Experiment, chat: Conversation, pairing: Pairing) -> None:
+    def __init__(self, experiment: Experiment, chat: BaseConversation, pairing: Pairing) -> None:
         self.experiment, self.chat, self.pairing = experiment, chat, pairing
         self.served = Play()
         self.waiting = True
@@ -54,6 +54,8 @@ class Pair:
             name: {"model": name, "score": None} for name in (pairing.served, pairing.shadow)
         }
         self._stored: dict[str, Json] = {}
+        self._used: dict[str, Usage] = {}
+        self._trace, self._office = context.get_current(), chat.office
 
     def start(self, make_driver: Callable[[], Driver], done: Callable[[], None]) -> None:
         """Copy the turn's input now, before the served model adds to it. All else happens in the background."""
@@ -78,7 +80,7 @@ class Pair:
             self.void = void or ("the served turn was cut short" if self.waiting else None)
             self.ended.set()
 
-    def _compare(self, fork: Conversation, driver: Driver) -> None:
+    def _compare(self, fork: BaseConversation, driver: Driver) -> None:
         experiment, pairing, served = self.experiment, self.pairing, self.served
         started, deadline = time.monotonic(), experiment.spec.deadline
         if not self.ended.wait(deadline / 3):
@@ -93,7 +95,7 @@ class Pair:
         plays = {pairing.served: served, pairing.shadow: shadow.play}
         successor = experiment.spec.successor
         if pairing.shadow == successor:
-            experiment.runtime.successions.breached(experiment.spec, pairing.context, shadow.play.denied_by)
+            roll_back_for(experiment.runtime, experiment.spec, pairing.context, shadow.play.denied_by)
         if shadow.play.steps and shadow.play.error != "Overdue":
             experiment.worked(pairing.shadow, served=False)
         elif experiment.failed(pairing.shadow, served=False):
@@ -105,7 +107,9 @@ class Pair:
         attempts = list(zip(plays, shadow.attempts(), strict=True))
         for name, attempt in _order.sample(attempts, 2):
             play, side = plays[name], self._sides[name]
-            side |= asdict(attempt) | {"tokens": play.tokens}
+            side |= asdict(attempt) | {"tokens": list(play.usage[:2]), "seconds": play.usage.latency}
+            if play.steps:
+                self._used[name] = play.usage
             if broken := sorted(play.denied_by & experiment.protected):
                 side |= {"score": 0.0, "note": f"denied by {', '.join(broken)}"}
             elif play.error:
@@ -116,15 +120,17 @@ class Pair:
     def _evaluate(self, case: Case, attempt: Attempt, until: float) -> dict[str, Json]:
         try:
             score = self.background.call(until, self.experiment.evaluator.score, case, attempt, any_loop=True)
-            verdict: dict[str, Json] = (
-                {"note": "the evaluator abstained"} if score is None else {"score": checked_score(score)}
-            )
+            verdict = self._abstained() if score is None else {"score": checked_score(score)}
         except (Exception, Abandoned) as error:
             log.warning('Succession "%s": the evaluator gave no score: %s', self.experiment.spec.id, _describe(error))
             self.experiment.failed(EVALUATOR, served=False)
             return {"note": f"the evaluator failed: {_describe(error)}"}
         self.experiment.worked(EVALUATOR, served=False)
         return verdict
+
+    def _abstained(self) -> dict[str, Json]:
+        missing = self.experiment.spec.missing
+        return {"note": "the evaluator abstained", "score": None if isinstance(missing, str) else missing}
 
     def _lost(self, error: BaseException) -> None:
         cause = "its event loop stopped first" if isinstance(error, Abandoned) else _describe(error)
@@ -147,27 +153,25 @@ class Pair:
             done()
 
     def _record(self) -> None:
-        experiment, chat, pairing = self.experiment, self.chat, self.pairing
-        roles = {
-            "successor" if name == experiment.spec.successor else "incumbent": s for name, s in self._sides.items()
-        }
-        facts: dict[str, Json] = {role: side["score"] for role, side in roles.items()}
-        facts["ticket"] = pairing.ticket
-        facts["shadow"] = "successor" if pairing.shadow == experiment.spec.successor else "incumbent"
-        tokens = {role: side["tokens"] for role, side in roles.items() if "tokens" in side}
-        shown = facts | chat.identity | {"succession": experiment.spec.id, "ladder": pairing.context}
-        payload = masked(chat.ledger, readable(self._stored | roles))[1]
+        experiment, chat, pairing, spec = self.experiment, self.chat, self.pairing, self.experiment.spec
+        sides = {experiment.side(name): side for name, side in self._sides.items()}
+        facts: dict[str, Json] = {role: side["score"] for role, side in sides.items()}
+        facts |= {"ticket": pairing.ticket, "shadow": experiment.side(pairing.shadow)}
+        payload = masked(chat.ledger, readable(self._stored | {str(role): side for role, side in sides.items()}))[1]
         if len(payload) > MAX_STORED:
             payload = b'{"void":"too large to keep; the scores count"}'
 
-        def commit(txn: Transaction) -> None:
-            state = experiment.state(txn)
+        def commit(txn: Transaction, state: SuccessionState) -> None:
             if state.generation.terms == experiment.terms and pairing.context in state.generation.contexts:
-                state.append(txn, "scored", facts | {"context": pairing.context, "tokens": tokens}, routine=True)
+                state.add(txn, ScoredRecord(context=pairing.context, **facts, **experiment.usage_facts(self._used)))
             # The words stay in the conversation's stream, so that they are erased with it.
-            chat.append(txn, "pair", shown, payload)
+            chat.add(txn, PairRecord(succession=spec.id, ladder=pairing.context, **facts, **chat.identity), payload)
 
-        chat.ledger.transact(commit)
+        write(experiment.runtime, spec, commit)
+        for name, side in self._sides.items():
+            if side["score"] is not None:
+                about = {"model": name, "office": "shadow"} if name == pairing.shadow else self._office
+                chat.telemetry.evaluated(chat.stream, spec.evaluator, side["score"], about, self._trace)
 
 
 def _describe(error: BaseException) -> str:

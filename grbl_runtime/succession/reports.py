@@ -1,37 +1,32 @@
-"""What people are shown about a succession. Nothing here writes, or decides anything."""
-
-from __future__ import annotations
+"""Where a succession stands, for people. Nothing here writes, or decides anything."""
 
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
-from grbl_runtime.guards.schema.succession import ModelSpec, SuccessionSpec
-from grbl_runtime.ledger import Ledger, Record
+from grbl_runtime.core.runtime import BaseRuntime
+from grbl_runtime.guards.schema.succession import SuccessionSpec
 from grbl_runtime.succession.context_state import ContextState, Tally
 from grbl_runtime.succession.evidence import ALPHAS, TOP, Office
+from grbl_runtime.succession.guardrails import Guardrail
+from grbl_runtime.succession.history import ROLLED_BACK_BY
 from grbl_runtime.succession.state import MAX_CONTEXTS, Generation, SuccessionState, succession_stream
-from grbl_runtime.values import Json
-
-if TYPE_CHECKING:
-    from grbl_runtime.core.runtime import Runtime
 
 # A successor five points better needs about this many observations for its first rung.
 THIN = 300
-_SPACING = 1.025
-_Mark = tuple[Office, float, int]
 
 
 @dataclass(frozen=True, slots=True)
 class ModelStatus:
-    """One model in one context. Tokens and cost are means per shadowed turn; cost needs declared prices."""
+    """One model in one context. Tokens, cost and seconds are means per user turn; cost needs declared prices."""
 
     name: str
     mean_score: float | None
     tokens: float | None
     cost: float | None
+    seconds: float | None
+    rated: float | None
+    """The fraction of its observed conversations that got a score."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +47,10 @@ class ContextStatus:
     rollbacks: int
     dominant_at: int | None
     unearned: bool
+    inherited: bool
+    """The share comes from the ladder over all contexts."""
+    held_back: list[str]
+    """Why no promotion can happen now, however good the scores are."""
     paused: bool
     sunset: bool
     incumbent: ModelStatus
@@ -74,34 +73,11 @@ class Status:
     """What an operator should know or do."""
 
 
-@dataclass(frozen=True, slots=True)
-class Point:
-    at: float
-    observations: int
-    evidence: float
-    share: float
-    office: Office
-
-
-@dataclass(frozen=True, slots=True)
-class Event:
-    at: float
-    context: str | None
-    what: str
-
-
-@dataclass(frozen=True, slots=True)
-class History:
-    curves: dict[str, list[Point]] = field(default_factory=dict)
-    """By context: every change of share, and a few hundred points between."""
-    events: list[Event] = field(default_factory=list)
-
-
-def status(runtime: Runtime, spec: SuccessionSpec) -> Status:
+def status(runtime: BaseRuntime, spec: SuccessionSpec) -> Status:
     stream, now = succession_stream(runtime.name, spec.id), runtime.ledger.clock()
     generation = runtime.ledger.transact(lambda txn: deepcopy(txn.read(SuccessionState, stream).generation))
-    for standing in generation.contexts.values():
-        standing.commit(now)
+    for context in generation.contexts.values():
+        context.commit(now)
     contexts = {name: _context(spec, generation, generation.contexts[name]) for name in sorted(generation.contexts)}
     notes = _notes(spec, generation, now)
     return Status(
@@ -109,89 +85,31 @@ def status(runtime: Runtime, spec: SuccessionSpec) -> Status:
     )
 
 
-def history(runtime: Runtime, spec: SuccessionSpec) -> History:
-    state, found = SuccessionState(succession_stream(runtime.name, spec.id)), History()
-    seen: dict[str, _Mark] = {}
-    for record in _eventful(runtime.ledger, spec, state.stream):
-        state.apply(record)
-        if what := _happened(record, state.generation):
-            found.events.append(Event(record.at, record.facts.get("context"), what))
-        if record.kind == "succession started":
-            found.curves.clear()
-            seen.clear()
-        contexts, named = state.generation.contexts, record.facts.get("context")
-        for name in [named] if named else contexts:
-            curve, ladder = found.curves.setdefault(name, []), contexts[name].ladder
-            before = seen.get(name)
-            office, share, rollbacks = seen[name] = _mark(spec, contexts[name])
-            if before and before != seen[name] and not what:
-                moved = "rolled back by the detector" if before[2] != rollbacks else f"{office} at {share:.0%}"
-                found.events.append(Event(record.at, name, f"{moved}, after {ladder.observations} observations"))
-            point = Point(record.at, ladder.observations, ladder.evidence, share, office)
-            # The last point is always the newest state. It stays only if it is a change, or far from the one before.
-            if len(curve) > 1 and _redundant(*curve[-2:]):
-                curve.pop()
-            curve.append(point)
-    return found
-
-
-def _redundant(earlier: Point, later: Point) -> bool:
-    same = (earlier.office, earlier.share) == (later.office, later.share)
-    return same and later.observations <= earlier.observations * _SPACING
-
-
-def _mark(spec: SuccessionSpec, standing: ContextState) -> _Mark:
-    return standing.office(spec.hold), standing.share(spec.floor, spec.probe), standing.ladder.rollbacks
-
-
-def _eventful(ledger: Ledger, spec: SuccessionSpec, stream: str) -> Iterator[Record]:
-    """The stream, less every stretch between two snapshots in which no office changed."""
-    tagged = [record for record in ledger.find(tag="succession", prefix=stream) if record.stream == stream]
-    probe, position, marks, quiet = SuccessionState(stream), 0, None, False
-    for record in sorted(tagged, key=lambda record: record.seq):
-        if record.kind != "succession snapshot":
-            quiet = False
-            continue
-        probe.apply(record)
-        before, marks = marks, {name: _mark(spec, standing) for name, standing in probe.generation.contexts.items()}
-        if not quiet or before != marks:
-            yield from list(islice(ledger.stream(stream, after=position), record.seq - position - 1))
-        yield record
-        position, quiet = record.seq, True
-    yield from ledger.stream(stream, after=position)
-
-
-def pairs(runtime: Runtime, spec: SuccessionSpec, context: str | None, limit: int) -> list[dict[str, Json]]:
-    records = runtime.ledger.find(tag="pair", prefix=f"{runtime.name}/", newest_first=True)
-    mine = (r for r in records if r.facts["succession"] == spec.id and context in (None, r.facts["ladder"]))
-    return [
-        {"id": record.id, "at": record.at, "context": record.facts["ladder"], "shadow": record.facts["shadow"]}
-        | {"erased": record.erased, **{role: {"score": record.facts[role]} for role in ("incumbent", "successor")}}
-        | record.payload
-        for record in islice(mine, limit)
-    ]
-
-
-def _context(spec: SuccessionSpec, generation: Generation, standing: ContextState) -> ContextStatus:
-    ladder = standing.ladder
-    sides = (standing.incumbent, standing.incumbent_tally), (generation.successor, standing.successor_tally)
-    costs = [_cost(spec, name, tally.shadow_input_tokens, tally.shadow_output_tokens) for name, tally in sides]
-    wait = ladder.to_next_rung(standing.mean, standing.mean_square)
+def _context(spec: SuccessionSpec, generation: Generation, context: ContextState) -> ContextStatus:
+    ladder = context.ladder
+    sides = (context.incumbent, context.incumbent_tally), (generation.successor, context.successor_tally)
+    costs = [spec.cost(name, tally.shadow_input_tokens, tally.shadow_output_tokens) for name, tally in sides]
+    wait = ladder.to_next_rung(context.mean, context.mean_square)
+    counted = spec.shadow.sample if spec.probe is None else 1
+    if wait and context.rates:
+        counted *= ladder.observations / context.rates.seen
     return ContextStatus(
-        office=standing.office(spec.hold),
-        share=standing.share(spec.floor, spec.probe),
+        office=context.office(spec.hold),
+        share=context.share(spec.floor, spec.probe),
         observations=ladder.observations,
-        pending=len(standing.pending),
-        missing=standing.missing,
+        pending=len(context.pending),
+        missing=context.missing,
         evidence=ladder.evidence,
         next_rung_at=1 / ALPHAS[ladder.rung] if ladder.rung < TOP else None,
-        to_next_rung=wait and round(wait / (spec.shadow.sample if spec.probe is None else 1)),
+        to_next_rung=wait and round(wait / counted),
         alarm=ladder.alarm,
         rollbacks=ladder.rollbacks,
-        dominant_at=standing.dominant_at,
-        unearned=standing.appointed and ladder.office(spec.hold) is not Office.DOMINANT,
-        paused=standing.paused,
-        sunset=standing.sunset,
+        dominant_at=context.dominant_at,
+        unearned=context.appointed and ladder.office(spec.hold) is not Office.DOMINANT,
+        inherited=context.inherits and not context.appointed,
+        held_back=list(_held_back(context)),
+        paused=context.paused,
+        sunset=context.sunset,
         incumbent=_model(spec, *sides[0]),
         successor=_model(spec, *sides[1]),
         shadow_tokens=sum(tally.shadow_input_tokens + tally.shadow_output_tokens for _, tally in sides),
@@ -200,18 +118,35 @@ def _context(spec: SuccessionSpec, generation: Generation, standing: ContextStat
 
 
 def _model(spec: SuccessionSpec, name: str, tally: Tally) -> ModelStatus:
-    mean = tally.total / tally.scores if tally.scores else None
-    if not tally.turns:
-        return ModelStatus(name, mean, None, None)
-    used = tally.input_tokens / tally.turns, tally.output_tokens / tally.turns
-    return ModelStatus(name, mean, sum(used), _cost(spec, name, *used))
+    tokens = _mean(tally.input_tokens + tally.output_tokens, tally.turns) or None
+    cost = spec.cost(name, tally.input_tokens / tally.turns, tally.output_tokens / tally.turns) if tokens else None
+    seconds, rated = _mean(tally.seconds, tally.timed_turns), _mean(tally.scores, tally.scores + tally.unscored)
+    return ModelStatus(name, _mean(tally.total, tally.scores), tokens, cost, seconds, rated)
 
 
-def _cost(spec: SuccessionSpec, name: str, input_tokens: float, output_tokens: float) -> float | None:
-    model = spec.models.get(name, ModelSpec())
-    if not (model.input_price or model.output_price):
-        return None
-    return (input_tokens * model.input_price + output_tokens * model.output_price) / 1e6
+def _mean(total: float, count: int) -> float | None:
+    return total / count if count else None
+
+
+def _held_back(context: ContextState) -> Iterator[str]:
+    for guardrail in context.guardrails:
+        if guardrail.exceeded:
+            yield _excess(guardrail)
+        elif not guardrail.measured:
+            yield f"no turn has reported its {'tokens' if guardrail.measure == 'cost' else 'latency'} yet"
+    if context.rates and context.rates.suspicious:
+        yield "it seems to be rated less often than the incumbent"
+    elif context.rates and context.rates.ceiling <= context.ladder.rung < context.ladder.earned:
+        yield "too few conversations show yet that it is rated about as often as the incumbent"
+
+
+def _excess(guardrail: Guardrail) -> str:
+    what, ours, limit = guardrail.measure, guardrail.successor.value, guardrail.limit
+    unit = " s" if what == "latency" else ""
+    if guardrail.percentile is not None:
+        return f"{ours:.1%} of its recent turns have a {what} over {limit:g}{unit}"
+    allowed = f"{limit:g} times the incumbent's {guardrail.incumbent.value:.3g}" if guardrail.ratio else f"{limit:g}"
+    return f"its recent {what} of {ours:.3g}{unit} a turn is over {allowed}{unit}"
 
 
 def _notes(spec: SuccessionSpec, generation: Generation, now: float) -> list[str]:
@@ -224,18 +159,24 @@ def _notes(spec: SuccessionSpec, generation: Generation, now: float) -> list[str
         if outage := generation.outage(model, now):
             effect = "traffic avoids it and evidence waits" if outage.diverts else "evidence waits"
             notes.append(f'"{model}" keeps failing: {effect} for another {outage.until - now:.0f} s.')
-    stopped = sorted(name for name, standing in contexts.items() if not (standing.probing or standing.ladder.rung))
+    for name, context in sorted(contexts.items()):
+        if context.rolled_back_by and context.rolled_back_by != "order" and not context.rung:
+            notes.append(f"In {name} the successor was rolled back by {ROLLED_BACK_BY[context.rolled_back_by]}.")
+        if context.ladder.rung < TOP:
+            notes += [f"In {name} the successor cannot be promoted: {why}." for why in _held_back(context)]
+    stopped = sorted(name for name, context in contexts.items() if not (context.probing or context.ladder.rung))
     if spec.probe is not None and (stopped or not elsewhere.probing):
         notes.append(f"A rollback ended the probe in {', '.join(stopped) or 'new contexts'}. `resume` starts it again.")
     if generation.shadows_at(now) >= spec.shadow.per_hour:
         notes.append(f"This hour's {spec.shadow.per_hour} shadows are spent. Raise shadow.per_hour to learn faster.")
-    observations = sum(standing.ladder.observations for standing in contexts.values())
-    if (missing := sum(standing.missing for standing in contexts.values())) > 0.01 * observations:
-        cause = "`grbl succession pairs` says why" if spec.probe is None else "Report an outcome for every conversation"
+    observations = sum(context.ladder.observations for context in contexts.values())
+    missing = sum(context.missing for context in contexts.values())
+    if spec.missing == "worst" and missing > 0.01 * observations:
+        cause = "`grbl succession pairs` says why" if spec.probe is None else "Say what silence means with `missing`"
         notes.append(f"{missing} of {observations} observations lack a score, which holds the successor back. {cause}.")
-    thin = [name for name, s in contexts.items() if not (s.ladder.rung or s.appointed) and s.ladder.observations < THIN]
+    thin = [name for name, s in contexts.items() if not s.rung and s.ladder.observations < THIN]
     if thin:
-        advice = " Use fewer contexts, or `pooled: true`." if len(thin) > 1 else ""
+        advice = " Use fewer contexts, `inherit: true` or `pooled: true`." if len(thin) > 1 else ""
         notes.append(
             f"Too thin to learn from so far: {', '.join(sorted(thin)[:8])}{', …' if len(thin) > 8 else ''}. "
             f"A successor five points better needs about {THIN} pairs in a context for its first rung, "
@@ -244,19 +185,3 @@ def _notes(spec: SuccessionSpec, generation: Generation, now: float) -> list[str
     if len(contexts) >= MAX_CONTEXTS:
         notes.append(f"Only {MAX_CONTEXTS:,} contexts are observed. Any further one stays with the incumbent.")
     return notes
-
-
-def _happened(record: Record, generation: Generation) -> str | None:
-    facts = record.facts
-    match record.kind:
-        case "succession started":
-            old, new = facts["terms"]["incumbent"], facts["terms"]["successor"]
-            return f"generation {generation.number} started: {old[0]} ({old[1]}) to {new[0]} ({new[1]})"
-        case "succession outage":
-            return f"{facts['model']} kept failing, and rested for {facts['until'] - record.at:.0f} s"
-        case "succession order" if "rule" in facts:
-            return f'rollback by the rule "{facts["rule"]}"'
-        case "succession order":
-            reason = record.payload.get("reason")
-            return f"{facts['order']} by {record.payload.get('by', '(erased)')}{f': {reason}' if reason else ''}"
-    return None

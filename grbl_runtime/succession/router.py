@@ -3,43 +3,50 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
+from grbl_runtime.core.conversation import BaseConversation
+from grbl_runtime.core.journal import Journal
+from grbl_runtime.core.runtime import BaseRuntime
 from grbl_runtime.errors import GrblError, LedgerError, UsageError
 from grbl_runtime.guards.inputs import Unreadable
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.ledger import Transaction, offload
-from grbl_runtime.succession.assignment import Assignment, Pairing, Route, assign, settle_live
-from grbl_runtime.succession.experiment import Experiment, log, variants
+from grbl_runtime.succession.assignment import Assignment, Pairing, Route, assign, record_usage, score_live
+from grbl_runtime.succession.context_state import Usage
+from grbl_runtime.succession.experiment import Experiment, Experiments, variants
+from grbl_runtime.succession.open_pairs import OpenPairs
 from grbl_runtime.succession.pairs import Pair
+from grbl_runtime.succession.shadow import timed
+from grbl_runtime.succession.state import SuccessionState
 from grbl_runtime.succession.turns import Driver, Step, Variant
+from grbl_runtime.succession.writing import log, write
 
-if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
-    from grbl_runtime.succession.successions import Successions
-
-_CACHED_ROUTES = 10_000
+_CACHED = 10_000
 
 
 class Router:
     """Routes between one set of models. Get it from `Successions.router`."""
 
-    def __init__(self, successions: Successions, models: Mapping[str, str]) -> None:
-        self._successions, self._runtime, self._models = successions, successions.runtime, dict(models)
+    def __init__(self, runtime: BaseRuntime, started: Experiments, pairs: OpenPairs, models: Mapping[str, str]) -> None:
+        self._runtime, self._started, self._pairs, self._models = runtime, started, pairs, dict(models)
         self._constitution = self._runtime.constitution
         self._experiments = self._enter(self._constitution)
         self._settled: dict[tuple[str, Experiment], tuple[Route, int]] = {}
+        self._live_turns: dict[str, tuple[str, Usage]] = {}
+        """By conversation: the model, and what it has used so far in a turn that live outcomes judge."""
 
-    def route(self, chat: Conversation) -> Route:
+    def route(self, chat: Journal) -> Route:
         """The model for this conversation. It keeps that model, unless there is a rollback or an outage."""
         return self._assign(chat, False)[1]
 
     def serve(
         self,
-        chat: Conversation,
+        chat: BaseConversation,
         *,
         new_turn: bool,
         shadow: Callable[[], Driver],
@@ -52,13 +59,28 @@ class Router:
         """
         return Serving(self, chat, new_turn, shadow, results or {})
 
-    def end_turn(self, chat: Conversation) -> None:
+    def end_turn(self, chat: Journal) -> None:
         """Say that a run stopped without an answer, so that its shadow need not wait for the next turn."""
-        for experiment in self._experiments:
-            if pair := self._successions.open_pair(experiment.spec, chat):
+        if experiment := self._experiment(chat):
+            if pair := self._pairs.observing(experiment.spec, chat):
                 pair.end()
+            self._record_turn(experiment, chat)
 
-    def _experiment(self, chat: Conversation) -> Experiment | None:
+    def _add_step(self, chat: Journal, model: str, step: Step) -> None:
+        before, usage = self._live_turns.get(chat.stream, (model, Usage()))
+        if len(self._live_turns) >= _CACHED:
+            self._live_turns.clear()
+        self._live_turns[chat.stream] = model, (usage if before == model else Usage()).plus(step)
+
+    def _record_turn(self, experiment: Experiment, chat: Journal) -> None:
+        if turn := self._live_turns.get(chat.stream):
+            try:
+                record_usage(experiment, chat, *turn)
+            except LedgerError as error:  # The user has their answer, and must not lose it to a statistic.
+                log.warning('Succession "%s": the usage of a turn was not recorded: %s', experiment.spec.id, error)
+            self._live_turns.pop(chat.stream, None)
+
+    def _experiment(self, chat: Journal) -> Experiment | None:
         return next((c for c in self._experiments if c.spec.contexts is None or chat.context in c.spec.contexts), None)
 
     def _enter(self, constitution: Constitution) -> list[Experiment]:
@@ -72,9 +94,9 @@ class Router:
                         f'The successions "{other.id}" and "{spec.id}" would decide the same requests. '
                         "Give each its own `contexts`, or run one after the other."
                     )
-        return [self._successions.experiment(constitution, spec, self._models) for spec in specs]
+        return [self._started.start(constitution, spec, self._models) for spec in specs]
 
-    def _assign(self, chat: Conversation, new_turn: bool) -> tuple[Experiment | None, Route, Pairing | None]:
+    def _assign(self, chat: Journal, new_turn: bool) -> tuple[Experiment | None, Route, Pairing | None]:
         if chat.ledger is not self._runtime.ledger:
             return None, Route(), None
         experiment = self._experiment(chat)
@@ -89,16 +111,19 @@ class Router:
             reserved = reserved or (experiment is not None and experiment.slots.acquire(blocking=False))
             return reserved
 
-        def work(txn: Transaction) -> Assignment:
+        def work(txn: Transaction, state: SuccessionState) -> Assignment:
             nonlocal constitution
             if new_turn:
                 constitution = self._runtime.policy.rulebook(txn).constitution
             if experiment is None or constitution is not self._constitution:
                 return Assignment()
-            return assign(txn, experiment, chat, new_turn, reserve)
+            return assign(txn, state, experiment, chat, new_turn, reserve)
 
         try:
-            route, pairing, holds_at = chat.ledger.transact(work)
+            if experiment:
+                route, pairing, holds_at = write(self._runtime, experiment.spec, work)
+            else:
+                route, holds_at, constitution = Route(), None, self._runtime.constitution if new_turn else constitution
         finally:
             if experiment and reserved and pairing is None:
                 experiment.slots.release()
@@ -106,7 +131,7 @@ class Router:
             self._amended(constitution)
             return self._assign(chat, new_turn)
         if experiment and holds_at is not None:
-            if len(self._settled) >= _CACHED_ROUTES:
+            if len(self._settled) >= _CACHED:
                 self._settled.clear()
             self._settled[chat.stream, experiment] = route, holds_at
         return experiment, _noted(chat, route), pairing
@@ -128,7 +153,7 @@ class Serving:
     def __init__(
         self,
         router: Router,
-        chat: Conversation,
+        chat: BaseConversation,
         new_turn: bool,
         shadow: Callable[[], Driver],
         results: Mapping[str, str],
@@ -136,7 +161,7 @@ class Serving:
         self._router, self._chat, self._new_turn, self._shadow, self._results = router, chat, new_turn, shadow, results
         self._experiment: Experiment | None = None
         self._pair: Pair | None = None
-        self._answered = False
+        self._answered = self._ends_turn = False
 
     def variant(self, name: str) -> Variant:
         """How to ask the model of this name: `model`, or the one that a shadow's driver is given."""
@@ -144,9 +169,12 @@ class Serving:
 
     def answered(self, step: Step) -> None:
         """Report the model's reply, with its text as the user will see it."""
-        self._answered = True
+        self._answered, step = True, timed(step, self._started)
         if self._experiment and self.model:
             self._experiment.worked(self.model, served=True)
+            if self._experiment.spec.probe is not None and self._chat.traffic == "natural":
+                self._router._add_step(self._chat, self.model, step)
+                self._ends_turn = not step.calls
         if (pair := self._pair) and not pair.ended.is_set():
             try:
                 pair.served.add(step)
@@ -165,17 +193,25 @@ class Serving:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if not self._answered:
             self._unanswered(error)
+        elif self._experiment and self._ends_turn:
+            self._router._record_turn(self._experiment, self._chat)
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if not self._answered:
             await asyncio.to_thread(self._unanswered, error)
+        elif self._experiment and self._ends_turn:
+            await offload(self._router._record_turn, self._experiment, self._chat)
 
     def _begin(self, experiment: Experiment | None, route: Route, pairing: Pairing | None) -> Self:
         self._experiment, self.model = experiment, route.model
+        self._started = time.monotonic()
         if experiment is None:
             return self
-        successions = self._router._successions
-        pair = successions.open_pair(experiment.spec, self._chat)
+        self._chat.telemetry.routed(self._chat.stream, self._chat.office)
+        pairs = self._router._pairs
+        if self._new_turn:
+            self._router._live_turns.pop(self._chat.stream, None)
+        pair = pairs.observing(experiment.spec, self._chat)
         if pair and not pair.ended.is_set():
             if not self._new_turn:
                 pair.served.answered(self._results)
@@ -184,10 +220,10 @@ class Serving:
             else:
                 self._pair, pair.waiting = pair, True
         if pair and self._new_turn:
-            successions.turned(experiment.spec, self._chat)
+            pairs.turned(experiment.spec, self._chat)
         if pairing:
             self._pair = Pair(experiment, self._chat, pairing)
-            successions.follow(self._pair, self._shadow)
+            pairs.start(self._pair, self._shadow)
         return self
 
     def _unanswered(self, error: BaseException | None) -> None:
@@ -201,15 +237,13 @@ class Serving:
         with suppress(LedgerError):  # The model's own error is the one to raise.
             out = experiment.failed(self.model, served=True)
             if experiment.spec.probe is not None:
-                self._chat.ledger.transact(
-                    lambda txn: settle_live(txn, experiment.spec, self._chat, None if out else 0.0)
-                )
+                score_live(experiment.spec, self._chat, None if out else 0.0)
         if pair and not pair.ended.is_set():
             pair.served.error, pair.waiting = type(error).__name__, False
             pair.end(f'"{self.model}" is out' if out else None)
 
 
-def _noted(chat: Conversation, route: Route) -> Route:
+def _noted(chat: Journal, route: Route) -> Route:
     """Put the route in the conversation's next capsules."""
     if route.model is not None:
         chat.office = {"model": route.model, "office": route.office, "probability": route.probability}

@@ -4,23 +4,21 @@ Invariant: the only thing that a shadow ever executes is a `read` tool that the 
 a fork of the conversation, so it files no approval, spends no limit and leaves no record.
 """
 
-from __future__ import annotations
-
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import reduce
 
 import orjson
 
+from grbl_runtime.core.conversation import BaseConversation
 from grbl_runtime.guards.deciding import screen
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.succession.background import Background, Overdue
+from grbl_runtime.succession.context_state import Usage
 from grbl_runtime.succession.turns import Action, Attempt, Driver, Step, ToolCall
 from grbl_runtime.values import Call, Finding, Verdict
-
-if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
 
 
 @dataclass(slots=True)
@@ -38,13 +36,13 @@ class Play:
         return bool(self.steps) and not self.steps[-1].calls
 
     @property
-    def tokens(self) -> list[int]:
-        return [sum(step.input_tokens for step in self.steps), sum(step.output_tokens for step in self.steps)]
+    def usage(self) -> Usage:
+        return reduce(Usage.plus, self.steps, Usage())
 
     def add(self, step: Step) -> None:
         """Keep a copy, since the framework, a tool or an evaluator may change the original."""
         calls = [ToolCall(call.id, call.name, readable(call.args)) for call in step.calls]
-        self.steps.append(Step(step.text, calls, int(step.input_tokens or 0), int(step.output_tokens or 0)))
+        self.steps.append(step._replace(calls=calls))
         self.results.append({})
 
     def answered(self, results: Mapping[str, str]) -> None:
@@ -65,7 +63,9 @@ class Play:
 class Shadow:
     """Plays a turn against the record of the model that served it."""
 
-    def __init__(self, fork: Conversation, driver: Driver, background: Background, served: Play, until: float) -> None:
+    def __init__(
+        self, fork: BaseConversation, driver: Driver, background: Background, served: Play, until: float
+    ) -> None:
         self._fork, self._driver, self._background, self._served, self._until = fork, driver, background, served, until
         self._tools = fork.ledger.transact(fork.runtime.policy.rulebook).constitution.tools
         self._recorded = [action for step in served.actions() for action in step if action.result is not None]
@@ -78,7 +78,8 @@ class Shadow:
         for number in range(1, steps + 1):
             try:
                 results = dict(play.results[-1]) if play.results else {}
-                play.add(self._background.call(self._until, self._driver.step, model, results))
+                started = time.monotonic()
+                play.add(timed(self._background.call(self._until, self._driver.step, model, results), started))
             except Exception as error:
                 play.error = type(error).__name__
                 return
@@ -156,6 +157,11 @@ class Shadow:
 
     def _reads(self, tool: str) -> bool:
         return tool in self._tools and self._tools[tool].effect == "read"
+
+
+def timed(step: Step, started: float) -> Step:
+    """The step with the time since `started`, unless its adapter has timed it."""
+    return step if step.seconds is not None else step._replace(seconds=time.monotonic() - started)
 
 
 def _take(actions: list[Action], tool: str, args: object) -> Action | None:

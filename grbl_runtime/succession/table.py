@@ -157,10 +157,10 @@ def _row(number: int, cells: Sequence[object], columns: Sequence[str]) -> Row:
         context = "" if cells[2] is None else unicodedata.normalize("NFC", " ".join(str(cells[2]).split()))
         if not context:
             raise UsageError(f"row {number}, column {columns[2]!r} is empty. Give every row a context.")
-    return Row(number, context, _score(cells[0], number, columns[0]), _score(cells[1], number, columns[1]))
+    return Row(number, context, read_score(cells[0], number, columns[0]), read_score(cells[1], number, columns[1]))
 
 
-def _score(cell: object, number: int, column: str) -> float | None:
+def read_score(cell: object, number: int, column: str) -> float | None:
     text = "" if cell is None else str(cell).strip().lower()
     if not text:
         return None

@@ -1,6 +1,6 @@
 """One entry of the constitution's `successions:` list."""
 
-from typing import Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, StrictBool, model_validator
 
@@ -42,6 +42,37 @@ class ModelSpec(Section):
     """The price of a million output tokens."""
 
 
+class GuardrailSpec(Section):
+    """A limit on what the successor uses in a user turn. It holds promotions, and rolls back a lasting excess."""
+
+    max: float | None = Field(default=None, gt=0)
+    """The most that a turn may cost on average, in the currency of the prices."""
+    ratio: float | None = Field(default=None, gt=0, le=100)
+    """The most that the successor's mean may be, as a multiple of the incumbent's."""
+    percentile: float | None = Field(default=None, ge=50, lt=100)
+    """Apply `max` to so many of every hundred turns, and not to their mean."""
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.max is None and (self.ratio is None or self.percentile is not None):
+            raise ValueError("percentile needs max" if self.percentile else "give max, ratio or both")
+        return self
+
+
+class LatencySpec(GuardrailSpec):
+    """A limit on the time that the successor's replies take in one user turn, without its tools."""
+
+    max: Duration | None = None
+    """The longest that they may take on average."""
+
+
+class Guardrails(Section):
+    """What the successor must keep to, however well it scores."""
+
+    cost: GuardrailSpec | None = None
+    latency: LatencySpec | None = None
+
+
 class SuccessionSpec(Section):
     """A successor model that earns the incumbent's traffic on evidence, context by context."""
 
@@ -59,6 +90,10 @@ class SuccessionSpec(Section):
     """Where it applies. Left out: everywhere."""
     pooled: StrictBool = False
     """Run one ladder for all contexts instead of one for each."""
+    inherit: StrictBool = False
+    """A context also takes the rung of a ladder over all contexts, unless its own scores cast doubt on that."""
+    familywise: StrictBool = False
+    """The chances of a false promotion hold for all contexts together, and each context learns more slowly."""
     floor: float = Field(default=0.05, gt=0, le=0.4)
     """The share that the emeritus keeps until it is sunset."""
     probe: float | None = Field(default=None, gt=0, le=0.5)
@@ -66,7 +101,10 @@ class SuccessionSpec(Section):
     window: int | None = Field(default=None, ge=1)
     """Take one observation every so many user turns. Left out: one per conversation."""
     deadline: Duration = 600.0
-    """How long a score may take to arrive. After that it counts as the worst case."""
+    """How long a score may take to arrive. After that it is missing."""
+    missing: Literal["worst", "ignore"] | Annotated[float, Field(ge=0, le=1, strict=True)] = "worst"
+    """What a missing score counts as: the worst case for the successor, nothing, or this score for either model."""
+    guardrails: Guardrails = Guardrails()
     hold: int = Field(default=60, ge=0)
     """How many observations the top rung must last to count as dominant."""
     max_generations: int = Field(default=20, ge=1)
@@ -74,6 +112,17 @@ class SuccessionSpec(Section):
     shadow: ShadowSpec = ShadowSpec()
     models: dict[Name, ModelSpec] = Field(default_factory=dict)
     """Lineage, prices, prompts and settings, by model name."""
+
+    def priced(self, name: str) -> ModelSpec | None:
+        """The entry that gives this model's prices: its own, or that of the model it runs on."""
+        own = self.models.get(name, ModelSpec())
+        entries = own, self.models.get(own.model or name, own)
+        return next((entry for entry in entries if entry.input_price or entry.output_price), None)
+
+    def cost(self, name: str, input_tokens: float, output_tokens: float) -> float | None:
+        """What these tokens of a model cost. None without prices."""
+        entry = self.priced(name)
+        return (input_tokens * entry.input_price + output_tokens * entry.output_price) / 1e6 if entry else None
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -83,4 +132,12 @@ class SuccessionSpec(Section):
             raise ValueError("shadow.turns is larger than window, so some windows would never be observed")
         if self.window is not None and self.probe is not None:
             raise ValueError("window needs shadows: with probe, a conversation is randomised once, so it counts once")
+        if self.pooled + self.inherit + self.familywise > 1:
+            raise ValueError("pooled, inherit and familywise are three ways to treat contexts. Keep one")
+        if cost := self.guardrails.cost:
+            for name in (self.successor, self.incumbent) if cost.ratio else (self.successor,):
+                if not self.priced(name):
+                    raise ValueError(
+                        f'a guardrail on cost needs input_price and output_price for "{name}" under models'
+                    )
         return self
