@@ -23,6 +23,7 @@ from grbl_runtime.guards.rules.rulebook import UNDECLARED, Rulebook
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Transaction
+from grbl_runtime.telemetry import serving
 from grbl_runtime.values import Call, Decision, Finding, Json, Verdict
 
 _ALLOW, _ASK = Verdict.ALLOW, Verdict.ASK
@@ -80,6 +81,8 @@ class Check:
             return decision
         declared = self._tool is not UNDECLARED
         chat.telemetry.decided(span, decision, self.exposed, declared, perf_counter() - started, self._serialised)
+        if self._system and span.is_recording():
+            span.set_attributes(serving(self._system))
         if decision.verdict is not _ALLOW and self.ran is None and not self._repeated:
             chat.tell(Refused(decision))
         return decision

@@ -14,6 +14,7 @@ from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Transaction, offload
+from grbl_runtime.records.conversation import OutcomeRecord
 from grbl_runtime.values import Content, Decision, Json, Origin
 
 
@@ -111,11 +112,12 @@ class BaseConversation(Journal):
             facts["group"] = self.ledger.pseudonym("attempt group", str(attempt_group))
         payload = masked(self.ledger, {"note": readable(note)})[1] if note else None
 
-        def commit(txn: Transaction) -> None:
-            self.append(txn, "outcome", facts | self.identity | {"system": self.state(txn).system}, payload)
+        def commit(txn: Transaction) -> OutcomeRecord:
+            return self.add(txn, OutcomeRecord(**facts, **self.identity, system=self.state(txn).system), payload)
 
-        self.ledger.transact(commit)
-        self.tell(Scored(facts["score"], evaluator))
+        outcome = self.ledger.transact(commit)
+        self.telemetry.evaluated(self.stream, outcome.evaluator, outcome.score, outcome.system or self.office)
+        self.tell(Scored(outcome.score, evaluator))
 
     async def acheck(
         self,

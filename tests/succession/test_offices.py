@@ -307,3 +307,16 @@ def test_a_context_that_is_served_but_was_never_observed_can_be_rolled_back(agen
     assert bot.ask(context="legal") == "new"
     bot.grbl.successions.rollback("up", by="ann", context="legal")
     assert (bot.ask(context="legal"), bot.ask(context="billing")) == ("old", "new")
+
+
+def test_a_new_prompt_on_the_same_model_is_a_successor_and_editing_it_starts_afresh(start):
+    def served(prompt):
+        options = f"models: {{new: {{model: old, extra_prompt: {prompt}, settings: {{temperature: 0}}}}}}"
+        grbl = start(constitution(options), **judged_by())
+        router = grbl.successions.router({"old": "old-1"})
+        with router.serve(grbl.conversation(prompt, traffic="probe"), new_turn=True, shadow=None) as serving:
+            variant = serving.variant("new")
+        return grbl.successions.status()[0].generation, variant.model, variant.system_prompt("Help."), variant.settings
+
+    assert served("Be brief.") == served("Be brief.") == (1, "old", "Help.\n\nBe brief.", {"temperature": 0})
+    assert served("Be kind.")[0] == 2
