@@ -55,6 +55,12 @@ def newest(
     return kind.among(ledger._select(" AND ".join(clauses) + order, params))
 
 
+def ids_of(ledger: Ledger, kind: type[Record], prefix: str) -> list[str]:
+    """The ids of one kind of record in the streams whose names start with `prefix`."""
+    sql = "SELECT id FROM records WHERE stream >= ? AND stream < ? AND kind = ?"
+    return [f"{id:016x}" for (id,) in ledger.storage.query(sql, [prefix, prefix + "\U0010ffff", kind.kind])]
+
+
 def id_back(ledger: Ledger, records: int, before: str | None = None) -> str | None:
     """The id that lies so many records back from `before`, or from the end. None if there are fewer."""
     sql = f"SELECT id FROM records WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET {records:d}"

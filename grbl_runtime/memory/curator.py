@@ -8,26 +8,34 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
-import orjson
-
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.constitution.people import named, same_person
 from grbl_runtime.guards.inputs import readable
-from grbl_runtime.guards.origin.trust import label_content
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Record, Tail, Transaction
+from grbl_runtime.ledger.queries import ids_of
 from grbl_runtime.ledger.records import parse_id
-from grbl_runtime.memory.items import Item, Shelf, item_id, slot_of, standing
+from grbl_runtime.memory.items import Item, Shelf, slot_of, status_of
 from grbl_runtime.memory.lineage import Lineage, Revocation, Tracer
 from grbl_runtime.memory.priors import Prior, Priors
-from grbl_runtime.memory.words import folded, words
+from grbl_runtime.memory.words import folded, query_forms, words
+from grbl_runtime.records.conversation import ContentRecord
+from grbl_runtime.records.memory import (
+    DoubtRecord,
+    ItemRecord,
+    PromotedRecord,
+    RevokedValueRecord,
+    StoredRecord,
+    UntrustedRecallRecord,
+    WithdrawnRecord,
+    WithdrawnValueRecord,
+)
 from grbl_runtime.values import Json, Origin
 
 if TYPE_CHECKING:
     from grbl_runtime.core.runtime import Runtime
 
 _SWEEPS = 4
-_IN_STREAMS = "FROM records WHERE stream >= ? AND stream < ?"
 
 
 class Curator:
@@ -50,30 +58,26 @@ class Curator:
         """The newest live items that hold all the query's words. `past` adds the rest; `before` is an id to page on."""
         if origin is not None and origin not in list(Origin):
             raise UsageError(f"{origin!r} is not an origin. Use one of: {', '.join(Origin)}.")
-        wanted, tracer = words(query), self._tracer()
+        wanted, tracer = query_forms(query), self._tracer()
         found = (tracer.version(id).item for id in self._candidates(wanted, principal, origin, before))
         fitting = (
             item
             for item in found
             if (past or item.status == "live")
             and origin in (None, item.origin)
-            and wanted <= words([item.key, item.value, *item.namespace])
+            and not any(map(words([item.key, item.value, *item.namespace]).isdisjoint, wanted))
         )
         return list(islice(fitting, limit))
 
     def counts(self, *, principal: str | None = None) -> dict[Origin, int]:
         """How many live items there are of each origin."""
-        live: dict[str, str | None] = {}
+        live: dict[str | None, Origin | None] = {}
         now = self.ledger.clock()
-        sql = f"SELECT id, kind, facts, payload IS NULL {_IN_STREAMS} AND tag IS NOT NULL ORDER BY stream, seq"
-        for id, kind, text, bare in self.ledger.storage.query(sql, self._streams(principal)):
-            facts = orjson.loads(text)
-            item = facts.get("item") or f"{id:016x}"
-            live.pop(facts.get("supersedes"), None)
-            if (kind == "stored" and not bare) or (kind in ("supported", "promoted") and item in live):
-                live[item] = facts["origin"] if now < facts.get("expires", now + 1) else None
-            else:
-                live.pop(item, None)
+        for record in self._records(principal):
+            if isinstance(record, StoredRecord):
+                live.pop(record.supersedes, None)
+            if record.item in live or (isinstance(record, StoredRecord) and not record.erased):
+                live[record.item_id] = record.origin if status_of(record, now) == "live" else None
         counted = Counter(live.values())
         return {origin: counted[origin] for origin in Origin}
 
@@ -92,12 +96,11 @@ class Curator:
         Everything in it can then vouch. Raises ApprovalError or UsageError.
         """
         payload = self._signed(by, note)
-        _, shelf, (stored, *_) = self._tracer().version(id)
-        slot = slot_of(stored)
+        shelf = self._tracer().version(id).shelf
 
         def commit(txn: Transaction) -> Item:
             shelf.head(txn)
-            item = self._tracer().version(id).item
+            item, _, records = self._tracer().version(id)
             if item.status != "live":
                 raise ApprovalError(f"Item {id} is {item.status}, and only a live item can be promoted.")
             if same_person(by, item.author):
@@ -105,8 +108,10 @@ class Curator:
             if item.reviewer:
                 raise ApprovalError(f"Item {id} was already promoted by {item.reviewer}.")
             txn.durable = True
-            facts = {"origin": str(Origin.OPERATOR), "loose": None, "whole": None} | self._ties(stored, by)
-            return shelf.item(shelf.append(txn, slot, shelf.latest(slot), "promoted", facts, payload), txn.now)
+            promoted = records[-1].next(
+                PromotedRecord, origin=Origin.OPERATOR, loose=[], whole=False, **self._ties(records[0], by)
+            )
+            return shelf.item(shelf.add(txn, slot_of(records[0]), records[-1], promoted, payload), txn.now)
 
         return self.ledger.transact(commit)
 
@@ -136,49 +141,53 @@ class Curator:
         for item in plan.withdrawn:
             _, shelf, records = tracer.version(item.id)
             head, slot = shelf.head(txn), slot_of(records[0])
-            cause = {"revoked": plan.item.id} | self._ties(records[0], by)
-            if (latest := shelf.latest(slot)) and item_id(latest) == item.id:
-                shelf.append(txn, slot, latest, "withdrawn", cause, payload)
+            withdrawn = records[-1].next(WithdrawnRecord, revoked=plan.item.id, **self._ties(records[0], by))
+            if (latest := shelf.latest(slot)) and latest.item_id == item.id:
+                shelf.add(txn, slot, latest, withdrawn, payload)
             else:
-                txn.append(head, "withdrawn", standing(records[-1]) | cause, payload, tag=f"withdrawn {item.id}")
-            kind = "revoked" if item.digest == plan.item.digest else "withdrawn"
+                txn.add(head, withdrawn, payload, tag=f"withdrawn {item.id}")
+            kind = RevokedValueRecord if item.digest == plan.item.digest else WithdrawnValueRecord
             doubts = txn.read(Tail, shelf.doubts)
-            txn.append(doubts, kind, (doubts.last.facts if doubts.last else {}) | {"item": item.id}, tag=item.digest)
+            day, count = (doubts.last.day, doubts.last.count) if isinstance(doubts.last, DoubtRecord) else (0, 0)
+            txn.add(doubts, kind(item=item.id, day=day, count=count), tag=item.digest)
         for stream, held in plan.recalls.items():
-            text, chat = f"Memory {plan.item.id} was revoked.", txn.read(Tail, stream)
-            facts = label_content(Origin.UNTRUSTED, "revoked memory", text) | {"withdraws": held}
-            txn.append(chat, "content", facts, {"value": text}, tag=None)
-            txn.append(chat, "untrusted-recall", {"items": []}, tag=None)
+            chat = txn.read(Tail, stream)
+            notice = ContentRecord(origin=Origin.UNTRUSTED, source="revoked memory", exposes=True, withdraws=held)
+            txn.add(chat, notice, {"value": f"Memory {plan.item.id} was revoked."})
+            txn.add(chat, UntrustedRecallRecord(items=[]))
 
     def _candidates(
-        self, wanted: set[str], principal: str | None, origin: str | None, before: str | None
-    ) -> Iterator[str]:
+        self, wanted: list[set[str]], principal: str | None, origin: str | None, before: str | None
+    ) -> list[str]:
         """The ids, newest first, of the items that may fit. Reading each item in full would be far slower."""
-        query, streams = self.ledger.storage.query, self._streams(principal)
-        stored = f"{_IN_STREAMS} AND kind = 'stored'"
-        if wanted:
-            texts = ((id, folded(payload or "")) for id, payload in query(f"SELECT id, payload {stored}", streams))
-            ids = {id for id, text in texts if all(word in text for word in wanted)}
-        else:
-            ids = {id for (id,) in query(f"SELECT id {stored}", streams)}
-        if origin is not None:
-            rows = query(f"SELECT id, facts {_IN_STREAMS} AND facts LIKE ?", [*streams, f'%"origin":"{origin}"%'])
-            ids &= {int(orjson.loads(facts).get("item", f"{id:x}"), 16) for id, facts in rows}
-        end = 2**63 if before is None else parse_id(before)
-        return (f"{id:016x}" for id in sorted(ids, reverse=True) if id < end)
 
-    def _streams(self, principal: str | None) -> tuple[str, str]:
+        def may_hold(record: StoredRecord) -> bool:
+            text = folded(record.row.payload or "")
+            return all(any(form.removesuffix("*") in text for form in forms) for forms in wanted)
+
+        if wanted:
+            ids = {record.id for record in StoredRecord.among(self._records(principal)) if may_hold(record)}
+        else:
+            ids = set(ids_of(self.ledger, StoredRecord, self._prefix(principal)))
+        if origin is not None:
+            ids &= {record.item_id for record in self._records(principal) if record.origin == origin}
+        end = 2**63 if before is None else parse_id(before)
+        return [id for id in sorted(ids, reverse=True) if int(id, 16) < end]
+
+    def _records(self, principal: str | None) -> Iterator[ItemRecord]:
+        return ItemRecord.among(self.ledger.streams(self._prefix(principal)))
+
+    def _prefix(self, principal: str | None) -> str:
         owner = "" if principal is None else self.ledger.pseudonym("principal", principal)
-        prefix = Shelf(self.ledger, self.runtime.name, owner).stream
-        return prefix, prefix + "\U0010ffff"
+        return Shelf(self.ledger, self.runtime.name, owner).stream
 
     def _signed(self, by: str, note: str) -> bytes:
         return masked(self.ledger, {"by": named(by), "note": readable(note)})[1]
 
     def _ties(self, stored: Record, by: str) -> dict[str, Json]:
         """Facts by which a reviewer's name and note are erased with the reviewer, or with the item."""
-        ties = {f"{name}s": [stored.facts[name]] for name in ("conversation", "principal") if name in stored.facts}
-        return ties | {"by": self.ledger.pseudonym("principal", named(by))}
+        ties = {"conversations": stored.named_conversations, "principals": stored.named_principals}
+        return {"by": self.ledger.pseudonym("principal", named(by)), **ties}
 
     def _tracer(self) -> Tracer:
         return Tracer(self.ledger, self.runtime.name)

@@ -7,29 +7,32 @@ away, answers for the key.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 import orjson
 
 from grbl_runtime.errors import GrblError
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.ledger import Ledger, Record, Tail, Transaction
-from grbl_runtime.ledger.records import GENESIS, check_link
-from grbl_runtime.records import Row, read_record
+from grbl_runtime.ledger.queries import verified_by_id, verified_by_position, verified_by_tag
+from grbl_runtime.records.memory import (
+    DoubtRecord,
+    ForgottenRecord,
+    ItemRecord,
+    PromotedRecord,
+    StoredRecord,
+    WithdrawnRecord,
+)
 from grbl_runtime.values import Json, Origin
 
+R = TypeVar("R", bound=ItemRecord)
 Status: TypeAlias = Literal["live", "expired", "superseded", "forgotten", "withdrawn", "erased"]
 Namespace: TypeAlias = tuple[str, ...]
 
 _STEP = 10
-_STANDING = ("origin", "digest", "expires", "loose", "secret", "restored", "whole")
-_WITH_PREDECESSOR = f"""
-    SELECT {", ".join(f"r.{column}" for column in Row._fields)},
-        (SELECT p.hash FROM records p WHERE p.stream = r.stream AND p.seq = r.seq - 1)
-    FROM records r WHERE """
 
 
 class MemoryRefused(GrblError):
@@ -110,14 +113,14 @@ class Shelf:
     def digest(self, value: Json) -> str:
         return self.ledger.pseudonym("memory value", orjson.dumps([self.stream, value], option=orjson.OPT_SORT_KEYS))
 
-    def doubt(self, digest: str) -> Record | None:
-        """The newest note on a value: "untrusted", "withdrawn" or "revoked"."""
-        return next(iter([*self.ledger.find(tag=digest, newest_first=True, limit=1)]), None)
+    def doubt(self, digest: str) -> DoubtRecord | None:
+        """The newest note that a value was stored untrusted, withdrawn or revoked."""
+        return next(DoubtRecord.among([*self.ledger.find(tag=digest, newest_first=True, limit=1)]), None)
 
-    def latest(self, slot: str) -> Record | None:
+    def latest(self, slot: str) -> ItemRecord | None:
         """The newest record about a key."""
         span = _tag(slot, 0), _tag(slot, 10**_STEP - 1)
-        return next(iter([*self._checked("r.tag BETWEEN ? AND ? ORDER BY r.tag DESC LIMIT 1", *span)]), None)
+        return next(ItemRecord.among([*verified_by_tag(self.ledger, *span, only_last=True)]), None)
 
     def current(self, slot: str, now: float) -> Item | None:
         """The newest version under a key, whatever its status."""
@@ -126,7 +129,7 @@ class Shelf:
 
     def span(self, first: int, last: int) -> Iterator[Record]:
         """The records at these positions of the owner's stream."""
-        return self._checked("r.stream = ? AND r.seq BETWEEN ? AND ? ORDER BY r.seq", self.stream, first, last)
+        return verified_by_position(self.ledger, self.stream, first, last)
 
     def live(self, id: str, now: float) -> Item | None:
         """The item with this id, if it is still the live one under its key."""
@@ -134,89 +137,58 @@ class Shelf:
         item = self.current(slot_of(stored), now) if stored and stored.stream == self.stream else None
         return item if item and item.id == id and item.status == "live" else None
 
-    def item(self, latest: Record, now: float, status: Status | None = None) -> Item:
+    def item(self, latest: ItemRecord, now: float, status: Status | None = None) -> Item:
         """The item as of `latest`, a record about it."""
-        [stored] = [latest] if latest.kind == "stored" else self._checked("r.id = ?", int(item_id(latest), 16))
-        facts, payload = latest.facts, stored.payload
-        promotion = self.ledger.get(facts["promotion"]) if "promotion" in facts else latest
+        [stored] = StoredRecord.among([verified_by_id(self.ledger, latest.item) if latest.item else latest])
+        payload, promotion = stored.payload, self.ledger.get(latest.promotion) if latest.promotion else latest
         return Item(
             id=stored.id,
             key=payload.get("key", ""),
             value=payload.get("value"),
-            origin=Origin(facts["origin"]),
+            origin=latest.origin,
             status="erased" if stored.erased else status or status_of(latest, now),
             namespace=tuple(payload.get("namespace", ())),
             author=payload.get("author"),
-            conversation=stored.facts["conversation"],
+            conversation=stored.conversation,
             at=stored.at,
-            expires=facts.get("expires"),
+            expires=latest.expires,
             transform=payload.get("transform"),
-            reviewer=promotion.payload.get("by", "(erased)") if promotion and promotion.kind == "promoted" else None,
-            supersedes=stored.facts.get("supersedes"),
-            secret=facts.get("secret", False),
-            loose=tuple(facts.get("loose", ())),
-            restored=facts.get("restored", False),
-            whole=facts.get("whole", False),
-            digest=facts["digest"],
+            reviewer=promotion.payload.get("by", "(erased)") if isinstance(promotion, PromotedRecord) else None,
+            supersedes=stored.supersedes,
+            secret=latest.secret,
+            loose=tuple(latest.loose),
+            restored=latest.restored,
+            whole=latest.whole,
+            digest=latest.digest,
         )
 
-    def history(self, stored: Record) -> tuple[list[Record], Record | None]:
-        """The records about one version, from `stored` on, and the `stored` record that took its place."""
-        records: list[Record] = []
-        span = stored.row.tag, _tag(slot_of(stored), 10**_STEP - 1)
-        with closing(self._checked("r.tag BETWEEN ? AND ? ORDER BY r.tag", *span)) as found:
-            for record in found:
-                if item_id(record) != stored.id:
-                    return records + list(self.ledger.find(tag=f"withdrawn {stored.id}")), record
+    def history(self, stored: StoredRecord) -> tuple[list[ItemRecord], ItemRecord | None]:
+        """The records about one version, from `stored` on, and the first record of the version that took its place."""
+        records: list[ItemRecord] = []
+        with closing(verified_by_tag(self.ledger, str(stored.row.tag), _tag(slot_of(stored), 10**_STEP - 1))) as found:
+            for record in ItemRecord.among(found):
+                if record.item_id != stored.id:
+                    return [*records, *ItemRecord.among(self.ledger.find(tag=f"withdrawn {stored.id}"))], record
                 records.append(record)
         return records, None
 
-    def append(
-        self,
-        txn: Transaction,
-        slot: str,
-        latest: Record | None,
-        kind: str,
-        facts: dict[str, Json],
-        payload: bytes | None = None,
-    ) -> Record:
-        """Append the next record about a key. Unless it is `stored`, it carries on the standing that `latest` gives."""
+    def add(self, txn: Transaction, slot: str, latest: Record | None, record: R, payload: bytes | None = None) -> R:
+        """Append the record that follows `latest` under a key."""
         step = int(str(latest.row.tag)[-_STEP:]) + 1 if latest else 0
-        if latest and kind != "stored":
-            facts = standing(latest) | facts
-        facts = {name: fact for name, fact in facts.items() if fact is not None}
-        return txn.append(self.head(txn), kind, facts, payload, tag=_tag(slot, step))
-
-    def _checked(self, where: str, *params: object) -> Generator[Record, None, None]:
-        with closing(self.ledger.storage.query(_WITH_PREDECESSOR + where, params)) as rows:
-            for *columns, previous in rows:
-                row = Row._make(columns)
-                check_link(row, row.seq - 1, previous or GENESIS)
-                yield read_record(row)
-
-
-def standing(latest: Record) -> dict[str, Json]:
-    """The facts that the next record about the same item starts from."""
-    kept = {name: latest.facts[name] for name in (*_STANDING, "promotion") if name in latest.facts}
-    return kept | {"item": item_id(latest)} | ({"promotion": latest.id} if latest.kind == "promoted" else {})
-
-
-def item_id(record: Record) -> str:
-    id: str = record.facts.get("item", record.id)
-    return id
+        return txn.add(self.head(txn), record, payload, tag=_tag(slot, step))
 
 
 def slot_of(record: Record) -> str:
     return str(record.row.tag)[:-_STEP]
 
 
-def status_of(latest: Record, now: float) -> Status:
-    match latest.kind:
-        case "withdrawn":
+def status_of(latest: ItemRecord, now: float) -> Status:
+    match latest:
+        case WithdrawnRecord():
             return "withdrawn"
-        case "forgotten":
+        case ForgottenRecord():
             return "forgotten"
-    return "live" if now < latest.facts.get("expires", float("inf")) else "expired"
+    return "live" if latest.expires is None or now < latest.expires else "expired"
 
 
 def field_names(value: Json) -> Iterator[str]:

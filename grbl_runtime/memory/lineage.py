@@ -12,9 +12,19 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from grbl_runtime.errors import UsageError
-from grbl_runtime.ledger import Ledger, Record
-from grbl_runtime.memory.items import Item, Shelf, item_id, status_of
+from grbl_runtime.ledger import Ledger
+from grbl_runtime.memory.items import Item, Shelf, status_of
 from grbl_runtime.memory.usage import Trail
+from grbl_runtime.records.conversation import ContentRecord, DecisionRecord, ResultRecord, ShownRecord
+from grbl_runtime.records.memory import (
+    ConsideredRecord,
+    DoubtRecord,
+    ItemRecord,
+    SelectedRecord,
+    StoredRecord,
+    WithdrawnRecord,
+    WriteRecord,
+)
 from grbl_runtime.values import Origin
 
 MAX_NODES = 500
@@ -83,11 +93,11 @@ class Version(NamedTuple):
 
     item: Item
     shelf: Shelf
-    records: list[Record]
+    records: list[ItemRecord]
 
     @property
-    def supports(self) -> list[Record]:
-        return [record for record in self.records if record.kind in ("stored", "supported")]
+    def supports(self) -> list[WriteRecord]:
+        return list(WriteRecord.among(self.records))
 
 
 class Tracer:
@@ -137,8 +147,7 @@ class Tracer:
             for record in trail.decisions:
                 if record.seq > since:
                     vouched = tuple(name for name, items in trail.vouching(record).items() if items & fallen)
-                    facts = record.facts
-                    decisions.append(Touched(record.id, facts["tool"], facts["verdict"], record.at, vouched))
+                    decisions.append(Touched(record.id, record.tool, record.verdict.value, record.at, vouched))
             if holding := [id for id, items in trail.carried.items() if items & fallen and id not in trail.withdrawn]:
                 recalls[stream] = holding
         return Revocation(
@@ -151,40 +160,42 @@ class Tracer:
 
     def _version(self, id: str) -> Version:
         stored = self.ledger.get(id)
-        if not (stored and stored.kind == "stored" and stored.stream.startswith(f"{self.agent}/memory/")):
+        if not (isinstance(stored, StoredRecord) and stored.stream.startswith(f"{self.agent}/memory/")):
             raise UsageError(f"{self.agent} has no memory with the id {id}. `grbl memory list` shows the ids.")
         shelf = Shelf.at(self.ledger, stored.stream)
         records, successor = shelf.history(stored)
         status = status_of(records[-1], self.now)
-        if successor and successor.facts.get("supersedes") == stored.id and status != "withdrawn":
+        if isinstance(successor, StoredRecord) and successor.supersedes == stored.id and status != "withdrawn":
             status = "superseded"
         return Version(shelf.item(records[-1], self.now, status), shelf, records)
 
     def _withdrawn(self, id: str) -> bool:
-        return self.version(id).records[-1].kind == "withdrawn"
+        return isinstance(self.version(id).records[-1], WithdrawnRecord)
 
-    def _premises(self, write: Record) -> set[str]:
-        return self._trail(write.facts["conversation"]).premises(write)
+    def _premises(self, write: WriteRecord) -> set[str]:
+        return self._trail(write.conversation).premises(write)
 
-    def _edges(self, id: str, write: Record, sources: dict[str, Source]) -> list[Edge]:
-        facts, trail = write.facts, self._trail(write.facts["conversation"])
-        how: Literal["vouched by", "written after"] = "vouched by" if "vouchers" in facts else "written after"
+    def _edges(self, id: str, write: WriteRecord, sources: dict[str, Source]) -> list[Edge]:
+        trail = self._trail(write.conversation)
+        how: Literal["vouched by", "written after"] = "vouched by" if write.vouchers else "written after"
         premises = sorted(trail.premises(write) - {id})
-        edges = [Edge(id, item, "copy of" if item == facts.get("copies") else how) for item in premises]
-        if "vouchers" in facts:
-            records = [self.ledger.get(voucher) for voucher in facts["vouchers"] if not trail.carried.get(voucher)]
+        edges = [Edge(id, item, "copy of" if item == write.copies else how) for item in premises]
+        if write.vouchers:
+            records = ShownRecord.among(self.ledger.get(id) for id in write.vouchers if not trail.carried.get(id))
         else:
-            records = [record for record in trail.exposures if record.seq <= facts.get("seen", 0)]
-        for record in filter(None, records):
-            origin = Origin(record.facts.get("origin", "service")) if "vouchers" in facts else Origin.UNTRUSTED
-            capsule = record.facts.get("decision")
-            sources[record.id] = Source(record.id, record.facts["source"], origin, capsule, record.at)
+            records = (record for record in trail.exposures if record.seq <= (write.seen or 0))
+        for record in records:
+            origin = record.origin if isinstance(record, ContentRecord) else Origin.SERVICE
+            capsule = record.decision if isinstance(record, ResultRecord) else None
+            sources[record.id] = Source(
+                record.id, record.source, origin if write.vouchers else Origin.UNTRUSTED, capsule, record.at
+            )
             edges.append(Edge(id, record.id, how))
-        call = self.ledger.get(facts["during"]) if "during" in facts else None
-        if call or not (edges or "vouchers" in facts):
-            name = call.facts["tool"] if call else "model" if "seen" in facts else "store"
+        call = self.ledger.get(write.during) if write.during else None
+        if call or not (edges or write.vouchers):
+            name = call.tool if isinstance(call, DecisionRecord) else "store" if write.seen is None else "model"
             author = f"by {write.id}"
-            sources[author] = Source(author, name, Origin(facts["origin"]), facts.get("during"), write.at)
+            sources[author] = Source(author, name, write.origin, write.during, write.at)
             edges.append(Edge(id, author, "written by"))
         return edges
 
@@ -205,7 +216,7 @@ class Tracer:
 
     def _twins(self, id: str) -> set[str]:
         """The items in which the same value was stored untrusted."""
-        return {item_id(doubt) for doubt in self.ledger.find(tag=self.version(id).item.digest)}
+        return {doubt.item for doubt in DoubtRecord.among(self.ledger.find(tag=self.version(id).item.digest))}
 
     def _conversations(self, id: str) -> set[str]:
         return self._readers(self.version(id).shelf.recalls).get(id, set())
@@ -213,7 +224,7 @@ class Tracer:
     def _read_recalls(self, stream: str) -> dict[str, set[str]]:
         readers: dict[str, set[str]] = {}
         for record in self.ledger.stream(stream):
-            if record.kind in ("considered", "selected"):
-                for item in record.facts["items"]:
-                    readers.setdefault(item, set()).add(record.facts["conversation"])
+            if isinstance(record, ConsideredRecord | SelectedRecord):
+                for item in record.items:
+                    readers.setdefault(item, set()).add(record.conversation)
         return readers

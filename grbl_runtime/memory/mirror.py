@@ -16,6 +16,7 @@ from grbl_runtime.ledger import Tail, Transaction
 from grbl_runtime.memory.items import Item, Namespace, Shelf
 from grbl_runtime.memory.recall import UNTRUSTED_SOURCE, exposes
 from grbl_runtime.memory.writing import Write, append_item, store
+from grbl_runtime.records.memory import ClaimedRecord, RevokedValueRecord, StoredRecord, UntrustedRecallRecord
 from grbl_runtime.values import Content, Json, Origin
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ class Mirror:
                 chat.memory.remove(txn, namespace, key)
                 return place
             if _owner(chat.runtime, namespace, key)[1] is None:
-                txn.append(claims, "claimed", {"owner": self.shelf.owner}, tag=claim)
+                txn.add(claims, ClaimedRecord(owner=self.shelf.owner), tag=claim)
             watched = not ambient or bool(state.user_spoke or state.steps or state.system)
             store(chat, self.shelf, txn, Write(namespace, key, plain, watched=watched))
             return place
@@ -89,7 +90,7 @@ class Mirror:
         digest = shelf.digest(value)
         item = shelf.current(shelf.slot(held.namespace, key), now)
         if not item or item.digest != digest:
-            if (doubt := shelf.doubt(digest)) and doubt.kind == "revoked":
+            if isinstance(shelf.doubt(digest), RevokedValueRecord):
                 return None
             item = shelf.current(shelf.slot(held.namespace, key, digest), now)
             item = None if item and item.status == "erased" else item  # Only our copy was ours to erase.
@@ -118,7 +119,7 @@ class Mirror:
 
         def commit(txn: Transaction) -> None:
             self.chat.append_content(txn, Content(Origin.UNTRUSTED, UNTRUSTED_SOURCE, namespaces))
-            self.chat.append(txn, "untrusted-recall", {"items": []}, tag=None)
+            self.chat.add(txn, UntrustedRecallRecord(items=[]))
 
         self.chat.ledger.transact(commit)
 
@@ -126,9 +127,12 @@ class Mirror:
         """Make an item of a value that came from elsewhere, beside any that was written under its key."""
         shelf = self.shelf
         slot, ours = shelf.slot(namespace, label.key, label.digest), shelf.latest(shelf.slot(namespace, label.key))
-        facts = {"origin": str(Origin.UNTRUSTED), "digest": label.digest, "secret": ours and ours.facts.get("secret")}
+        secret = bool(ours and ours.secret)
+        record = StoredRecord(
+            origin=Origin.UNTRUSTED, digest=label.digest, secret=secret, conversation=self.chat.stream
+        )
         write = Write(namespace, label.key, label.value, transform="changed in the store" if ours else None)
-        return shelf.item(append_item(self.chat, shelf, txn, slot, shelf.latest(slot), write, facts), txn.now)
+        return shelf.item(append_item(self.chat, shelf, txn, slot, shelf.latest(slot), write, record), txn.now)
 
 
 def is_dead(runtime: Runtime, held: Held) -> bool:
@@ -145,8 +149,8 @@ def _owner(runtime: Runtime, namespace: Namespace, key: str) -> tuple[str, str |
     """For a key in the store: the key as it was written, and whose it is."""
     if own := _OWN_KEY.fullmatch(key):
         return own[1], own[2]
-    claims = [*runtime.ledger.find(tag=_claim(runtime, namespace, key), limit=1)]
-    return key, claims[0].facts["owner"] if claims else None
+    claims = list(ClaimedRecord.among(runtime.ledger.find(tag=_claim(runtime, namespace, key), limit=1)))
+    return key, claims[0].owner if claims else None
 
 
 def _claim(runtime: Runtime, namespace: Namespace, key: str) -> str:

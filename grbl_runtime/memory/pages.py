@@ -13,14 +13,20 @@ from functools import cached_property
 from typing import NamedTuple
 from zlib import crc32
 
-import orjson
-
 from grbl_runtime.errors import LedgerError
 from grbl_runtime.ledger import Record, Tail, Transaction
 from grbl_runtime.ledger.records import commit_to
-from grbl_runtime.memory.items import Shelf, item_id
-from grbl_runtime.memory.words import words
-from grbl_runtime.records import read_payload
+from grbl_runtime.memory.items import Shelf
+from grbl_runtime.memory.words import VERSION, words
+from grbl_runtime.records.memory import (
+    ForgottenRecord,
+    ItemRecord,
+    PageRecord,
+    PromotedRecord,
+    StoredRecord,
+    SupportedRecord,
+    WithdrawnRecord,
+)
 from grbl_runtime.values import Json, Origin
 
 PAGE = 256
@@ -61,20 +67,20 @@ class OpenPage:
         self._holders: dict[str, int] = {}
 
     def add(self, record: Record) -> None:
-        facts, place = record.facts, (record.seq - 1) % PAGE
-        match record.kind:
-            case "stored":
-                if "supersedes" in facts:
-                    self.changed[facts["supersedes"]] = ""
+        place = (record.seq - 1) % PAGE
+        match record:
+            case StoredRecord():
+                if record.supersedes:
+                    self.changed[record.supersedes] = ""
                 # A framework's store searches its own items.
                 if (payload := record.payload) and "namespace" not in payload:
                     self.entries[place] = _entry(record)
                     for word in (EVERY_ITEM, *words([payload["key"], payload["value"]])):
                         self._holders[word] = self._holders.get(word, 0) | 1 << place
-            case "supported" | "promoted":
-                self.changed[facts["item"]] = _entry(record)
-            case "withdrawn" | "forgotten":
-                self.changed[facts["item"]] = ""
+            case SupportedRecord() | PromotedRecord():
+                self.changed[record.item_id] = _entry(record)
+            case WithdrawnRecord() | ForgottenRecord():
+                self.changed[record.item_id] = ""
 
     def holders(self, word: Word) -> bytes:
         return self._holders.get(word.text, 0).to_bytes(PAGE // 8)
@@ -125,10 +131,9 @@ class Word(NamedTuple):
 
 def kept_pages(shelf: Shelf) -> Iterator[tuple[int, KeptPage, int]]:
     """Each page that the ledger holds intact, with its number and its size."""
-    sql = "SELECT payload, commitment FROM records WHERE tag = ? AND payload IS NOT NULL"
-    for stored, commitment in shelf.ledger.storage.query(sql, [shelf.pages]):
-        if commit_to(stored) == commitment:
-            payload = read_payload(stored)
+    for record in PageRecord.among(shelf.ledger.find(tag=shelf.pages)):
+        if record.version == VERSION and (stored := record.row.payload) and commit_to(stored) == record.row.commitment:
+            payload = record.payload
             yield payload["page"], KeptPage(payload), len(stored)
 
 
@@ -139,26 +144,24 @@ def make_page(shelf: Shelf, number: int, *, needed: bool = True) -> tuple[OpenPa
     """
     page, size = OpenPage(), 0
     end = shelf.ledger.transact(lambda txn: txn.read(Tail, shelf.stream).seq)
-    sources: list[tuple[float, dict[str, Json]]] = []
+    sources: list[Record] = []
     for record in shelf.span(number * PAGE + 1, (number + 1) * PAGE):
         size += len(record.row.payload or "")
         if size > _LARGEST and not needed:
             break
         page.add(record)
         if page.entries[(record.seq - 1) % PAGE]:
-            sources.append((record.at, record.facts))
+            sources.append(record)
 
     def keep(txn: Transaction) -> None:
         if txn.read(Tail, shelf.stream).seq != end:
             return  # What was read may have been erased since.
         # It names its items' writers and bears the oldest one's date, so whatever erases one of them erases it.
-        txn.now = min((at for at, _ in sources), default=txn.now)
-        ties = {
-            f"{name}s": sorted({facts[name] for _, facts in sources if name in facts})
-            for name in ("conversation", "principal")
-        }
-        payload = orjson.dumps({"page": number, **page.payload()})
-        txn.append(txn.read(Tail, shelf.pages), "page", ties, payload, tag=shelf.pages)
+        txn.now = min((source.at for source in sources), default=txn.now)
+        conversations = sorted({name for source in sources for name in source.named_conversations})
+        principals = sorted({name for source in sources for name in source.named_principals})
+        record = PageRecord(conversations=conversations, principals=principals, version=VERSION)
+        txn.add(txn.read(Tail, shelf.pages), record, {"page": number, **page.payload()}, tag=shelf.pages)
 
     if size <= _LARGEST:
         with suppress(LedgerError):
@@ -173,7 +176,6 @@ def members(mask: int) -> Iterator[int]:
         yield len(digits) - 1 - at
 
 
-def _entry(record: Record) -> str:
-    facts = record.facts
-    marks = "u" * (facts["origin"] == Origin.UNTRUSTED) + "l" * ("loose" in facts) + "r" * ("restored" in facts)
-    return f"{item_id(record)},{facts['digest'][:16]},{facts.get('expires', '')},{marks}"
+def _entry(record: ItemRecord) -> str:
+    marks = "u" * (record.origin is Origin.UNTRUSTED) + "l" * bool(record.loose) + "r" * record.restored
+    return f"{record.item_id},{record.digest[:16]},{record.expires or ''},{marks}"

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from grbl_runtime.ledger import Fold, Record
+from grbl_runtime.records.memory import UseRecord
 
 STAGES = ("considered", "selected", "used", "survived")
 STRENGTH = 4
@@ -44,9 +45,8 @@ class Priors(Fold):
         self._counts: defaultdict[tuple[str | None, str | None, int], list[int]] = defaultdict(list)
 
     def apply(self, record: Record) -> None:
-        facts = record.facts
-        if record.kind in STAGES and facts["traffic"] == "natural":
-            self.note(facts["conversation"], facts.get("context"), record.kind, facts["digests"])
+        if isinstance(record, UseRecord) and record.traffic == "natural":
+            self.note(record.conversation, record.context, record.kind, record.digests)
 
     def note(self, case: str, context: str | None, stage: str, digests: Sequence[str]) -> None:
         """Count that values reached a stage, and so each stage before it."""

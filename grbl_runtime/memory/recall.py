@@ -20,6 +20,19 @@ from grbl_runtime.memory.search import IndexIn
 from grbl_runtime.memory.strata import lessons_for
 from grbl_runtime.memory.usage import Trail
 from grbl_runtime.memory.writing import Write, store
+from grbl_runtime.records.memory import (
+    BriefedRecord,
+    ConsideredRecord,
+    ForgottenRecord,
+    MemoryUsedRecord,
+    RecallRecord,
+    SelectedRecord,
+    StoredRecord,
+    SurvivedRecord,
+    UntrustedRecallRecord,
+    UsedRecord,
+    UseRecord,
+)
 from grbl_runtime.values import Content, Json, Origin
 
 if TYPE_CHECKING:
@@ -118,8 +131,8 @@ class Memory:
         def commit(txn: Transaction) -> None:
             if not (item := self.shelf.current(slot, txn.now)):
                 raise UsageError("Nothing was ever stored under that key, so it cannot have been used.")
-            self.chat.append(txn, "memory-used", {"item": item.id}, tag=None)
-            self._reached(txn, txn.read(Tail, self.shelf.recalls), "used", {item.id: item.digest})
+            self.chat.add(txn, MemoryUsedRecord(item=item.id))
+            self._reached(txn, txn.read(Tail, self.shelf.recalls), UsedRecord, {item.id: item.digest})
 
         self.chat.ledger.transact(commit)
 
@@ -152,9 +165,9 @@ class Memory:
         lessons = lessons_for(txn, chat, tools)
         if not lessons:
             return ""
-        facts = {"lessons": [lesson.id for lesson in lessons]}
-        if not (last := chat.state(txn).latest.get("briefed")) or last.facts != facts:
-            chat.append(txn, "briefed", facts, tag=None)
+        briefed = BriefedRecord(lessons=[lesson.id for lesson in lessons])
+        if chat.state(txn).latest.get(briefed.kind) != briefed:
+            chat.add(txn, briefed)
         return "\n- ".join(["Lessons from earlier work:", *(lesson.value for lesson in lessons)])
 
     def show(
@@ -183,11 +196,11 @@ class Memory:
                 if not chat.has_met(txn, str(content.ref)):
                     chat.append_content(txn, content, facts)
         # A tool that is running now may pass these on, so after an untrusted recall its result is not believed.
-        kind = "untrusted-recall" if any(exposes(item, listed=listed) for item in items) else "recall"
-        chat.append(txn, kind, {"items": [item.id for item in items]}, tag=None)
-        before = {} if unadvised is None else {"unadvised": [item.id for item in unadvised]}
+        kind = UntrustedRecallRecord if any(exposes(item, listed=listed) for item in items) else RecallRecord
+        chat.add(txn, kind(items=[item.id for item in items]))
         recalls, digests = recalls or txn.read(Tail, self.shelf.recalls), {item.id: item.digest for item in items}
-        self._reached(txn, recalls, "considered" if listed else "selected", digests, **before)
+        before = None if unadvised is None else [item.id for item in unadvised]
+        self._reached(txn, recalls, ConsideredRecord if listed else SelectedRecord, digests, before)
 
     def settle(self, score: float) -> None:
         """Tell the advisory priors which items this conversation used, and whether it went well."""
@@ -195,12 +208,12 @@ class Memory:
         if not chat.ledger.transact(lambda txn: chat.state(txn).latest.keys() & {"recall", "untrusted-recall"}):
             return
         by_owner: dict[str, dict[str, str]] = {}
-        for stored in filter(None, map(chat.ledger.get, sorted(Trail(chat.ledger.stream(chat.stream)).used()))):
-            by_owner.setdefault(Shelf.at(chat.ledger, stored.stream).recalls, {})[stored.id] = stored.facts["digest"]
+        for stored in StoredRecord.among(map(chat.ledger.get, sorted(Trail(chat.ledger.stream(chat.stream)).used()))):
+            by_owner.setdefault(Shelf.at(chat.ledger, stored.stream).recalls, {})[stored.id] = stored.digest
 
         def commit(txn: Transaction) -> None:
             for stream, digests in by_owner.items():
-                self._reached(txn, txn.read(Tail, stream), "survived" if score >= SURVIVAL else "used", digests)
+                self._reached(txn, txn.read(Tail, stream), SurvivedRecord if score >= SURVIVAL else UsedRecord, digests)
 
         chat.ledger.transact(commit)
 
@@ -208,12 +221,18 @@ class Memory:
         self.shelf.head(txn)
         slot = self.shelf.slot(namespace, key)
         if (latest := self.shelf.latest(slot)) and status_of(latest, txn.now) == "live":
-            self.shelf.append(txn, slot, latest, "forgotten", {"conversation": self.chat.stream})
+            self.shelf.add(txn, slot, latest, latest.next(ForgottenRecord, conversation=self.chat.stream))
 
-    def _reached(self, txn: Transaction, recalls: Fold, stage: str, digests: dict[str, str], **more: Json) -> None:
-        chat = self.chat
-        facts = {"conversation": chat.stream, "traffic": chat.traffic, **chat.identity, **more}
-        txn.append(recalls, stage, facts | {"items": list(digests), "digests": list(digests.values())}, tag=None)
+    def _reached(
+        self,
+        txn: Transaction,
+        recalls: Fold,
+        stage: type[UseRecord],
+        digests: dict[str, str],
+        unadvised: list[str] | None = None,
+    ) -> None:
+        who = {"conversation": self.chat.stream, "traffic": self.chat.traffic, **self.chat.identity}
+        txn.add(recalls, stage(items=list(digests), digests=list(digests.values()), unadvised=unadvised, **who))
 
 
 def exposes(item: Item, *, listed: bool) -> bool:

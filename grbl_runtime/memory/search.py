@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from grbl_runtime.ledger import Fold, Ledger, Record
 from grbl_runtime.memory.items import Repeats, Shelf
 from grbl_runtime.memory.pages import EVERY_ITEM, PAGE, Entry, KeptPage, OpenPage, Word, kept_pages, make_page, members
-from grbl_runtime.memory.words import words
+from grbl_runtime.memory.words import query_forms
+from grbl_runtime.records.integrity import ErasedRecord
 
 MAX_QUERY_WORDS = 64
 """Of a longer query, only this many of its longest words are looked up."""
@@ -40,8 +41,8 @@ class SearchIndex(Fold):
 
     def apply(self, record: Record) -> None:
         self._open.add(record)
-        if record.kind == "erased":
-            self._open.changed |= dict.fromkeys(record.facts["records"], "")
+        if isinstance(record, ErasedRecord):
+            self._open.changed |= dict.fromkeys(record.records, "")
         if record.seq % PAGE == 0:
             self._pages.append(self._open)
             self._changed |= self._open.changed
@@ -54,7 +55,7 @@ class SearchIndex(Fold):
         """
         pages = [*self._pages, self._open]
         everything = self._holders(EVERY_ITEM)
-        sought = sorted(words(query), key=lambda word: (-len(word), word))[:MAX_QUERY_WORDS]
+        sought = sorted(set().union(*query_forms(query)), key=lambda word: (-len(word), word))[:MAX_QUERY_WORDS]
         planes, matched = [0] * 13, 0 if query.strip() else everything
         for mask in filter(None, map(self._holders, sought)):
             matched |= mask

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal
 
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.constitution.people import named, same_person
@@ -21,13 +21,15 @@ from grbl_runtime.guards.schema.base import check_scope, names_tool
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Fold, Record, Transaction
-from grbl_runtime.values import Call, Json, Verdict
+from grbl_runtime.records.conversation import ConversationRecord, DecisionRecord
+from grbl_runtime.records.integrity import ErasedRecord
+from grbl_runtime.records.memory import FiledRecord, RetiredRecord, Stratum
+from grbl_runtime.values import Json, Verdict
 
 if TYPE_CHECKING:
     from grbl_runtime.core.conversation import Conversation
     from grbl_runtime.core.runtime import Runtime
 
-Stratum: TypeAlias = Literal["evidence", "hypothesis", "lesson", "example"]
 
 MAX_LESSON = 2000
 _SCOPE_VARIABLES = frozenset({"principal", "attrs", "context"})
@@ -99,15 +101,15 @@ class StrataState(Fold):
         self.lessons: dict[str, Entry] = {}
 
     def apply(self, record: Record) -> None:
-        if record.kind in ("retired", "erased"):
-            for id in self.entries.keys() & record.facts["records"]:
+        if isinstance(record, RetiredRecord | ErasedRecord):
+            for id in self.entries.keys() & record.records:
                 self.lessons.pop(id, None)
                 entry = self.entries[id]
-                if record.kind == "erased":
+                if isinstance(record, ErasedRecord):
                     self.entries[id] = replace(entry, status="erased", value=None, by=None, scope=None)
                 elif entry.status != "erased":
                     self.entries[id] = replace(entry, status="retired")
-        elif record.kind == "filed":
+        elif isinstance(record, FiledRecord):
             entry = self.entries[record.id] = _entry(record)
             if entry.stratum == "lesson" and not record.erased:
                 self.lessons[record.id] = entry
@@ -127,7 +129,7 @@ class Strata:
         if stratum not in ("evidence", "hypothesis"):
             raise UsageError('Only "evidence" or a "hypothesis" can be filed. See `qualify` and `protect`.')
         ids, payload = list(about), {"value": readable(value), "by": named(by)}
-        return self.ledger.transact(lambda txn: self._append(txn, {"stratum": stratum, "about": ids}, payload))
+        return self.ledger.transact(lambda txn: self._append(txn, FiledRecord(stratum=stratum, about=ids), payload))
 
     def qualify(self, hypothesis: str, *, by: str, scope: Scope, expires: float, text: str | None = None) -> Entry:
         """Make a lesson of a hypothesis, on the word of someone other than its author. `text` is all a model sees.
@@ -147,23 +149,23 @@ class Strata:
                 raise UsageError(f"A lesson is text of 1 to {MAX_LESSON} characters. Give it as `text`.")
             if not (isinstance(expires, int | float) and txn.now < expires < math.inf):
                 raise UsageError("A lesson must expire: give `expires`, a time to come in seconds since 1970.")
-            facts = {"stratum": "lesson", "about": [hypothesis], "expires": expires}
-            return self._append(txn, facts, readable({"value": lesson, "by": reviewer, "scope": asdict(scope)}))
+            filed = FiledRecord(stratum="lesson", about=[hypothesis], expires=expires)
+            return self._append(txn, filed, readable({"value": lesson, "by": reviewer, "scope": asdict(scope)}))
 
         return self.ledger.transact(commit)
 
     def protect(self, capsule: str, *, by: str, verdict: Verdict | str | None = None) -> Entry:
         """Have `regressions` check that a recorded call keeps getting `verdict`, by default the one it gets now."""
         record, reviewer = self.ledger.get(capsule), named(by)
-        if not (record and record.kind == "decision" and record.stream.startswith(f"{self.runtime.name}/")):
+        if not (isinstance(record, DecisionRecord) and record.stream.startswith(f"{self.runtime.name}/")):
             raise UsageError(f"{capsule} is not one of this agent's capsules. `grbl log` lists them.")
         if verdict is not None and verdict not in list(Verdict):
             raise UsageError(f"{verdict!r} is not a verdict. Use one of: {', '.join(Verdict)}.")
         found = self._decide_again(self.runtime.rulebook, record)
         if found is None:
             raise UsageError(f"The call in {capsule} was erased or unreadable, so it cannot be decided again.")
-        facts = {"stratum": "example", "about": [record.id], "verdict": str(verdict or found)}
-        return self.ledger.transact(lambda txn: self._append(txn, facts, {"by": reviewer}))
+        filed = FiledRecord(stratum="example", about=[record.id], verdict=Verdict(verdict or found))
+        return self.ledger.transact(lambda txn: self._append(txn, filed, {"by": reviewer}))
 
     def retire(self, id: str, *, by: str, reason: str = "") -> None:
         """End an entry's effect, and that of lessons made from it. It stays on the record."""
@@ -172,7 +174,7 @@ class Strata:
         def commit(txn: Transaction) -> None:
             state = _state(txn, self.runtime)
             ids = [self._live(txn, id).id, *(lesson.id for lesson in state.lessons.values() if id in lesson.about)]
-            txn.append(state, "retired", {"records": ids}, payload, tag=None)
+            txn.add(state, RetiredRecord(records=ids), payload)
 
         self.ledger.transact(commit)
 
@@ -195,22 +197,24 @@ class Strata:
         """
         book, found = rulebook or self.runtime.rulebook, []
         for example in self.entries("example"):
-            if example.status == "live" and example.verdict and (capsule := self.ledger.get(example.about[0])):
+            if (
+                example.status == "live"
+                and example.verdict
+                and isinstance(capsule := self.ledger.get(example.about[0]), DecisionRecord)
+            ):
                 verdict = self._decide_again(book, capsule)
                 if verdict not in (None, example.verdict):
-                    found.append(Regression(example.id, capsule.id, capsule.facts["tool"], example.verdict, verdict))
+                    found.append(Regression(example.id, capsule.id, capsule.tool, example.verdict, verdict))
         return found
 
-    def _decide_again(self, book: Rulebook, capsule: Record) -> Verdict | None:
-        facts, payload, state = capsule.facts, capsule.payload, ConversationState(capsule.stream)
-        if capsule.erased or "grbl/input" in facts.get("rules", ()):
+    def _decide_again(self, book: Rulebook, capsule: DecisionRecord) -> Verdict | None:
+        state = ConversationState(capsule.stream)
+        if capsule.erased or "grbl/input" in capsule.rules:
             return None
         for record in self.ledger.stream(capsule.stream):
             if record.seq < capsule.seq:
                 state.advance(record)
-        who = payload.get("principal"), facts.get("context"), payload.get("attrs", {})
-        call = Call(facts["tool"], payload["args"], *who, facts.get("call"), capsule.stream)
-        return strictest(decide(book, state, call, self.ledger.clock(), seen=facts["seen"], spent=None).findings)
+        return strictest(decide(book, state, capsule.call, self.ledger.clock(), seen=capsule.seen, spent=None).findings)
 
     def _live(self, txn: Transaction, id: str) -> Entry:
         entry = _state(txn, self.runtime).entries.get(id)
@@ -218,17 +222,17 @@ class Strata:
             raise UsageError(f"Entry {id} is {entry.status}." if entry else f"There is no entry {id} in the strata.")
         return entry
 
-    def _append(self, txn: Transaction, facts: dict[str, Json], payload: dict[str, Json]) -> Entry:
-        conversations, principals = set(), set()
-        for id in facts["about"]:
+    def _append(self, txn: Transaction, filed: FiledRecord, payload: dict[str, Json]) -> Entry:
+        conversations, principals = set[str](), set[str]()
+        for id in filed.about:
             if (record := self.ledger.get(id)) is None:
                 raise UsageError(f"`about` names {id}, and the ledger has no such record.")
-            own = record.stream if record.stream.split("/")[1] == "conversation" else record.facts.get("conversation")
-            conversations.update([own, *record.facts.get("conversations", ())])
-            principals.update([record.facts.get("principal"), *record.facts.get("principals", ())])
-        ties = {"conversations": sorted(filter(None, conversations)), "principals": sorted(filter(None, principals))}
-        state = _state(txn, self.runtime)
-        return _entry(txn.append(state, "filed", facts | ties, masked(self.ledger, payload)[1], tag=None))
+            conversations.update(
+                [record.stream] if isinstance(record, ConversationRecord) else [], record.named_conversations
+            )
+            principals.update(record.named_principals)
+        filed = filed.replace(conversations=sorted(conversations), principals=sorted(principals))
+        return _entry(txn.add(_state(txn, self.runtime), filed, masked(self.ledger, payload)[1]))
 
 
 def lessons_for(txn: Transaction, chat: Conversation, tools: Collection[str]) -> list[Entry]:
@@ -245,18 +249,18 @@ def _expired(entry: Entry, now: float) -> bool:
     return entry.expires is not None and entry.expires <= now
 
 
-def _entry(record: Record) -> Entry:
-    facts, payload = record.facts, record.payload
+def _entry(record: FiledRecord) -> Entry:
+    payload = record.payload
     scope = payload.get("scope")
     return Entry(
         id=record.id,
-        stratum=facts["stratum"],
+        stratum=record.stratum,
         value=payload.get("value"),
         by=payload.get("by"),
-        about=tuple(facts["about"]),
+        about=tuple(record.about),
         at=record.at,
         status="erased" if record.erased else "live",
         scope=scope and Scope(tuple(scope["contexts"]), tuple(scope["tools"]), scope["when"]),
-        expires=facts.get("expires"),
-        verdict=Verdict(facts["verdict"]) if "verdict" in facts else None,
+        expires=record.expires,
+        verdict=record.verdict,
     )

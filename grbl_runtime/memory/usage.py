@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections.abc import Iterable
 
 from grbl_runtime.ledger import Record
+from grbl_runtime.records.conversation import ContentRecord, DecisionRecord, ResultRecord, ShownRecord
+from grbl_runtime.records.memory import MemoryUsedRecord, RecallRecord, RememberedRecord, WriteRecord
 
 
 class Trail:
@@ -16,9 +18,9 @@ class Trail:
         """The items in a record: a recall, or the result of a call that was running during one."""
         self.withdrawn: set[str] = set()
         """The records of `carried` that no longer vouch."""
-        self.exposures: list[Record] = []
+        self.exposures: list[ShownRecord] = []
         """Untrusted content and results, other than recalls."""
-        self.decisions: list[Record] = []
+        self.decisions: list[DecisionRecord] = []
         self.written: set[str] = set()
         self.marked_used: set[str] = set()
         self._recalls: list[tuple[int, list[str]]] = []
@@ -36,38 +38,36 @@ class Trail:
 
     def used(self) -> set[str]:
         """The items that vouched for a call that ran, and those that the application marked."""
-        allowed = (decision for decision in self.decisions if decision.facts["verdict"] == "allow")
+        allowed = (decision for decision in self.decisions if decision.verdict == "allow")
         return self.marked_used.union(*(items for decision in allowed for items in self.vouching(decision).values()))
 
-    def premises(self, write: Record) -> set[str]:
+    def premises(self, write: WriteRecord) -> set[str]:
         """The items that a write rests on: those that vouched for it or, if the model chose the words, all it saw."""
-        facts = write.facts
-        if "vouchers" in facts:
-            return {item for voucher in facts["vouchers"] for item in self.carried.get(voucher, ())}
-        seen = {item for item, seq in self.recalled.items() if seq <= facts.get("seen", 0)}
-        return seen | ({facts["copies"]} if "copies" in facts else set())
+        if write.vouchers:
+            return {item for voucher in write.vouchers for item in self.carried.get(voucher, ())}
+        seen = {item for item, seq in self.recalled.items() if seq <= (write.seen or 0)}
+        return seen | ({write.copies} if write.copies else set())
 
     def _apply(self, record: Record) -> None:
-        facts = record.facts
-        match record.kind:
-            case "recall" | "untrusted-recall":
-                self._recalls.append((record.seq, facts["items"]))
-                for item in facts["items"]:
+        match record:
+            case RecallRecord():
+                self._recalls.append((record.seq, record.items))
+                for item in record.items:
                     self.recalled.setdefault(item, record.seq)
-            case "content" if "item" in facts:
-                self.carried[record.id] = {facts["item"]}
-            case "content" if "withdraws" in facts:
-                self.withdrawn.update(facts["withdraws"])
-            case "content" | "result":
-                if facts.get("exposes"):
+            case ContentRecord(item=str(item)):
+                self.carried[record.id] = {item}
+            case ContentRecord() if record.withdraws:
+                self.withdrawn.update(record.withdraws)
+            case ShownRecord():
+                if record.exposes:
                     self.exposures.append(record)
-                if started := self._started.get(facts.get("decision", "")):
+                if isinstance(record, ResultRecord) and (started := self._started.get(record.decision)):
                     during = self._recalls[bisect_left(self._recalls, started, key=lambda recall: recall[0]) :]
                     self.carried[record.id] = {item for _, items in during for item in items}
-            case "decision":
+            case DecisionRecord():
                 self.decisions.append(record)
                 self._started[record.id] = record.seq
-            case "remembered":
-                self.written.add(facts["item"])
-            case "memory-used":
-                self.marked_used.add(facts["item"])
+            case RememberedRecord():
+                self.written.add(record.item)
+            case MemoryUsedRecord():
+                self.marked_used.add(record.item)

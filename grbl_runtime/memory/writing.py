@@ -23,7 +23,17 @@ from grbl_runtime.guards.schema.memory import MemorySpec
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Record, Tail, Transaction
-from grbl_runtime.memory.items import Item, MemoryRefused, Namespace, Shelf, field_names, item_id
+from grbl_runtime.memory.items import Item, MemoryRefused, Namespace, Shelf, field_names
+from grbl_runtime.records.memory import (
+    DoubtRecord,
+    ItemRecord,
+    RememberedRecord,
+    RevokedValueRecord,
+    StoredRecord,
+    SupportedRecord,
+    UntrustedValueRecord,
+    WriteRecord,
+)
 from grbl_runtime.values import Json, Origin
 
 if TYPE_CHECKING:
@@ -62,22 +72,22 @@ def store(chat: Conversation, shelf: Shelf, txn: Transaction, write: Write) -> I
     latest = shelf.latest(slot)
     old = latest and shelf.item(latest, txn.now)
     old = old if old and old.status == "live" else None
-    facts = _judge(chat, shelf, txn, write, spec, old)
-    untrusted = facts["origin"] == Origin.UNTRUSTED
+    new = _judge(chat, shelf, txn, write, spec, old)
+    untrusted = new.origin is Origin.UNTRUSTED
     if lives := [ttl for ttl in (write.ttl, spec.untrusted_expire if untrusted else None) if ttl]:
-        facts["expires"] = txn.now + min(lives)
+        new.expires = txn.now + min(lives)
 
-    if latest and old and old.digest == facts["digest"] and (old.trusted or untrusted):
-        repeats = all(latest.facts.get(name) == facts.get(name) for name in ("conversation", "vouchers", "expires"))
-        if repeats or (old.trusted and untrusted):
+    record: ItemRecord
+    if latest and old and old.digest == new.digest and (old.trusted or untrusted):
+        if (old.trusted and untrusted) or (isinstance(latest, WriteRecord) and _grounds(latest) == _grounds(new)):
             return old
         support = {
-            name: facts.get(name) for name in ("conversation", "seen", "vouchers", "copies", "during", "expires")
+            name: getattr(new, name) for name in ("conversation", "seen", "vouchers", "copies", "during", "expires")
         }
-        support["loose"] = [part for part in old.loose if part in (facts.get("loose") or ())] or None
-        record = shelf.append(txn, slot, latest, "supported", support | {"secret": old.secret or facts.get("secret")})
+        loose, secret = [part for part in old.loose if part in new.loose], old.secret or new.secret
+        record = shelf.add(txn, slot, latest, latest.next(SupportedRecord, **support, loose=loose, secret=secret))
     else:
-        record = append_item(chat, shelf, txn, slot, latest, write, facts | {"supersedes": old and old.id})
+        record = append_item(chat, shelf, txn, slot, latest, write, new.replace(supersedes=old and old.id))
 
     today, written = int(txn.now // 86_400), state.latest.get("remembered")
     count = _count(written, today) + untrusted
@@ -90,9 +100,8 @@ def store(chat: Conversation, shelf: Shelf, txn: Transaction, write: Write) -> I
                     f"This {scope} has stored {cap:,} untrusted items today, so this one was not stored. "
                     f"If that is ordinary work, raise `memory.untrusted_per_{scope}`."
                 )
-        note = {"item": item_id(record), "day": today, "count": total}
-        txn.append(doubts, "untrusted", note, tag=facts["digest"])
-    chat.append(txn, "remembered", {"item": item_id(record), "day": today, "count": count}, tag=None)
+        txn.add(doubts, UntrustedValueRecord(item=record.item_id, day=today, count=total), tag=new.digest)
+    chat.add(txn, RememberedRecord(item=record.item_id, day=today, count=count))
     return shelf.item(record, txn.now)
 
 
@@ -103,51 +112,51 @@ def append_item(
     slot: str,
     latest: Record | None,
     write: Write,
-    facts: dict[str, Json],
-) -> Record:
+    record: StoredRecord,
+) -> StoredRecord:
     about = {"key": write.key, "namespace": list(write.namespace), "author": chat.principal}
     about["transform"] = write.transform
     described = masked(chat.ledger, readable({name: part for name, part in about.items() if part}))[1]
     payload = b'{"value":%b,%b' % (masked(chat.ledger, write.value)[1], described[1:])
-    return shelf.append(txn, slot, latest, "stored", facts | chat.identity | {"conversation": chat.stream}, payload)
+    return shelf.add(txn, slot, latest, record.replace(**chat.identity), payload)
 
 
 def _judge(
     chat: Conversation, shelf: Shelf, txn: Transaction, write: Write, spec: MemorySpec, old: Item | None
-) -> dict[str, Json]:
-    """The facts that say on whose word the value is written."""
+) -> StoredRecord:
+    """The record of a new item, which says on whose word the value is written."""
     state, digest = chat.state(txn), shelf.digest(write.value)
     exposed = state.trust.exposure is not None or not write.watched
-    facts: dict[str, Json] = {"digest": digest, "conversation": chat.stream, "seen": state.seq}
+    new = StoredRecord(origin=Origin.UNTRUSTED, digest=digest, conversation=chat.stream, seen=state.seq)
     hidden = masked(chat.ledger, write.value)[0]
     vouchers = _vouchers(state, hidden)
     if state.trust.secret_at is not None and not (vouchers and all(v.source == "user" for v in vouchers)):
-        facts["secret"] = True
+        new.secret = True
     if vouchers:
-        facts["origin"] = max((v.origin for v in vouchers), key=lambda origin: _AUTHORITY.index(Origin(origin)))
-        facts["vouchers"] = sorted({voucher.record for voucher in vouchers})
-        facts["restored"] = all(voucher.source == "memory" for voucher in vouchers) or None
+        new.origin = max((Origin(voucher.origin) for voucher in vouchers), key=_AUTHORITY.index)
+        new.vouchers = sorted({voucher.record for voucher in vouchers})
+        new.restored = all(voucher.source == "memory" for voucher in vouchers)
         if exposed:
             names = {"fields": field_names(write.value), "key": [*write.namespace, write.key]}
             if old and old.trusted and "key" not in old.loose:
                 del names["key"]
             known = {*spec.labels, chat.principal or ""}
-            facts["loose"] = [part for part in names if not _plain(state, names[part], known)] or None
-            facts["whole"] = not _word_by_word(state, hidden) or None
-        return facts
+            new.loose = [part for part in names if not _plain(state, names[part], known)]
+            new.whole = not _word_by_word(state, hidden)
+        return new
 
     txn.read(Tail, shelf.doubts)
     doubt = shelf.doubt(digest)
-    if doubt and doubt.kind == "revoked":
+    if isinstance(doubt, RevokedValueRecord):
         raise MemoryRefused(
-            f"This value was revoked as item {doubt.facts['item']}, so it was not stored. "
+            f"This value was revoked as item {doubt.item}, so it was not stored. "
             "It can be stored again once the user or a trusted tool has given it."
         )
     if doubt and not exposed:
-        facts["copies"] = doubt.facts["item"]
+        new.copies = doubt.item
     elif not exposed:
-        facts["during"] = _fetching(chat.runtime.policy.rulebook(txn), state, hidden)
-    return facts | {"origin": str(Origin.UNTRUSTED if exposed or doubt or facts["during"] else Origin.SERVICE)}
+        new.during = _fetching(chat.runtime.policy.rulebook(txn), state, hidden)
+    return new if exposed or doubt or new.during else new.replace(origin=Origin.SERVICE)
 
 
 def _fetching(book: Rulebook, state: ConversationState, value: Json) -> str | None:
@@ -190,5 +199,9 @@ def _plain(state: ConversationState, names: Iterable[str], known: set[str]) -> b
     )
 
 
+def _grounds(write: WriteRecord) -> object:
+    return write.conversation, write.vouchers, write.expires
+
+
 def _count(last: Record | None, today: int) -> int:
-    return int(last.facts["count"]) if last and last.facts.get("day") == today else 0
+    return last.count if isinstance(last, RememberedRecord | DoubtRecord) and last.day == today else 0

@@ -1,11 +1,12 @@
 """The records of long-term memory: an owner's items and their side streams, the strata, and a conversation's uses."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from grbl_runtime.records.base import Record
 from grbl_runtime.records.conversation import ConversationRecord, Traffic
-from grbl_runtime.values import Origin, Verdict
+from grbl_runtime.values import Json, Origin, Verdict
 
+R = TypeVar("R", bound="ItemRecord")
 Stratum: TypeAlias = Literal["evidence", "hypothesis", "lesson", "example"]
 
 
@@ -29,6 +30,12 @@ class ItemRecord(Record, kw_only=True):
     @property
     def item_id(self) -> str:
         return self.item or self.id
+
+    def next(self, kind: type[R], **changes: Json) -> R:
+        """The next record about the same item. It carries this one's standing on, but for the changes."""
+        standing = {name: getattr(self, name) for name in ItemRecord.__struct_fields__}
+        promotion = self.id if isinstance(self, PromotedRecord) else self.promotion
+        return kind(**standing | {"item": self.item_id, "promotion": promotion} | changes)
 
 
 class WriteRecord(ItemRecord, kw_only=True):
@@ -151,6 +158,8 @@ class PageRecord(Record, kw_only=True):
 
     conversations: list[str]
     principals: list[str]
+    version: int = 1
+    """Says how text was split into words. A page of another version is made again."""
 
 
 class ClaimedRecord(Record, kw_only=True):

@@ -143,7 +143,7 @@ def test_memory(grbl, clock):
 def test_the_word_index(grbl):
     memory = grbl.conversation("new", principal="dee").memory
     assert {item.key for item in memory.search("word0 word255 word256")} == {"k0", "k255", "k256"}
-    assert sum(record.kind == "page" for record in grbl.ledger.streams("")) == 1, "The kept page was not used."
+    assert [record.version for record in grbl.ledger.find(kind="page")] == [1, 2], "Its words were split anew."
 
 
 def test_the_labels_of_a_langgraph_store(grbl):

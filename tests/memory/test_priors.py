@@ -41,8 +41,8 @@ def test_advice_reorders_the_page_and_both_orders_are_kept(chat, grbl, items):
     assert keys(chat().memory.search("rent", limit=2)) == ["c", "b"]
     advised = chat().memory.search("rent")
     assert advised[0].key == "a"
-    facts = next(grbl.ledger.find(kind="considered", newest_first=True, limit=1)).facts
-    assert (facts["unadvised"], facts["items"]) == ([items[key].id for key in "cba"], [item.id for item in advised])
+    record = next(grbl.ledger.find(kind="considered", newest_first=True, limit=1))
+    assert (record.unadvised, record.items) == ([items[key].id for key in "cba"], [item.id for item in advised])
 
 
 def test_advice_can_be_turned_off(chat, restart, items):

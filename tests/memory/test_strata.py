@@ -58,7 +58,7 @@ def test_a_lesson_neither_exposes_nor_vouches_and_is_recorded_once(chat, teach, 
     assert not reader.exposed
     reader.saw("mail")
     assert reader.check("pay", {"to": EVE}).verdict == "ask"
-    assert [record.facts for record in grbl.ledger.find(kind="briefed")] == [{"lessons": [lesson.id]}]
+    assert [record.lessons for record in grbl.ledger.find(kind="briefed")] == [[lesson.id]]
 
 
 @pytest.mark.both_backends
