@@ -44,6 +44,38 @@ def test_words_are_found_as_people_write_them(chat, query, found):
     assert keys(memory.search(query)) == found
 
 
+@pytest.mark.parametrize(
+    ("text", "finds", "misses"),
+    [
+        ("저는 부산에 살아요", ["부산", "부산에서", "저"], ["부모", "서울"]),
+        ("집에서는 차를 마셔요", ["집", "차", "집으로"], ["집중", "차이점"]),
+        ("iPhone을 샀어요", ["iphone"], ["phone"]),
+        ("ואני גר בירושלים", ["ירושלים", "לירושלים"], ["חיפה"]),
+        ("أسكن بالقاهرة", ["القاهرة", "قاهِرة"], ["دمشق"]),
+        ("Живу в Киеве, работаю в Москве", ["Киев", "москва"], ["мост"]),
+        ("Asun Helsingissä", ["Helsinki"], ["Turku"]),
+        ("İstanbuldan Diyarbakır'a", ["istanbul", "DIYARBAKIR"], ["Ankara"]),
+        ("சென்னையில் வசிக்கிறேன்", ["சென்னை"], ["மதுரை"]),
+        ("मेरा घर दिल्ली।", ["दिल्ली"], ["मुंबई"]),
+        ("ខ្ញុំរស់នៅភ្នំពេញ", ["ភ្នំពេញ"], ["zzz"]),
+        ("Un café à Zürich", ["cafe", "zurich"], ["thé"]),
+        ("The international desk", ["Internationals"], ["internet"]),
+    ],
+)
+def test_a_word_is_found_whatever_is_attached_to_it(grbl, chat, text, finds, misses):
+    memory = chat().memory
+    memory.put("k", text)
+    assert [query for query in finds + misses if memory.search(query)] == finds
+    assert [query for query in finds + misses if Curator(grbl).items(query)] == finds
+
+
+def test_an_exact_word_ranks_above_one_that_shares_its_stem(chat):
+    memory = chat().memory
+    memory.put("exact", "Москва")
+    memory.put("newer", "в Москве")
+    assert keys(memory.search("москва")) == ["exact", "newer"]
+
+
 def test_trusted_items_that_agree_are_all_found(chat):
     memory = chat().memory
     for key in ("vegan", "cyclist"):
