@@ -34,8 +34,8 @@ class ItemRecord(Record, kw_only=True):
     def next(self, kind: type[R], **changes: Json) -> R:
         """The next record about the same item. It carries this one's standing on, but for the changes."""
         standing = {name: getattr(self, name) for name in ItemRecord.__struct_fields__}
-        promotion = self.id if isinstance(self, PromotedRecord) else self.promotion
-        return kind(**standing | {"item": self.item_id, "promotion": promotion} | changes)
+        standing.update(item=self.item_id, promotion=self.id if isinstance(self, PromotedRecord) else self.promotion)
+        return kind(**standing | changes)
 
 
 class WriteRecord(ItemRecord, kw_only=True):
