@@ -3,6 +3,8 @@
 from grbl_runtime.ledger.async_bridge import offload
 from grbl_runtime.ledger.folds import Fold, Tail
 from grbl_runtime.ledger.ledger import Ledger, Sandbox, Transaction
+from grbl_runtime.ledger.records import CLOCK_SKEW
+from grbl_runtime.ledger.storage import Conflict
 from grbl_runtime.records import Record
 
-__all__ = ["Fold", "Ledger", "Record", "Sandbox", "Tail", "Transaction", "offload"]
+__all__ = ["CLOCK_SKEW", "Conflict", "Fold", "Ledger", "Record", "Sandbox", "Tail", "Transaction", "offload"]

@@ -7,6 +7,9 @@ from typing import ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
+ON_LOOP_BYTES = 64_000
+"""About the most content that is read, masked or indexed on an event loop in one go."""
+
 on_loop: ContextVar[bool] = ContextVar("grbl_on_loop", default=False)
 """True while ledger work runs directly on an event loop. Whatever would wait must raise WouldWait instead."""
 
@@ -16,18 +19,40 @@ class WouldWait(BaseException):
 
 
 async def offload(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Run `work` at once if its write needs no lock, disk sync or network, and otherwise in a thread.
+    """Run `work` at once if it is small and needs no lock, disk sync or network, and otherwise in a thread.
 
     A thread hop costs more than a routine commit. `work` may be started twice, so it must have no effect before its
     first commit. It should make only one: later ones wait where they are.
     """
-    token = on_loop.set(True)
-    try:
-        return work(*args, **kwargs)
-    except WouldWait:
-        pass
-    finally:
-        on_loop.reset(token)
+    if _is_small([*args, *kwargs.values()]):
+        token = on_loop.set(True)
+        try:
+            return work(*args, **kwargs)
+        except WouldWait:
+            pass
+        finally:
+            on_loop.reset(token)
     import asyncio
 
     return await asyncio.to_thread(work, *args, **kwargs)
+
+
+def _is_small(values: list[object]) -> bool:
+    """Whether the values, with all that they hold, come to no more than ON_LOOP_BYTES. It stops looking there."""
+    left = ON_LOOP_BYTES
+    while values:
+        value = values.pop()
+        if isinstance(value, str | bytes):
+            left -= len(value)
+        elif isinstance(value, dict | list | tuple | set | frozenset):
+            left -= 16 * len(value)
+            if left >= 0:
+                values += [*value, *value.values()] if isinstance(value, dict) else value
+        elif names := getattr(type(value), "__dataclass_fields__", None) or getattr(
+            value, "__pydantic_fields_set__", None
+        ):
+            left -= 16 * len(names)
+            values += [getattr(value, name, None) for name in names]
+        if left < 0:
+            return False
+    return True

@@ -10,7 +10,6 @@ import logging
 import threading
 import weakref
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from grbl_runtime.errors import LedgerError
@@ -102,8 +101,7 @@ class Sealer:
                 self._seal(ledger)
 
     def before_fork(self) -> None:
-        if self._timer:  # Its thread may be importing this, and a child would wait for that for ever.
-            import_module("grbl_runtime.ledger.seals")
+        """The parent keeps its timer."""
 
     def after_fork(self, *, child: bool) -> None:
         if child and (ledger := self._ledger()):

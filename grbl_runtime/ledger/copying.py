@@ -16,7 +16,7 @@ from grbl_runtime.ledger.keys import KEY_VARIABLE, save_key
 from grbl_runtime.ledger.ledger import Ledger
 from grbl_runtime.ledger.records import COLUMNS, parse_id
 from grbl_runtime.ledger.seals import Seal, Signer, seal
-from grbl_runtime.ledger.storage import FORMAT, Conflict, Progress, check_format, count, is_url
+from grbl_runtime.ledger.storage import Conflict, Progress, check_format, count, is_url
 from grbl_runtime.ledger.verifying import Verified, check_heads, check_seal, verify
 from grbl_runtime.records import Row
 
@@ -27,7 +27,7 @@ _TYPES = (_TEXT, _TEXT, (int,), _TEXT, (int,), _OPTIONAL, _TEXT, _OPTIONAL, _OPT
 def export(ledger: Ledger, out: BinaryIO, *, progress: Progress | None = None) -> int:
     """Write a header, every record as of one moment, and a seal of exactly those. Returns how many records."""
     signer, heads, written = Signer(ledger), {}, 0
-    out.write(orjson.dumps({"grbl": "ledger", "format": FORMAT}) + b"\n")
+    out.write(orjson.dumps({"grbl": "ledger", "format": ledger.storage.format}) + b"\n")
     for written, row in enumerate(_rows(ledger, "stream, seq", progress), 1):  # noqa: B007
         try:
             out.write(orjson.dumps(row._asdict() | {"id": f"{row.id:016x}"}, option=orjson.OPT_APPEND_NEWLINE))

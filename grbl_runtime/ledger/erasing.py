@@ -11,7 +11,6 @@ from typing import Literal, TypeAlias
 import orjson
 
 from grbl_runtime.errors import LedgerError, UsageError
-from grbl_runtime.ledger import scrubbing
 from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.folds import Tail
 from grbl_runtime.ledger.ledger import Ledger, Transaction
@@ -90,7 +89,7 @@ def erase(ledger: Ledger, erasure: Erasure, *, by: str, scrub: bool = True, prog
         _remove(ledger, erasure.again(), by, None)
     if scrub:
         try:
-            scrubbing.scrub(ledger.storage)
+            ledger.storage.scrub()
         except LedgerError as error:
             raise LedgerError(
                 f"{error} The payloads are erased, but copies may be left in the database's files: erase again."

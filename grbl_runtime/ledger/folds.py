@@ -1,13 +1,22 @@
-"""State as a fold over one stream, and a bounded cache of such states."""
+"""State as a fold over one stream, and a bounded cache of such states.
 
+Invariant: only the transaction that holds a fold may touch it. A shared fold is held by none, and never changes.
+"""
+
+import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
+from typing import Self, TypeAlias
 
+from grbl_runtime.ledger.async_bridge import WouldWait, on_loop
 from grbl_runtime.ledger.records import GENESIS
 from grbl_runtime.records import Record
 
 MAX_CACHED_FOLDS = 2048
 MAX_CACHED_BYTES = 256 * 2**20
+PATIENCE = 0.1
+"""How many seconds a transaction waits for another to let go of a small fold, before it builds one of its own."""
+_REBUILT_PER_SECOND = 5 * 2**20
 
 
 class Fold:
@@ -18,12 +27,18 @@ class Fold:
 
     resumes = False
     """Set this, and override `starts_at`, if the state can be rebuilt from the end of the stream alone."""
+    shared = False
+    """Set this to let many transactions read the fold at once. Reading must then change nothing. `apply` runs on a
+    copy, and may change only the fold's attributes and the dicts, lists and sets that they name directly."""
 
     def __init__(self, stream: str) -> None:
         self.stream = stream
         self.seq = 0
         self.head = GENESIS
         self.size = 0
+        """Roughly how many bytes of memory it takes. Add to this whatever is built from the records."""
+        self.content = 0
+        """The length of all the payloads that it keeps."""
 
     def apply(self, record: Record) -> None:
         """Take in the stream's next record. It must not raise, and must cope with an erased payload."""
@@ -32,14 +47,25 @@ class Fold:
         """Asked of each record from the newest backwards: can everything before this one be skipped?"""
         return True
 
-    def advance(self, record: Record) -> int:
-        """Apply the record and move past it. Returns roughly how many bytes that adds to the state."""
+    def advance(self, record: Record) -> None:
+        """Apply the record and move past it."""
         self.apply(record)
         row = record.row
         self.seq, self.head = row.seq, row.hash
-        added = 0 if self.resumes else 512 + len(row.payload or "")
-        self.size += added
-        return added
+        if not self.resumes:
+            length = len(row.payload or "")
+            self.content += length
+            self.size += 512 + length
+
+    def after(self, records: Iterable[Record]) -> Self:
+        """The state after more records: this fold itself, or a copy if it is shared."""
+        fold = self
+        if self.shared:
+            fold = object.__new__(type(self))
+            fold.__dict__ = {k: v.copy() if isinstance(v, dict | list | set) else v for k, v in vars(self).items()}
+        for record in records:
+            fold.advance(record)
+        return fold
 
 
 class Tail(Fold):
@@ -52,22 +78,83 @@ class Tail(Fold):
         self.last = record
 
 
-class FoldCache(OrderedDict[Hashable, Fold]):
+Key: TypeAlias = tuple[Callable[..., Fold], str, tuple[Hashable, ...]]
+"""What makes a fold, its stream, and any further arguments."""
+
+
+class Slot:
+    """A fold's place in the cache."""
+
+    __slots__ = ("counted", "fold", "key", "lock", "stale", "turns")
+
+    def __init__(self, key: Key, fold: Fold) -> None:
+        self.key, self.fold = key, fold
+        self.lock = threading.RLock()
+        self.stale = False
+        """Set when the stream is known to have moved on. The next reader catches the fold up."""
+        self.turns = 0
+        """How many transactions have held it."""
+        self.counted = 0
+        """The fold's size when the cache last looked."""
+
+    def wait(self, patience: float) -> bool:
+        """Take the lock, unless one holder keeps it for longer than it would take to build the fold again.
+
+        So no transaction can stall another for long, and two that want each other's folds both go on.
+        """
+        if on_loop.get():
+            raise WouldWait
+        turn = None
+        while turn != self.turns:
+            turn = self.turns
+            if self.lock.acquire(timeout=patience + self.fold.size / _REBUILT_PER_SECOND):
+                return True
+        return False
+
+
+class FoldCache:
     """The most recently used folds. One that was dropped is rebuilt from the ledger."""
 
-    weight = 0
+    def __init__(self) -> None:
+        self._slots: OrderedDict[Key, Slot] = OrderedDict()
+        self._lock = threading.Lock()
+        self.size = 0
 
-    def admit(self, key: Hashable, fold: Fold) -> None:
-        self[key] = fold
-        if len(self) > MAX_CACHED_FOLDS:
-            self.popitem(last=False)
-        self.grew(fold.size)
+    def get(self, key: Key) -> Slot | None:
+        with self._lock:
+            if slot := self._slots.get(key):
+                self._slots.move_to_end(key)
+            return slot
 
-    def grew(self, added: int) -> None:
-        # `weight` overestimates, so the exact sum is needed only now and then.
-        self.weight += added
-        if self.weight > MAX_CACHED_BYTES:
-            total = sum(fold.size for fold in self.values())
-            while total > MAX_CACHED_BYTES // 2 and len(self) > 16:
-                total -= self.popitem(last=False)[1].size
-            self.weight = min(total, MAX_CACHED_BYTES // 2)
+    def admit(self, slot: Slot, replacing: Slot | None = None) -> Slot:
+        """Keep the slot, unless another thread has filled its place meanwhile. Returns the one that is kept."""
+        with self._lock:
+            if (present := self._slots.get(slot.key)) is None or present is replacing:
+                self._drop(slot.key)
+                self._slots[slot.key] = present = slot
+        self.weigh(present)
+        return present
+
+    def weigh(self, slot: Slot) -> None:
+        """Note the present size of a fold, and drop the least recently used ones while there is too much."""
+        with self._lock:
+            if self._slots.get(slot.key) is slot:
+                size = slot.fold.size
+                self.size += size - slot.counted
+                slot.counted = size
+            # The last few stay whatever their size, or one large conversation would be rebuilt at every call.
+            while len(self._slots) > (16 if self.size > MAX_CACHED_BYTES else MAX_CACHED_FOLDS):
+                self._drop(next(iter(self._slots)))
+
+    def discard(self, key: Key) -> None:
+        with self._lock:
+            self._drop(key)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._slots.clear()
+            self.size = 0
+
+    def _drop(self, key: Key) -> None:
+        if slot := self._slots.pop(key, None):
+            self.size -= slot.counted

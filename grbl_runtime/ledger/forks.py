@@ -1,7 +1,11 @@
 """Telling ledgers, and whatever else owns threads or connections, that the process forks."""
 
+import _imp
 import os
+import sys
 import threading
+import time
+import traceback
 import weakref
 from typing import Protocol
 
@@ -26,10 +30,23 @@ def guard_forks(owner: ForkAware) -> None:
 
 
 def _before() -> None:
+    deadline = time.monotonic() + 5
+    _imp.acquire_lock()  # While this is held, no import can begin.
+    while _importing() and time.monotonic() < deadline:
+        _imp.release_lock()
+        time.sleep(0.005)
+        _imp.acquire_lock()
     _lock.acquire()
     for owner in list(_guarded):
         owner.before_fork()
         _paused.append(owner)
+
+
+def _importing() -> bool:
+    """Whether another thread is inside an import. A child that needs the same module would wait for it for ever."""
+    others = [frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident()]
+    frames = (frame for top in others for frame, _ in traceback.walk_stack(top))
+    return bool(_guarded) and any(frame.f_code.co_filename == "<frozen importlib._bootstrap>" for frame in frames)
 
 
 def _after(child: bool) -> None:
@@ -38,6 +55,7 @@ def _after(child: bool) -> None:
             _paused.pop().after_fork(child=child)
     finally:
         _lock.release()
+        _imp.release_lock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -17,6 +17,12 @@ from grbl_runtime.ledger.storage import Storage
 KEY_VARIABLE = "GRBL_LEDGER_KEY"
 
 
+def config_folder() -> Path:
+    """Where a host keeps what it knows of ledgers on a server."""
+    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111 (it never raises)
+    return Path(home, "grbl")
+
+
 def load_key(storage: Storage) -> bytes:
     """The ledger's key, from the environment or its key file. A new ledger gets a new key."""
     text, file = os.environ.get(KEY_VARIABLE), storage.key_file

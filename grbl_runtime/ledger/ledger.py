@@ -1,34 +1,32 @@
 """Reading and appending records.
 
 Invariant: a transaction commits only if every stream that it read still ends where it did. Otherwise it runs again
-on the newer state. So cached folds may be stale without ever being wrong, and writers share no lock.
+on the newer state. So cached folds may be stale without ever being wrong, and conversations share no lock.
 """
 
 from __future__ import annotations
 
 import os
-import threading
+import random
 import time
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import closing, suppress
-from functools import cache, cached_property, partial
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
 from hashlib import blake2b
-from importlib import import_module
-from itertools import compress
-from operator import attrgetter
 from typing import Any, Self, TypeVar
 
 import orjson
 
-from grbl_runtime.errors import GrblError, LedgerError, UsageError
-from grbl_runtime.ledger.async_bridge import WouldWait, on_loop
-from grbl_runtime.ledger.batches import batched
-from grbl_runtime.ledger.folds import Fold, FoldCache
+from grbl_runtime.errors import GrblError, LedgerAltered, LedgerError
+from grbl_runtime.ledger.async_bridge import ON_LOOP_BYTES, WouldWait, on_loop
+from grbl_runtime.ledger.commits import Commit, Committer, Step, rehearse
+from grbl_runtime.ledger.folds import PATIENCE, Fold, FoldCache, Key, Slot
 from grbl_runtime.ledger.forks import guard_forks
 from grbl_runtime.ledger.keys import load_key
-from grbl_runtime.ledger.records import COLUMNS, Ids, chain_hash, check_link, commit_to, parse_id, salts
-from grbl_runtime.ledger.sqlite import SQLiteStorage
-from grbl_runtime.ledger.storage import Conflict, Storage, is_url
+from grbl_runtime.ledger.opening import Marker, is_empty, open_storage
+from grbl_runtime.ledger.records import COLUMNS, GENESIS, Ids, check_link, next_row, parse_id
+from grbl_runtime.ledger.storage import Conflict
 from grbl_runtime.records import Record, Row, read_record
 from grbl_runtime.values import Json
 
@@ -38,32 +36,35 @@ T = TypeVar("T")
 
 CONFLICT_TIMEOUT = 30.0
 
-_new_row: Callable[[tuple[Any, ...]], Row] = partial(tuple.__new__, Row)
-_row_of = attrgetter("row")
 
-
-class Transaction:
+class Transaction(Commit):
     """What one attempt has read and wants to append. Folds show its appends only after the commit."""
 
-    __slots__ = ("durable", "heads", "ledger", "now", "reads", "records")
+    __slots__ = ("_folds", "_held", "_slots", "heads", "ledger", "reads")
 
     def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger.clock())
         self.ledger = ledger
-        self.now = ledger.clock()
-        self.durable = False
-        """Set this to have the commit synced to disk."""
         self.reads: dict[Fold, int] = {}
+        """The position at which each fold was read."""
         self.heads: dict[Fold, tuple[int, str]] = {}
-        self.records: list[Record] = []
+        """Where each stream that was appended to now ends."""
+        self._folds: dict[Key, Fold] = {}
+        self._slots: dict[Fold, Slot] = {}
+        self._held: list[Slot] = []
 
     def read(self, kind: Callable[..., F], stream: str, *args: Hashable) -> F:
         """The fold `kind(stream, *args)`. The commit will check that it was current."""
-        key, folds = (kind, stream, args), self.ledger._folds
-        fold: F = folds.get(key) or self.ledger._load(kind, stream, args)  # type: ignore[assignment]
-        if fold not in self.reads:
-            self.reads[fold] = fold.seq
-            folds.move_to_end(key)
-        return fold
+        key = kind, stream, args
+        if (fold := self._folds.get(key)) is None:
+            slot = self.ledger._take(key, self._held)
+            fold = self._folds[key] = slot.fold
+            self._slots[fold], self.reads[fold] = slot, fold.seq
+            if self.expected.setdefault(stream, fold.head) != fold.head:
+                self.expected[stream] = ""  # Two folds of one stream disagree, so one of them is behind.
+            if fold.content > ON_LOOP_BYTES and on_loop.get():
+                raise WouldWait  # A rule may have to parse or index all of it.
+        return fold  # type: ignore[return-value]
 
     def add(
         self, fold: Fold, record: R, payload: dict[str, Json] | bytes | None = None, *, tag: str | None = None
@@ -91,20 +92,64 @@ class Transaction:
         self.records.append(read_record(row))
         return self.records[-1]
 
+    def at_commit(self, fold: Fold, step: Step) -> None:
+        """Let the stream of a shared fold move on without making this transaction run again.
+
+        In its place, `step` is given the fold as it stands at the commit, while other writers wait. It must be quick.
+        """
+        self.expected.pop(fold.stream, None)
+        self.steps.append((self._slots[fold], step))
+
     def _next_row(
         self, fold: Fold, kind: str, facts: str, payload: dict[str, Json] | bytes | None, tag: str | None
     ) -> Row:
-        ledger, stream = self.ledger, fold.stream
         seq, previous = self.heads.get(fold) or (fold.seq, fold.head)
-        stored = commitment = None
-        if payload is not None:
-            stored = next(ledger._salts) + (payload if type(payload) is bytes else orjson.dumps(payload)).decode()
-            commitment = commit_to(stored)
-        id, at = ledger._ids.next(), int(self.now * 1e6)
-        seq += 1
-        hash = chain_hash(previous, id, stream, seq, kind, at, tag, facts, commitment)
-        self.heads[fold] = seq, hash
-        return _new_row((id, stream, seq, kind, at, tag, facts, commitment, stored, hash))
+        stored = orjson.dumps(payload) if isinstance(payload, dict) else payload
+        if stored and len(stored) > ON_LOOP_BYTES and on_loop.get():
+            raise WouldWait
+        row = next_row(self.ledger._ids, fold.stream, seq, previous, kind, int(self.now * 1e6), tag, facts, stored)
+        self.heads[fold] = row.seq, row.hash
+        return row
+
+    def _let_go(self, *, written_too: bool) -> None:
+        """Folds that were appended to are held through the commit, so that threads which share one take turns."""
+        kept = []
+        for slot in self._held:
+            if not written_too and slot.fold in self.heads:
+                kept.append(slot)
+                continue
+            slot.lock.release()
+            if slot.counted != slot.fold.size:
+                self.ledger._folds.weigh(slot)
+        self._held = kept
+
+    def _advance(self) -> None:
+        """Show the committed records to the folds that they were appended to."""
+        for fold in self.heads:
+            slot = self._slots[fold]
+            try:
+                slot.fold = fold.after(
+                    [
+                        record
+                        for record in self.records
+                        if record.row.stream == fold.stream and record.row.seq > fold.seq
+                    ]
+                )
+            except BaseException:
+                self.ledger._folds.discard(slot.key)
+                raise
+
+
+@dataclass(slots=True)
+class Activity:
+    """Running totals of one process's use of the ledger. Threads may lose a count now and then."""
+
+    commits: int = 0
+    seconds: float = 0
+    """Spent in commits, with the waits for other writers, the network and the disk."""
+    conflicts: int = 0
+    """Transactions that ran again because a stream had moved."""
+    failures: int = 0
 
 
 class Ledger:
@@ -112,52 +157,53 @@ class Ledger:
 
     after_commit: Callable[[], None] | None = None
     """Called after each commit for as long as it is set. It must not raise or wait."""
+    _patience = PATIENCE
 
     def __init__(
         self, location: str | os.PathLike[str], *, create: bool = True, clock: Callable[[], float] = time.time
     ) -> None:
-        self.storage = _open_storage(location, create)
+        """With `create`, a ledger is made where there never was one. Raises LedgerError."""
+        self._marker = Marker(location) if create and location != ":memory:" else None
+        self.storage = self._marker.open() if self._marker else open_storage(location, create)
         self.clock = clock
-        self._insert = self.storage.insert
         self._reset()
         guard_forks(self)
+        if self._marker and not is_empty(self.storage):
+            self._mark()
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` and commit what it appended, all or nothing.
 
-        `work` may run several times, so it has no other effect. It runs under the lock that guards the folds: read
-        them there and nowhere else, and wait for nothing.
+        `work` may run several times, so it has no other effect. Read folds there and nowhere else.
         """
-        try:
-            return self._attempt(work)
-        except Conflict:
-            if on_loop.get():
-                raise WouldWait from None
-        with suppress(Conflict):  # Mostly it was only this process's cache that was behind, and is no longer.
-            return self._attempt(work)
-        from tenacity import RetryError, Retrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
-
-        def alone() -> T:
-            with self._lock:  # Held through the commit, so that only other processes can get in the way again.
+        tries, deadline = 0, 0.0
+        while True:
+            try:
                 return self._attempt(work)
-
-        try:
-            return Retrying(
-                retry=retry_if_exception_type(Conflict),
-                wait=wait_random_exponential(0.0005, max=0.02),
-                stop=stop_after_delay(CONFLICT_TIMEOUT),
-            )(alone)
-        except RetryError:
-            raise LedgerError(f"Other writers kept the ledger busy for {CONFLICT_TIMEOUT:.0f} s.") from None
+            except Conflict:
+                self.activity.conflicts += 1
+            except LedgerError:
+                self.activity.failures += 1
+                raise
+            tries, deadline = tries + 1, deadline or time.monotonic() + CONFLICT_TIMEOUT
+            if tries > 1:  # At first it was most likely only this process's cache that was behind.
+                if on_loop.get():
+                    raise WouldWait
+                if time.monotonic() > deadline:
+                    self.activity.failures += 1
+                    raise LedgerError(f"Other writers kept the ledger busy for {CONFLICT_TIMEOUT:.0f} s.")
+                time.sleep(_jitter.uniform(0, min(tries, 10) / 2000))
 
     def warm(self, kind: Callable[[str], Fold], stream: str) -> None:
-        """Build a large fold without the lock, so that the transaction which first reads it keeps no other waiting."""
-        if (kind, stream, ()) not in self._folds:
-            self._load(kind, stream, ())
+        """Build a large fold now, so that the transaction which first reads it holds no other fold meanwhile."""
+        if not self._folds.get((kind, stream, ())):
+            self._load((kind, stream, ()))
 
     def grown(self, stream: str, seq: int) -> bool:
         """Whether the stream goes on past this position."""
-        return bool(self.storage.query_one(_grown_sql(1), (stream, seq))[0])
+        return bool(
+            list(self.storage.query("SELECT 1 FROM records WHERE stream = ? AND seq > ? LIMIT 1", [stream, seq]))
+        )
 
     def get(self, id: str) -> Record | None:
         """The record with this id."""
@@ -218,7 +264,7 @@ class Ledger:
         self.close()
 
     def before_fork(self) -> None:
-        import_module("tenacity")  # A child would wait for ever for an import that another thread had begun.
+        """The parent goes on as it was."""
 
     def after_fork(self, *, child: bool) -> None:
         if child:
@@ -229,110 +275,142 @@ class Ledger:
         return blake2b(key=load_key(self.storage), digest_size=16)
 
     def _reset(self) -> None:
-        self._lock = threading.RLock()
+        self.activity = Activity()
         self._folds = FoldCache()
         self._ids = Ids()
-        self._salts = salts()
+        self._committer = Committer(self.storage, self._ids)
 
     def _select(self, where: str, params: list[Any]) -> Iterator[Record]:
         with closing(self.storage.query(f"SELECT {COLUMNS} FROM records WHERE {where}", params)) as rows:
             for row in rows:
-                yield read_record(_new_row(row))
+                yield read_record(tuple.__new__(Row, row))
 
     def _attempt(self, work: Callable[[Transaction], T]) -> T:
-        lock, may_block = self._lock, not on_loop.get()
-        if not lock.acquire(False):
-            if not may_block:
-                raise WouldWait
-            if not lock.acquire(timeout=CONFLICT_TIMEOUT):
-                raise LedgerError(f"Cannot use the ledger {self.storage.name}: an earlier transaction is stuck.")
+        txn = Transaction(self)
         try:
-            txn = Transaction(self)
             try:
                 result = work(txn)
             except GrblError:
+                txn._let_go(written_too=True)
                 self._confirm(txn)
                 raise
+            txn._let_go(written_too=False)
             if not txn.records:
                 self._confirm(txn)
                 return result
+            self._commit(txn)
+            if on_loop.get():
+                on_loop.set(False)  # Something is written now, so the caller must not be started again.
+            txn._advance()
         finally:
-            lock.release()
-
-        unmoved: list[str | int] = []
-        for fold, seq in txn.reads.items():
-            if fold not in txn.heads:
-                unmoved += fold.stream, seq + 1
-        try:
-            self._insert(list(map(_row_of, txn.records)), unmoved, txn.durable)
-        except Conflict:
-            if may_block:
-                with lock:
-                    self._confirm(txn)
-            raise
-
-        if not may_block:
-            on_loop.set(False)  # Something is written now, so the caller must not be started again.
-        # Without the lock the folds merely stay behind, and the next transaction catches them up.
-        if lock.acquire(may_block):
-            try:
-                for record in txn.records:
-                    row = record.row
-                    for fold in txn.reads:
-                        if fold.stream == row.stream and fold.seq + 1 == row.seq:
-                            self._folds.grew(fold.advance(record))
-            finally:
-                lock.release()
+            txn._let_go(written_too=True)
         if notify := self.after_commit:
             notify()
         return result
 
-    def _confirm(self, txn: Transaction) -> None:
-        """Catch up on everything that the transaction read, and raise Conflict if any of it was stale."""
-        for some in batched(txn.reads, 100):
-            positions = [part for fold in some for part in (fold.stream, fold.seq)]
-            for fold in compress(some, self.storage.query_one(_grown_sql(len(some)), positions)):
-                self._folds.grew(self._catch_up(fold))
-        if any(fold.seq != seq for fold, seq in txn.reads.items()):
-            raise Conflict
+    def _commit(self, txn: Transaction) -> None:
+        began, activity = time.perf_counter(), self.activity
+        try:
+            self._committer.commit(txn)
+        except Conflict:
+            self._mark_stale(txn)
+            raise
+        finally:
+            activity.seconds += time.perf_counter() - began
+        activity.commits += 1
+        if self._marker:
+            self._mark()
 
-    def _load(self, kind: Callable[..., Fold], stream: str, args: tuple[Hashable, ...]) -> Fold:
+    def _mark(self) -> None:
+        marker, self._marker = self._marker, None
+        if marker:
+            marker.write(self.storage)
+
+    def _confirm(self, txn: Transaction) -> None:
+        """Raise Conflict unless what the transaction read is current, or its steps accept what is."""
+        if txn.reads and self._mark_stale(txn):
+            raise Conflict
+        for slot, step in txn.steps:
+            step(self._take(slot.key, []).fold)
+
+    def _mark_stale(self, txn: Transaction) -> bool:
+        """Mark the folds that are behind the database. Returns whether a stream has moved that had to stay."""
+        heads = self.storage.heads([fold.stream for fold in txn.reads])
+        for fold, slot in txn._slots.items():
+            if heads[fold.stream] != fold.head:
+                slot.stale = True
+        return any(heads[stream] != head for stream, head in txn.expected.items())
+
+    def _take(self, key: Key, held: list[Slot]) -> Slot:
+        """The slot of a fold that is as current as is known. Unless it is shared, it is locked and added to `held`."""
+        slot = self._folds.get(key) or self._load(key)
+        if not slot.fold.shared:
+            while not (slot.lock.acquire(False) or slot.wait(self._patience)):
+                slot = self._load(key, replacing=slot)
+            slot.turns += 1
+            held.append(slot)
+        if slot.stale:
+            self._refresh(slot)
+        return slot
+
+    def _load(self, key: Key, replacing: Slot | None = None) -> Slot:
+        kind, stream, args = key
         fold = kind(stream, *args)
-        if self.grown(stream, 0):
+        if self.storage.heads([stream])[stream] != GENESIS:
             if fold.resumes:
                 self._skip_ahead(fold)
-            self._catch_up(fold)
-        with self._lock:
-            if (cached := self._folds.get((kind, stream, args))) is not None:
-                return cached
-            self._folds.admit((kind, stream, args), fold)
-        return fold
+            fold = fold.after(self._following(fold))
+        return self._folds.admit(Slot(key, fold), replacing)
 
     def _skip_ahead(self, fold: Fold) -> None:
         newest, found = None, False
-        for record in self.backwards(fold.stream):
+        for record in _rationed(self.backwards(fold.stream)):
             if found:
                 fold.seq, fold.head = record.seq, record.row.hash
                 return
             newest = newest or record
             found = fold.starts_at(record, newest)
 
-    def _catch_up(self, fold: Fold) -> int:
-        added = 0
-        for record in self.stream(fold.stream, after=fold.seq):
-            check_link(record.row, fold.seq, fold.head)
-            added += fold.advance(record)
-        return added
+    def _refresh(self, slot: Slot) -> None:
+        """Catch a fold up. Raises LedgerAltered if the database no longer holds the record at which it stands."""
+        slot.stale = False
+        try:
+            fold = slot.fold
+            if fold.seq and not self._holds(fold):
+                raise LedgerAltered(
+                    f"The ledger {self.storage.name} has lost records that this process has read: it was restored or "
+                    "cut short. Run `grbl verify --seal FILE`, then restart the process.",
+                    stream=fold.stream,
+                    seq=fold.seq,
+                )
+            slot.fold = fold.after(self._following(fold))
+        except BaseException:
+            slot.stale = True
+            raise
+
+    def _holds(self, fold: Fold) -> bool:
+        found = self.storage.query("SELECT hash FROM records WHERE stream = ? AND seq = ?", [fold.stream, fold.seq])
+        return list(found) == [(fold.head,)]
+
+    def _following(self, fold: Fold) -> Iterator[Record]:
+        """The records after a fold's position, each checked against the one before."""
+        seq, head = fold.seq, fold.head
+        for record in _rationed(self.stream(fold.stream, after=seq)):
+            check_link(record.row, seq, head)
+            seq, head = record.row.seq, record.row.hash
+            yield record
 
 
 class Sandbox(Ledger):
     """A ledger as it stands at this moment. What is appended reaches only the sandbox's own folds."""
 
+    _patience = CONFLICT_TIMEOUT  # A fold that is built again would lack what was appended.
+
     def __init__(self, ledger: Ledger) -> None:
         self.storage, self.clock, self._keyed = ledger.storage, ledger.clock, ledger._keyed
-        self._insert = lambda rows, unmoved, durable: None
         self._reset()
-        self._end = max(self._ids.next(), ledger._ids.newest)
+        self._ids = ledger._ids
+        self._end = self._ids.next()
 
     def close(self) -> None:
         """The storage belongs to the real ledger."""
@@ -340,19 +418,21 @@ class Sandbox(Ledger):
     def _select(self, where: str, params: list[Any]) -> Iterator[Record]:
         return super()._select(f"id + 0 <= ? AND {where}", [self._end, *params])
 
+    def _commit(self, txn: Transaction) -> None:
+        rehearse(txn, self._ids)
 
-@cache
-def _grown_sql(streams: int) -> str:
-    return "SELECT " + ", ".join(["EXISTS (SELECT 1 FROM records WHERE stream = ? AND seq > ?)"] * streams)
+    def _confirm(self, txn: Transaction) -> None:
+        """Nothing moves under a sandbox."""
 
 
-def _open_storage(location: str | os.PathLike[str], create: bool) -> Storage:
-    if not is_url(location):
-        return SQLiteStorage(location, create=create)
-    if not str(location).startswith(("postgresql://", "postgres://")):
-        raise UsageError("A ledger is the path of a SQLite file, or a URL given as text that starts postgresql://.")
-    try:
-        from grbl_runtime.ledger.postgres import PostgresStorage
-    except ImportError as error:
-        raise UsageError('PostgreSQL needs the "postgres" extra: reinstall grbl-runtime with [postgres].') from error
-    return PostgresStorage(str(location), create=create)
+_jitter = random.SystemRandom()
+
+
+def _rationed(records: Iterator[Record]) -> Iterator[Record]:
+    """The records, but only a few milliseconds' worth on an event loop."""
+    left = ON_LOOP_BYTES
+    for record in records:
+        left -= 512 + len(record.row.payload or "")
+        if left < 0 and on_loop.get():
+            raise WouldWait
+        yield record

@@ -1,31 +1,54 @@
-"""The ledger in PostgreSQL, shared by any number of hosts. Its schema and its one write path are in postgres.sql."""
+"""The ledger in PostgreSQL, shared by any number of hosts. Its schema and its functions are in the .sql files.
 
-import os
-import re
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import lru_cache
+Invariant: nothing is left in a session once a transaction has ended: no setting, lock, cursor or prepared statement.
+So a pooler such as PgBouncer may give each transaction another session.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 import psycopg
+from psycopg.sql import Identifier
 from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 
 from grbl_runtime.errors import LedgerAltered, LedgerError, NoLedger
-from grbl_runtime.ledger.postgres_pool import Connection, Lost, Pool, is_inherited, unhurried
-from grbl_runtime.ledger.records import COLUMNS
-from grbl_runtime.ledger.storage import Conflict, batch_sizes, check_format, erased_by
+from grbl_runtime.ledger.keys import config_folder
+from grbl_runtime.ledger.postgres_pool import Lost, Pool, unhurried
+from grbl_runtime.ledger.records import COLUMNS, GENESIS
+from grbl_runtime.ledger.storage import (
+    CATCH_UP_ROWS,
+    FORMAT,
+    Assemble,
+    Conflict,
+    Write,
+    check_format,
+    erased_by,
+)
 from grbl_runtime.records import Row
 
+T = TypeVar("T")
+
 SCRUB_TIMEOUT = 10.0
-_SCHEMA = files(__package__).joinpath("postgres.sql").read_text(encoding="utf-8")
-_APPEND = "SELECT grbl_append(%s::json, %s::json, %s::json)"
+_FETCHED = 512
+_SCHEMAS = [files(__package__).joinpath(f"postgres_{n}.sql").read_text(encoding="utf-8") for n in range(1, FORMAT + 1)]
+_FUNCTIONS = {1: ["grbl_append"], 2: ["grbl_lock", "grbl_store"]}
+_STORE = "grbl_store(?, ?, ?)"
+_HEADS = f"""
+    SELECT name, coalesce((SELECT hash FROM records WHERE stream = name ORDER BY seq DESC LIMIT 1), '{GENESIS}')
+    FROM json_array_elements_text(?) AS name"""
+_FOLLOWING = f"SELECT {COLUMNS} FROM records WHERE stream = ? AND seq > ? ORDER BY seq LIMIT {CATCH_UP_ROWS}"
 _PARTS = """
     SELECT to_regclass('records') IS NOT NULL, to_regclass('meta') IS NOT NULL,
         to_regclass('records_by_stream') IS NOT NULL, current_setting('server_encoding')"""
+# Hosts that start together take turns. Reading a catalogue then shows this session the tables made during its wait.
+_TAKE_TURNS = """
+    SET LOCAL lock_timeout = '10s'; SELECT pg_advisory_xact_lock(hashtext('grbl ' || coalesce(current_schema(), '')));
+    SELECT FROM pg_class LIMIT 1"""
 _ODDITIES = """
     WITH ours AS (SELECT unnest(ARRAY['records', 'meta']::regclass[]) AS id)
     SELECT 'the trigger ' || tgname FROM pg_trigger JOIN ours ON tgrelid = id WHERE NOT tgisinternal
@@ -34,11 +57,12 @@ _ODDITIES = """
         WHERE relrowsecurity OR relpersistence <> 'p'
     UNION ALL SELECT 'the index records_by_stream' WHERE NOT EXISTS (
         SELECT FROM pg_index WHERE indexrelid = to_regclass('records_by_stream') AND indisunique AND indisvalid)
-    UNION ALL SELECT 'the function grbl_append' WHERE NOT EXISTS (
-        SELECT FROM pg_proc WHERE oid = to_regproc('grbl_append') AND prosrc = ?)"""
-_OLDER_READERS = """
-    SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()
-        AND greatest(age(backend_xmin), age(backend_xid)) > age(%s::xid) AND query NOT LIKE 'autovacuum:%%'"""
+    UNION ALL SELECT 'the function ' || key FROM json_each_text(?) WHERE NOT EXISTS (
+        SELECT FROM pg_proc WHERE oid = to_regproc(key) AND prosrc = value)"""
+_OWNER = """
+    SELECT pg_has_role(relowner, 'USAGE'), nspname, pg_current_xact_id()::xid::text
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE pg_class.oid = 'records'::regclass"""
+_BEHIND = "SELECT age(relfrozenxid) > age(?::xid) FROM pg_class WHERE oid = ?::regclass"
 
 
 class PostgresStorage:
@@ -49,61 +73,62 @@ class PostgresStorage:
         self.name = self._pool.name
         try:
             self._prepare(create)
-            check_format(self.name, self.setting("format"))
+            self.format = check_format(self.name, self.setting("format"))
             # Named after the ledger itself, since one server has many addresses.
             label = sha256(str(self.setting("id")).encode()).hexdigest()[:16]
         except BaseException:
             self.close()
             raise
-        home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111 (it never raises)
-        self.key_file: Path | None = Path(home, "grbl", f"ledger-{label}.key")
+        self.key_file: Path | None = config_folder() / f"ledger-{label}.key"
 
-    def insert(self, rows: Sequence[Row], unmoved: Sequence[str | int], durable: bool) -> None:
-        heads = [{"stream": s, "seq": seq, "writes": False} for s, seq in zip(unmoved[::2], unmoved[1::2], strict=True)]
-        firsts = {row.stream: row.seq for row in reversed(rows)}
-        heads += [{"stream": stream, "seq": seq, "writes": True} for stream, seq in firsts.items()]
-        params = [orjson.dumps(part).decode() for part in (heads, [r._asdict() for r in rows], list(erased_by(rows)))]
-
-        def append() -> object:
-            with self._pool.connection() as db, suppress(psycopg.errors.UniqueViolation):
-                return db.execute(_APPEND, params).fetchall()[0][0]
-            return "moved"
-
-        with self._failing("write to"):
+    def insert(self, rows: Sequence[Row], expected: Mapping[str, str], durable: bool) -> None:
+        with self._writing():
             try:
-                outcome = append()
+                stored = self._insert(Write(rows, expected))
             except Lost:
-                # The commit may have landed with only its reply lost. It must count once.
-                outcome = append()
-                if list(self.query("SELECT 1 FROM records WHERE id = ? AND hash = ?", [rows[0].id, rows[0].hash])):
-                    return
-        if outcome == "moved":
+                stored = self._insert_again(Write(rows, expected))
+        if not stored:
             raise Conflict
-        if outcome != "stored":
-            raise LedgerAltered(
-                f"The ledger {self.name} has lost records that this process has read: it was restored or cut short. "
-                "Run `grbl verify --seal FILE`, then restart the process."
-            )
+
+    def insert_locked(
+        self, streams: Mapping[str, bool], behind: Mapping[str, int], assemble: Assemble, durable: bool
+    ) -> None:
+        lock = "SET LOCAL idle_in_transaction_session_timeout = '5s'; SELECT grbl_lock(?)"
+        params = [_json(streams), *(part for position in behind.items() for part in position)]
+        write = None
+        with self._writing():
+            try:
+                with self._pool.session() as db:
+                    ((heads,),), *newer = db.run("; ".join([lock, *[_FOLLOWING] * len(behind)]), params)
+                    write = assemble(heads, [Row._make(row) for rows in newer for row in rows])
+                    db.commit(f"SELECT {_STORE}", _changes(write.rows))
+            except Lost:
+                if not (write and write.rows and self._insert_again(write)):
+                    raise Conflict from None
 
     def load(self, rows: Iterable[Row], settings: dict[str, str]) -> None:
-        with self._bulk("write to") as db, db.transaction():
-            db.execute("LOCK records, meta IN EXCLUSIVE MODE")
-            if db.execute("SELECT FROM records UNION ALL SELECT FROM meta WHERE name = 'key' LIMIT 1").rowcount:
+        with self._writing(), unhurried(), self._pool.session() as db:
+            db.run("LOCK records, meta IN EXCLUSIVE MODE")
+            if db.run("SELECT 1 FROM records UNION ALL SELECT 1 FROM meta WHERE name = 'key' LIMIT 1")[0]:
                 raise LedgerError(f"The ledger {self.name} is in use already. Name an empty database or schema.")
-            db.cursor().executemany("INSERT INTO meta VALUES (%s, %s)", list(settings.items()))
-            with db.cursor().copy(f"COPY records ({COLUMNS}) FROM STDIN") as copy:
+            for setting in settings.items():
+                db.run("INSERT INTO meta VALUES (?, ?)", setting)
+            with db.cursor.copy(f"COPY records ({COLUMNS}) FROM STDIN") as copy:
                 for row in rows:
                     copy.write_row(row)
-            db.execute("ANALYZE records")
+            db.commit("ANALYZE records")
+
+    def heads(self, streams: Sequence[str]) -> dict[str, str]:
+        with self._failing("read"):
+            return dict(_twice(lambda: self._once(_HEADS, [_json(streams)])))
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> Generator[tuple[Any, ...], None, None]:
+        def start() -> tuple[list[tuple[Any, ...]], Generator[list[tuple[Any, ...]], None, None]]:
+            batches = self._batches(sql, params)
+            return next(batches), batches
+
         with self._failing("read"):
-            try:
-                batches = self._batches(sql, params)
-                first = next(batches)
-            except Lost:
-                batches = self._batches(sql, params)
-                first = next(batches)
+            first, batches = _twice(start)
             try:
                 yield from first
                 for batch in batches:
@@ -111,63 +136,56 @@ class PostgresStorage:
             finally:
                 batches.close()
 
-    def query_one(self, sql: str, params: Sequence[Any]) -> tuple[Any, ...]:
-        def fetch() -> tuple[Any, ...]:
-            with self._pool.connection() as db:
-                return db.execute(_marked(sql), params).fetchall()[0]
-
-        with self._failing("read"):
-            try:
-                return fetch()
-            except Lost:
-                return fetch()
-
     def setting(self, name: str, default: str | None = None) -> str | None:
         for (value,) in list(self.query("SELECT value FROM meta WHERE name = ?", [name])):
             return str(value)
         if default is None:
             return None
-        with self._failing("write to"), self._pool.connection() as db:
-            db.execute("INSERT INTO meta VALUES (%s, %s) ON CONFLICT DO NOTHING", [name, default])
+        with self._writing():
+            self._once("INSERT INTO meta VALUES (?, ?) ON CONFLICT DO NOTHING", [name, default])
         return self.setting(name)
 
     def audit(self) -> None:
-        for (oddity,) in list(self.query(_ODDITIES, [_SCHEMA.split("$$")[1]])):
+        format = check_format(self.name, self.setting("format"))
+        bodies = dict(zip(_FUNCTIONS[format], _SCHEMAS[format - 1].split("$$")[1::2], strict=True))
+        for (oddity,) in list(self.query(_ODDITIES, [_json(bodies)])):
             raise LedgerAltered(f"The schema of the ledger {self.name} was changed: see {oddity}.")
 
     def scrub(self) -> None:
-        def value(sql: str, *params: object) -> Any:
-            return db.execute(sql, params).fetchall()[0][0]
+        """A rewrite carries over each old row that anything may still read, be it a transaction here or on a standby.
 
-        with self._bulk("rewrite") as db:
-            # A rewrite would carry over every old row that some transaction can still see.
-            now, file = value("SELECT pg_current_xact_id()::xid::text"), value("SELECT pg_relation_filenode('records')")
-            if Retrying(
+        The server notes that limit in `relfrozenxid` of each table that it freezes or rewrites, where any role can see
+        it. So the small table is frozen until the limit has passed the erasure, and only then is the large one locked.
+        """
+
+        def behind() -> bool:
+            with self._pool.session() as db:
+                db.cursor.execute(freeze)
+            return bool(self._once(_BEHIND, [now, "meta"])[0][0])
+
+        with self._failing("rewrite"), unhurried():
+            ((owned, schema, now),) = self._once(_OWNER)
+            if not owned:
+                raise LedgerError(f"Only the role that owns the tables of the ledger {self.name} can rewrite them.")
+            freeze = f"VACUUM (FREEZE, SKIP_LOCKED) {Identifier(schema, 'meta').as_string()}"
+            still_behind = Retrying(
                 retry=retry_if_result(bool),
                 wait=wait_fixed(0.05),
                 stop=stop_after_delay(SCRUB_TIMEOUT),
                 retry_error_callback=lambda _: True,
-            )(value, _OLDER_READERS, now):
-                raise LedgerError(f"A long transaction keeps the old rows of the ledger {self.name} in use.")
-            db.execute(f"SET lock_timeout = {SCRUB_TIMEOUT * 1000:.0f}")
-            try:
-                db.execute("VACUUM FULL records")
-            finally:
-                db.execute("RESET lock_timeout")
-            if value("SELECT pg_relation_filenode('records')") == file:
-                raise LedgerError(f"Only the role that owns the tables of the ledger {self.name} can rewrite them.")
+            )(behind)
+            rewrite = f"SET LOCAL lock_timeout = {SCRUB_TIMEOUT * 1000:.0f}; CLUSTER records USING records_pkey"
+            if still_behind or self._once(f"{rewrite}; {_BEHIND}", [now, "records"])[0][0]:
+                raise LedgerError(
+                    f"A long transaction, a standby or a replication slot keeps the old rows of {self.name} in use."
+                )
 
     def close(self) -> None:
         self._pool.close()
 
     def _prepare(self, create: bool) -> None:
-        with self._failing("open"), self._pool.connection() as db, db.transaction():
-            db.execute("SET LOCAL lock_timeout = '10s'")
-            if create:  # Hosts that start together take turns.
-                db.execute("SELECT pg_advisory_xact_lock(hashtext('grbl ' || coalesce(current_schema(), '')))")
-            # Reading a catalogue refreshes this session's cache, which may lack tables made during the wait.
-            db.execute("SELECT FROM pg_class LIMIT 1")
-            *parts, encoding = db.execute(_PARTS).fetchall()[0]
+        with self._failing("open"), self._pool.session() as db:
+            ((*parts, encoding),) = db.run(f"{_TAKE_TURNS}; {_PARTS}" if create else _PARTS)[-1]
             if all(parts):
                 return
             if any(parts):
@@ -179,38 +197,63 @@ class PostgresStorage:
                 raise NoLedger(f"There is no ledger at {self.name}. Name yours with --ledger.")
             if encoding != "UTF8":
                 raise LedgerError(f"The database {self.name} has the encoding {encoding}. A ledger needs UTF8.")
-            db.execute(_SCHEMA)
+            db.commit("".join(_SCHEMAS))
+
+    def _migrate(self) -> None:
+        try:
+            with self._pool.session() as db:
+                ((found,),) = db.run(f"{_TAKE_TURNS}; SELECT value FROM meta WHERE name = 'format'")[-1]
+                db.commit("".join(_SCHEMAS[check_format(self.name, found) :]))
+        except psycopg.errors.InsufficientPrivilege:
+            raise LedgerError(
+                f"The ledger {self.name} has format {self.format}, and only the role that owns its tables can upgrade "
+                "it. Run `grbl maintain` once as that role."
+            ) from None
+        self.format = FORMAT
+
+    def _insert(self, write: Write) -> bool:
+        """One round trip. Returns whether the rows were stored."""
+        streams = dict.fromkeys(write.expected, False) | {row.stream: True for row in write.rows}
+        sql = f"SELECT CASE WHEN grbl_lock(?) @> ? THEN {_STORE} END"
+        try:
+            return bool(self._once(sql, [_json(streams), _json(write.expected), *_changes(write.rows)])[0][0])
+        except psycopg.errors.UniqueViolation:
+            return False
+
+    def _insert_again(self, write: Write) -> bool:
+        """After a lost connection. The commit may have landed with only its reply lost, and must count once."""
+        first = write.rows[0]
+        found = "SELECT 1 FROM records WHERE id = ? AND hash = ?"
+        return self._insert(write) or bool(self._once(found, [first.id, first.hash]))
+
+    def _once(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        """A whole transaction in one round trip. Returns the rows of its last statement."""
+        with self._pool.session() as db:
+            return db.commit(sql, params)
 
     def _batches(self, sql: str, params: Sequence[Any]) -> Generator[list[tuple[Any, ...]], None, None]:
-        """At least one batch. A short answer is handed over only once its connection is back in the pool."""
-        with self._pool.connection() as db:
-            cursor, sizes = psycopg.ClientCursor(db), batch_sizes()
-            size = next(sizes)
-            try:
-                cursor.execute(
-                    f"BEGIN READ ONLY; DECLARE found CURSOR FOR {_marked(sql)}; FETCH {size} FROM found", params
-                )
-                cursor.nextset()
-                cursor.nextset()
-                while len(rows := cursor.fetchall()) == size:
-                    yield rows
-                    if is_inherited(db):
-                        raise LedgerError("A read of the ledger that began before a fork cannot go on in the child.")
-                    size = next(sizes)
-                    cursor.execute(f"FETCH {size} FROM found")
-            finally:
-                if not (db.closed or is_inherited(db)):
-                    db.execute("END", prepare=False)  # ROLLBACK would make psycopg drop its prepared statements.
+        """At least one batch. Only a few reads keep a connection while their callers work, so none waits for ever."""
+        fetch = f"FETCH {_FETCHED} FROM found"
+        with self._pool.session() as db:
+            rows = db.run(f"DECLARE found NO SCROLL CURSOR FOR {sql}; {fetch}", params)[-1]
+            if len(rows) == _FETCHED:
+                with self._pool.lingering() as may_linger:
+                    while may_linger and len(rows) == _FETCHED:
+                        yield rows
+                        (rows,) = db.run(fetch)
+                if not may_linger:
+                    rows += db.run("FETCH ALL FROM found")[0]
         yield rows
 
     @contextmanager
-    def _bulk(self, verb: str) -> Iterator[Connection]:
-        token = unhurried.set(True)
-        try:
-            with self._failing(verb), self._pool.connection() as db:
-                yield db
-        finally:
-            unhurried.reset(token)
+    def _writing(self) -> Iterator[None]:
+        with self._failing("write to"):
+            if self.format < FORMAT:
+                _twice(self._migrate)
+            try:
+                yield
+            except psycopg.errors.UniqueViolation:
+                raise Conflict from None
 
     @contextmanager
     def _failing(self, verb: str) -> Iterator[None]:
@@ -222,7 +265,16 @@ class PostgresStorage:
             raise LedgerError(f"Cannot {verb} the ledger {self.name}: {cause}.") from None
 
 
-@lru_cache(maxsize=256)
-def _marked(sql: str) -> str:
-    """The query with psycopg's placeholders."""
-    return re.sub(r"'[^']*'|\?", lambda found: "%s" if found[0] == "?" else found[0], sql.replace("%", "%%"))
+def _twice(attempt: Callable[[], T]) -> T:
+    try:
+        return attempt()
+    except Lost:
+        return attempt()
+
+
+def _json(value: object) -> str:
+    return orjson.dumps(value).decode()
+
+
+def _changes(rows: Sequence[Row]) -> list[str]:
+    return [_json([row._asdict() for row in rows]), _json(list(erased_by(rows))), "[]"]

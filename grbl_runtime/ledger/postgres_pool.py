@@ -5,21 +5,23 @@ Invariant: nothing here waits without a deadline or on an event loop, and no mes
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.sql import Literal
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
-from grbl_runtime.errors import UsageError
+from grbl_runtime.errors import LedgerError, UsageError
 from grbl_runtime.ledger.async_bridge import WouldWait, on_loop
 from grbl_runtime.ledger.forks import guard_forks
 
-MAX_CONNECTIONS = 16
+MAX_CONNECTIONS = 4
 POOL_TIMEOUT = 10.0
 REPLY_TIMEOUT = 30.0
 _DEFAULTS = {
@@ -31,8 +33,18 @@ _DEFAULTS = {
     "keepalives_count": 3,
 }
 
-unhurried: ContextVar[bool] = ContextVar("grbl_unhurried", default=False)
-"""True during an operator's bulk work, whose replies may take any time."""
+_SEARCH_PATH = re.compile(r"(?:^|\s)(?:-c\s*|--)search[_-]path=((?:\\.|\S)*)")
+_unhurried: ContextVar[bool] = ContextVar("grbl_unhurried", default=False)
+
+
+@contextmanager
+def unhurried() -> Iterator[None]:
+    """For an operator's bulk work, whose replies may take any time."""
+    token = _unhurried.set(True)
+    try:
+        yield
+    finally:
+        _unhurried.reset(token)
 
 
 class Unanswered(psycopg.Error):
@@ -46,12 +58,33 @@ class Lost(psycopg.Error):
 class Connection(psycopg.Connection[tuple[Any, ...]]):
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         try:
-            return super().wait(gen, interval, timeout or (None if unhurried.get() else REPLY_TIMEOUT))
+            return super().wait(gen, interval, timeout or (None if _unhurried.get() else REPLY_TIMEOUT))
         except psycopg.OperationalError as error:
             if self.closed or self.info.transaction_status != psycopg.pq.TransactionStatus.ACTIVE:
                 raise
             self.pgconn.finish()
             raise Unanswered(f"the server did not answer ({error})") from None
+
+
+class Session:
+    """One transaction. Several statements go in one message, with their parameters quoted into it by psycopg."""
+
+    def __init__(self, connection: Connection, begin: str) -> None:
+        self._connection, self._begin = connection, begin
+        self.cursor = psycopg.ClientCursor(connection)
+
+    def run(self, sql: str, params: Sequence[Any] = ()) -> list[list[tuple[Any, ...]]]:
+        """The rows of each statement that gives rows. The first use begins the transaction."""
+        if getattr(self._connection, "_pool", None) in _inherited:
+            raise LedgerError("A read of the ledger that began before a fork cannot go on in the child.")
+        begin, self._begin = self._begin, ""
+        self.cursor.execute(begin.replace("%", "%%") + _marked(sql) if params else begin + sql, params or None)
+        return [result.fetchall() for result in self.cursor.results() if result.rownumber is not None]
+
+    def commit(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        """Run the last statements, and commit. Returns the last rows, if any statement gave some."""
+        results = self.run(f"{sql};\nCOMMIT", params)
+        return results[-1] if results else []
 
 
 class Pool:
@@ -60,14 +93,20 @@ class Pool:
     def __init__(self, url: str) -> None:
         given = _parse(url)
         self.name = _without_secrets(given)
-        self._options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8", "autocommit": True}
+        self._begin = "BEGIN ISOLATION LEVEL READ COMMITTED;"
+        # A pooler refuses the option, or forgets it between transactions. So each one sets the path for itself.
+        for path in _SEARCH_PATH.findall(given.get("options", ""))[-1:]:
+            self._begin += f"SET LOCAL search_path = {_schemas(path)};"
+            given["options"] = _SEARCH_PATH.sub("", given["options"]).strip() or None
+        self._options = {**_DEFAULTS, **given, "client_encoding": "UTF8", "autocommit": True, "prepare_threshold": None}
+        self._lingering = threading.Semaphore(MAX_CONNECTIONS // 2)
         self._lock = threading.Lock()
         self._pool: ConnectionPool[Connection] | None = None
         guard_forks(self)
 
     @contextmanager
-    def connection(self) -> Iterator[Connection]:
-        """Raises WouldWait on an event loop, and otherwise psycopg's errors, among them Lost."""
+    def session(self) -> Iterator[Session]:
+        """What is not committed is rolled back. Raises WouldWait on an event loop, or psycopg's errors, or Lost."""
         if on_loop.get():
             raise WouldWait
         pool = self._pool or self._open()
@@ -77,7 +116,11 @@ class Pool:
             self._discard(pool)
             raise (Lost if isinstance(error, PoolClosed) else Unanswered)("no connection came free") from None
         try:
-            yield connection
+            try:
+                yield Session(connection, self._begin)
+            finally:
+                if not (connection.closed or pool in _inherited):
+                    connection.rollback()
         except psycopg.Error as error:
             if not connection.closed:
                 raise
@@ -92,6 +135,17 @@ class Pool:
             else:
                 pool.putconn(connection)
 
+    @contextmanager
+    def lingering(self) -> Iterator[bool]:
+        """Whether a read may keep its connection while its caller works. Half of the connections may be kept so."""
+        permits = self._lingering
+        granted = permits.acquire(blocking=False)
+        try:
+            yield granted
+        finally:
+            if granted:
+                permits.release()
+
     def close(self) -> None:
         if pool := self._pool:
             self._discard(pool)
@@ -104,23 +158,29 @@ class Pool:
             if self._pool:
                 _inherited.append(self._pool)  # Never closed or collected: that would end the parent's sessions.
             self._lock, self._pool = threading.Lock(), None
+            self._lingering = threading.Semaphore(MAX_CONNECTIONS // 2)
 
     def _open(self) -> ConnectionPool[Connection]:
-        # The pool connects in the background, and would turn "wrong password" into a timeout.
-        Connection.connect(**self._options).close()
-        with self._lock:
+        if not self._lock.acquire(timeout=POOL_TIMEOUT):
+            raise Unanswered("no connection could be made")
+        try:
+            if self._pool is None:
+                # The pool connects in the background, and would turn "wrong password" into a timeout.
+                Connection.connect(**self._options).close()
             self._pool = self._pool or ConnectionPool(
                 connection_class=Connection,
                 kwargs=self._options,
-                configure=_configure,
                 min_size=1,
                 max_size=MAX_CONNECTIONS,
+                max_idle=60,
                 timeout=POOL_TIMEOUT,
                 num_workers=2,
                 name="grbl",
                 open=True,
             )
             return self._pool
+        finally:
+            self._lock.release()
 
     def _discard(self, pool: ConnectionPool[Connection]) -> None:
         with self._lock:
@@ -132,13 +192,16 @@ class Pool:
 _inherited: list[object] = []
 
 
-def is_inherited(connection: Connection) -> bool:
-    """Whether the connection was made by the process that this one was forked from."""
-    return getattr(connection, "_pool", None) in _inherited
+@lru_cache(maxsize=256)
+def _marked(sql: str) -> str:
+    """The query with psycopg's placeholders."""
+    return re.sub(r"'[^']*'|\?", lambda found: "%s" if found[0] == "?" else found[0], sql.replace("%", "%%"))
 
 
-def _configure(connection: Connection) -> None:
-    connection.execute("SET default_transaction_isolation = 'read committed'")
+def _schemas(option: str) -> str:
+    """The value of the `search_path` option, as SET takes it. A name is in lower case unless it was quoted."""
+    names = re.findall(r'"((?:[^"]|"")*)"|([^,\s]+)', re.sub(r"\\(.)", r"\1", option))
+    return ", ".join(Literal(quoted.replace('""', '"') or plain.lower()).as_string() for quoted, plain in names) or "''"
 
 
 def _parse(url: str) -> dict[str, Any]:

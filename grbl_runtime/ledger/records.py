@@ -5,14 +5,16 @@ that it can be erased while the chain stays verifiable.
 """
 
 import os
+import threading
 import time
-from collections.abc import Iterator
 from hashlib import sha256
 
 from grbl_runtime.errors import LedgerAltered, UsageError
 from grbl_runtime.records.base import SALT_LENGTH, Row
 
 GENESIS = "0" * 64
+CLOCK_SKEW = 60.0
+"""By how many seconds two clocks may differ without one of them being taken for wrong."""
 _BLANK = sha256()
 COLUMNS = ", ".join(Row._fields)
 
@@ -62,28 +64,51 @@ class Ids:
     """Record ids: the time in microseconds, then 11 bits that keep processes apart. A clash is only a retry."""
 
     def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._last = 0
         self._suffix = int.from_bytes(os.urandom(2)) >> 5
+        self._salts: list[str] = []
+
+    def salt(self) -> str:
+        """A fresh salt. They are drawn in bulk, to save a system call for each."""
+        while True:
+            try:
+                return self._salts.pop()
+            except IndexError:
+                self._salts = os.urandom(256 * SALT_LENGTH // 2).hex(" ", SALT_LENGTH // 2).split()
 
     def next(self) -> int:
-        now = time.time_ns() // 1000
-        self._last = now = now if now > self._last else self._last + 1
+        """Ids rise, unless the clock was set back by over a minute: one wrong reading must not date all later ids."""
+        with self._lock:
+            now = time.time_ns() // 1000
+            self._last = now = self._last + 1 if 0 <= self._last - now < CLOCK_SKEW * 1e6 else now
         return now << 11 | self._suffix
 
-    @property
-    def newest(self) -> int:
-        return self._last << 11 | self._suffix
+
+def next_row(
+    ids: Ids,
+    stream: str,
+    seq: int,
+    previous: str,
+    kind: str,
+    at: int,
+    tag: str | None,
+    facts: str,
+    payload: bytes | None = None,
+) -> Row:
+    """The row that follows position `seq`, whose hash is `previous`."""
+    stored = commitment = None
+    if payload is not None:
+        stored = ids.salt() + payload.decode()
+        commitment = _sha256(stored)
+    id, seq = ids.next(), seq + 1
+    hash = chain_hash(previous, id, stream, seq, kind, at, tag, facts, commitment)
+    return tuple.__new__(Row, (id, stream, seq, kind, at, tag, facts, commitment, stored, hash))
 
 
 def first_id(seconds_ago: float) -> int:
     """The lowest id that this host can have given out since then."""
     return (time.time_ns() // 1000 - int(seconds_ago * 1e6)) << 11
-
-
-def salts() -> Iterator[str]:
-    """Endless fresh salts, drawn in bulk to save a system call for each."""
-    while True:
-        yield from os.urandom(256 * SALT_LENGTH // 2).hex(" ", SALT_LENGTH // 2).split()
 
 
 def parse_id(id: str) -> int:

@@ -2,26 +2,44 @@
 
 Invariant: no connection to a file is open across a fork. A child would inherit SQLite's belief that it holds the
 file's locks, but not the locks, and could then corrupt it.
+
+Invariant: the log is checkpointed only while the write lock is held. Before 3.51.3, SQLite can lose a commit that
+restarts the log just as a checkpoint begins (sqlite.org/wal.html#walresetbug), so its own checkpoints are switched off.
 """
 
 import os
+import random
 import sqlite3
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import cache
-from itertools import islice
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import orjson
 
 from grbl_runtime.errors import LedgerAltered, LedgerError, NoLedger
+from grbl_runtime.ledger import scrubbing
 from grbl_runtime.ledger.async_bridge import WouldWait, on_loop
+from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.forks import guard_forks
-from grbl_runtime.ledger.records import COLUMNS
-from grbl_runtime.ledger.storage import Conflict, batch_sizes, check_format, erased_by
+from grbl_runtime.ledger.records import COLUMNS, GENESIS
+from grbl_runtime.ledger.sqlite_reader import Reader
+from grbl_runtime.ledger.storage import CATCH_UP_ROWS, FORMAT, Assemble, Conflict, check_format, erased_by
 from grbl_runtime.records import Row
 
-BUSY_TIMEOUT_MS = 10_000
+T = TypeVar("T")
+
+BUSY_TIMEOUT = 10.0
+LOG_BYTES = 4 * 2**20
+"""A log that is longer than this is copied into the file, and starts again."""
+_HEAD = f"coalesce((SELECT hash FROM records WHERE stream = {{}} ORDER BY seq DESC LIMIT 1), '{GENESIS}')"
+_HEADS = f"SELECT json_group_object(value, {_HEAD.format('value')}) FROM json_each(?)"
+_FOLLOWING = f"SELECT {COLUMNS} FROM records WHERE stream = ? AND seq > ? ORDER BY seq LIMIT {CATCH_UP_ROWS}"
+_jitter = random.SystemRandom()
 
 
 class SQLiteStorage:
@@ -33,10 +51,12 @@ class SQLiteStorage:
         self.key_file = self.path and Path(f"{self.path}.key")
         self._lock = threading.RLock()
         self._writer: sqlite3.Connection | None = None
-        self._tuning: tuple[bool, bool] | None = None
+        self._durable: bool | None = None
+        self._unwatched = 0
+        """How many more writes may go by before the files are looked at."""
         self._enlisting = threading.RLock()
-        self._readers: list[_Reader] = []
-        self._idle: list[_Reader] = []
+        self._readers: list[Reader] = []
+        self._idle: list[Reader] = []
         guard_forks(self)
         try:
             with self._failing("open"):
@@ -45,114 +65,86 @@ class SQLiteStorage:
             self.close()
             raise
 
-    def insert(self, rows: Sequence[Row], unmoved: Sequence[str | int], durable: bool, again: bool = False) -> None:
-        may_block = not on_loop.get()
-        if durable and not may_block:
-            raise WouldWait
-        if not self._lock.acquire(False):
-            if not may_block:
-                raise WouldWait
-            if not self._lock.acquire(timeout=BUSY_TIMEOUT_MS / 1000):
-                raise LedgerError(f"Cannot write to the ledger {self.name}: an earlier write is stuck.")
-        try:
-            if self._tuning != (durable, may_block):
-                self._tuned(durable, may_block)
-            db, row = self._cursor, rows[0]
-            sql, params = _insert_sql(len(unmoved) // 2), row + tuple(unmoved)
-            if len(rows) == 1 and row.kind != "erased":
-                db.execute(sql, params)
-                return
-            db.execute("BEGIN IMMEDIATE")
-            with db.connection:
-                db.execute(sql, params)
-                db.executemany(_insert_sql(0), rows[1:])
-                if erased := list(erased_by(rows)):
-                    db.executemany("UPDATE records SET payload = NULL WHERE id = ? AND stream = ?", erased)
-        except sqlite3.IntegrityError:
-            raise Conflict from None
-        except sqlite3.Error as error:
-            if not may_block and _code(error) == sqlite3.SQLITE_BUSY:
-                raise WouldWait from None
-            if self.path:
-                self._disconnect()  # A file that was read-only when it was opened stays so for that connection.
-            if _code(error) == sqlite3.SQLITE_READONLY and not again:
-                self._unlock_companions()
-                self.insert(rows, unmoved, durable, again=True)
-                return
-            raise self._failure("write to", error) from error
-        finally:
-            self._lock.release()
+    def insert(self, rows: Sequence[Row], expected: Mapping[str, str], durable: bool) -> None:
+        if len(rows) == 1 and len(expected) <= 8 and rows[0].kind != "erased":
+            params = (*rows[0], *chain.from_iterable(expected.items()))
+            self._write(durable, _patiently, _checked_insert_sql(len(expected)), params)
+        else:
+            self._write(durable, _insert_all, rows, expected)
+
+    def insert_locked(
+        self, streams: Mapping[str, bool], behind: Mapping[str, int], assemble: Assemble, durable: bool
+    ) -> None:
+        self._write(durable, _insert_assembled, list(streams), behind, assemble)
 
     def load(self, rows: Iterable[Row], settings: dict[str, str]) -> None:
-        with self._failing("write to"), self._lock:
-            db = self._tuned(True, True)
-            db.execute("BEGIN IMMEDIATE")
+        def fill(db: sqlite3.Connection) -> None:
+            with _locked(db):
+                db.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", settings.items())
+                db.executemany(_insert_sql(1), rows)
+
+        self._write(True, fill)
+
+    def heads(self, streams: Sequence[str]) -> dict[str, str]:
+        # Every commit empties the readers' page caches, but not the writer's.
+        if self._lock.acquire(False):
             try:
-                with db:
-                    db.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", settings.items())
-                    db.executemany(_insert_sql(0), rows)
-            except sqlite3.IntegrityError:
-                raise Conflict from None
+                if self._writer:
+                    return _heads(self._writer, streams)
+            except sqlite3.Error:
+                pass  # A reader waits where the writer may not, and words the error.
+            finally:
+                self._lock.release()
+        ((found,),) = self.query(_HEADS, [orjson.dumps(streams).decode()])
+        return dict(orjson.loads(found))
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> Generator[tuple[Any, ...], None, None]:
         with self._failing("read"):
             if self.path is None:
                 with self._lock:
-                    rows = self._tuned(False, True).execute(sql, params).fetchall()
+                    rows = self._tuned(False).execute(sql, params).fetchall()
                 yield from rows
                 return
             try:
                 reader = self._idle.pop()
             except IndexError:
                 with self._enlisting:
-                    self._readers.append(reader := _Reader())
+                    self._readers.append(reader := Reader())
             try:
                 yield from reader.run(self._connect, sql, params)
             finally:
                 self._idle.append(reader)
-
-    def query_one(self, sql: str, params: Sequence[Any]) -> tuple[Any, ...]:
-        # Every commit empties the readers' page caches, but not the writer's.
-        if self._lock.acquire(False):
-            try:
-                if self._writer and not self._writer.in_transaction:
-                    return self._writer.execute(sql, params).fetchall()[0]  # type: ignore[no-any-return]
-            except sqlite3.Error:
-                pass  # A reader waits where the writer may not, and words the error.
-            finally:
-                self._lock.release()
-        (row,) = self.query(sql, params)
-        return row
 
     def setting(self, name: str, default: str | None = None) -> str | None:
         for (value,) in list(self.query("SELECT value FROM meta WHERE name = ?", (name,))):
             return str(value)
         if default is None:
             return None
-        with self._failing("write to"), self._lock:
-            self._tuned(True, True).execute("INSERT OR IGNORE INTO meta VALUES (?, ?)", (name, default))
+        self._write(True, _patiently, "INSERT OR IGNORE INTO meta VALUES (?, ?)", (name, default))
         return self.setting(name)
 
     def audit(self) -> None:
+        from grbl_runtime.ledger.migrations import FENCE
+
         schema = "SELECT name, sql FROM sqlite_master WHERE tbl_name IN ('records', 'meta') COLLATE NOCASE"
-        blank = SQLiteStorage(":memory:", create=True)
-        expected, found = dict(blank.query(schema)), dict(self.query(schema))
-        blank.close()
+        with closing(SQLiteStorage(":memory:", create=True)) as blank:
+            expected, found = dict(blank.query(schema)), dict(self.query(schema))
         # An index that an operator added changes no answer. A trigger could swallow a capsule.
-        added = {name for name in found.keys() - expected.keys() if not str(found[name]).startswith("CREATE INDEX")}
-        for name in sorted(added | {name for name in expected if found.get(name, "") != expected[name]}):
+        added = {name for name, sql in found.items() if not (str(sql).startswith("CREATE INDEX") or sql == FENCE)}
+        changed = {name for name in expected if found.get(name, "") != expected[name]}
+        for name in sorted(added - expected.keys() | changed):
             raise LedgerAltered(f"The schema of the ledger {self.name} was changed: see {name}.")
         ((verdict,),) = self.query("PRAGMA integrity_check(1)")
         if verdict != "ok":
             raise LedgerAltered(f"The ledger {self.name} is damaged: {verdict}.")
 
     def scrub(self) -> None:
-        with self._failing("rewrite"), self._lock:
-            db = self._tuned(True, True)
-            # Overwriting is not enough: SQLite leaves copies of a row behind in the pages that it has moved it from.
-            db.execute("VACUUM")
-            if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                raise LedgerError(f"A long read of the ledger {self.name} keeps its old pages in use.")
+        if self.path is None:
+            return
+        self._empty_log()
+        if scrubbing.holds_a_copy(self, self.path):
+            self._write(True, _patiently, "VACUUM")
+            self._empty_log()
 
     def close(self) -> None:
         for reader in list(self._readers):
@@ -181,41 +173,94 @@ class SQLiteStorage:
             for reader in list(self._readers):
                 reader.close()
             if self._writer:
-                self._cursor.close()  # Its last statement would keep the file open.
                 self._writer.close()
-            self._writer = self._tuning = None
+            self._writer = self._durable = None
 
     def _prepare(self, create: bool) -> None:
-        if self.path and not self.path.exists() and create:
-            self.path.touch(0o600)
         found = self.path is None or self.path.exists()
         tables = {name for (name,) in self.query("SELECT name FROM sqlite_master")} if found else set()
         if not tables:
             if not create:
                 raise NoLedger(f"There is no ledger at {self.name}. Name yours with --ledger.")
+            if self.path:
+                self.path.touch(0o600)
             self._migrate()
         elif not {"meta", "records"} <= tables:
             raise NoLedger(f"{self.name} is another program's database, not a ledger. It was left untouched.")
-        check_format(self.name, self.setting("format"))
+        self.format = check_format(self.name, self.setting("format"))
+        self._inode = self.path and self.path.stat().st_ino
 
     def _migrate(self) -> None:
         from sqlite_utils import Database
-        from tenacity import Retrying, retry_if_exception_message, stop_after_delay, wait_random
 
         from grbl_runtime.ledger.migrations import migrations
 
-        with self._lock:
-            connection = self._tuned(True, True)
-            # SQLite does not wait for the lock that a change of journal mode needs.
-            Retrying(
-                retry=retry_if_exception_message(match=".*locked"),
-                wait=wait_random(0, 0.02),
-                stop=stop_after_delay(BUSY_TIMEOUT_MS / 1000),
-                reraise=True,
-            )(connection.execute, "PRAGMA journal_mode = WAL").close()
-            connection.execute("BEGIN IMMEDIATE")
-            with connection:
-                migrations.apply(Database(connection, recursive_triggers=False, execute_plugins=False))
+        with self._failing("write to"), self._lock:
+            _patiently(self._tuned(True), "PRAGMA journal_mode = WAL")
+            with _locked(self._tuned(True)) as db:
+                migrations.apply(Database(db, recursive_triggers=False, execute_plugins=False))
+        self.format = FORMAT
+
+    def _write(self, durable: bool, work: Callable[..., T], *args: object, again: bool = False) -> T:
+        """Run `work(connection, *args)` on the writing connection."""
+        if self.format < FORMAT:
+            if on_loop.get():
+                raise WouldWait
+            self._migrate()
+        if on_loop.get():
+            if durable or not self._lock.acquire(False):
+                raise WouldWait
+        elif not self._lock.acquire(timeout=BUSY_TIMEOUT):
+            raise LedgerError(f"Cannot write to the ledger {self.name}: an earlier write is stuck.")
+        try:
+            if self.path and (durable or self._unwatched <= 0):
+                self._watch_files(self.path)
+            self._unwatched -= 1
+            return work(self._tuned(durable), *args)
+        except sqlite3.IntegrityError:
+            raise Conflict from None
+        except (sqlite3.Error, OSError) as error:
+            if self.path:
+                self._disconnect()  # A file that was read-only when it was opened stays so for that connection.
+            if _code(error) != sqlite3.SQLITE_READONLY or again:
+                raise self._failure("write to", error) from error
+            self._unlock_companions()
+            return self._write(durable, work, *args, again=True)
+        finally:
+            self._lock.release()
+
+    def _watch_files(self, path: Path) -> None:
+        """Refuse to write on into a file that has lost its name, and keep the log short."""
+        if not ((found := _stat(path)) and found.st_ino == self._inode):
+            raise LedgerAltered(f"The ledger {self.name} was removed or replaced under this process. Restart it.")
+        if self._unwatched <= 0:
+            if (log := _stat(f"{path}-wal")) and log.st_size > LOG_BYTES:
+                if on_loop.get():
+                    raise WouldWait
+                self._checkpoint()
+            self._unwatched = 32
+
+    def _checkpoint(self) -> None:
+        with _locked(self._tuned(False)):
+            list(self.query("PRAGMA wal_checkpoint(PASSIVE)"))
+
+    def _empty_log(self) -> None:
+        deadline = time.monotonic() + BUSY_TIMEOUT
+        while not self._write(True, self._restart_log):
+            if time.monotonic() > deadline:
+                raise LedgerError(f"A long read of the ledger {self.name} keeps its old pages in use.")
+            time.sleep(0.05)
+
+    def _restart_log(self, db: sqlite3.Connection) -> bool:
+        """The first commit after a whole checkpoint starts the log again, and cuts it to the size limit."""
+        self._checkpoint()
+        db.execute("PRAGMA journal_size_limit = 0")
+        try:
+            _patiently(self._tuned(True), "PRAGMA user_version = 0")  # Only the first page, which holds no record.
+        finally:
+            db.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
+        log, ((page,),) = _stat(f"{self.path}-wal"), db.execute("PRAGMA page_size")
+        return not log or log.st_size <= 32 + 24 + page  # The log's header, and that page with its own.
 
     def _unlock_companions(self) -> None:
         """SQLite gives these two the mode that the ledger had when it made them, and never looks again."""
@@ -224,24 +269,29 @@ class SQLiteStorage:
                 Path(f"{self.path}{suffix}").chmod(Path(str(self.path)).stat().st_mode & 0o777)
 
     def _connect(self) -> sqlite3.Connection:
-        uri = f"{self.path.as_uri()}?mode=rw" if self.path else ":memory:"
         db = sqlite3.connect(
-            uri, timeout=BUSY_TIMEOUT_MS / 1000, isolation_level=None, check_same_thread=False, uri=True
+            f"{self.path.as_uri()}?mode=rw" if self.path else ":memory:",
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
+            timeout=BUSY_TIMEOUT,
         )
-        db.execute("PRAGMA secure_delete = ON").close()  # Erasure then seldom has to rewrite the file.
+        # Erasure then seldom has to rewrite the file. On macOS only a full sync reaches the disk.
+        db.executescript("PRAGMA secure_delete = ON; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")
         return db
 
-    def _tuned(self, durable: bool, may_block: bool) -> sqlite3.Connection:
+    def _tuned(self, durable: bool) -> sqlite3.Connection:
         if (db := self._writer) is None:
-            db = self._writer = self._connect()
-            self._cursor = db.cursor()  # Kept, since every insert would otherwise make one.
-        was_durable, was_patient = self._tuning or (None, None)
-        if may_block != was_patient:
-            db.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_MS if may_block else 0}")
-        self._tuning = None
-        if durable != was_durable:
-            db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-        self._tuning = durable, may_block
+            db = self._connect()
+            db.create_function("a_newer_grbl_runtime", 0, lambda: None)  # See migrations.FENCE.
+            db.executescript(
+                f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {LOG_BYTES}; PRAGMA busy_timeout = 0"
+            )
+            self._writer = db
+        if durable is not self._durable:
+            self._durable = None
+            _patiently(db, f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
         return db
 
     @contextmanager
@@ -259,75 +309,76 @@ class SQLiteStorage:
         return kind(f"Cannot {verb} the ledger {self.name}: {error}.")
 
 
-class _Reader:
-    """A connection for one query at a time. Its lock is held only while SQLite works, never while a caller does."""
-
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self._db: sqlite3.Connection | None = None
-        self._cursor: sqlite3.Cursor | None = None
-        self._rows: Iterator[tuple[Any, ...]] = iter(())
-
-    def run(self, connect: Callable[[], sqlite3.Connection], sql: str, params: Sequence[Any]) -> Iterator[Any]:
-        with self.lock:
-            self._db = self._db or connect()
-            self._rows = self._cursor = self._db.execute(sql, params)
+def _patiently(db: sqlite3.Connection, sql: str, params: Sequence[Any] = ()) -> None:
+    """Run a statement that needs the write lock. SQLite's own waiting backs off so far that a process can starve."""
+    began = 0.0
+    while True:
         try:
-            for size in batch_sizes():
-                with self.lock:
-                    rows = list(islice(self._rows, size))
-                yield from rows
-                if len(rows) < size:
-                    return
-        finally:
-            with self.lock:
-                if self._cursor:
-                    self._cursor.close()
-                self._cursor, self._rows = None, iter(())
-
-    def read_ahead(self) -> None:
-        """Take the rest of a running query into memory, so that the connection can close under it."""
-        if self._cursor:
-            try:
-                self._rows = iter(self._cursor.fetchall())
-            except sqlite3.Error as error:
-                self._rows = _raising(error)
-            self._cursor.close()
-            self._cursor = None
-
-    def abandon(self) -> None:
-        """End a running query. Whoever reads on gets an error."""
-        with self.lock:
-            if self._cursor:
-                self._cursor.close()
-                self._cursor, self._rows = None, _raising(sqlite3.ProgrammingError("it was closed"))
-
-    def close(self) -> None:
-        """Close the connection, unless a query is running on it."""
-        with self.lock:
-            if self._db and not self._cursor:
-                self._db.close()
-                self._db = None
+            db.execute(sql, params)
+            return
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY:
+                raise
+            if on_loop.get():
+                raise WouldWait from None
+            began = began or time.monotonic()
+            if (waited := time.monotonic() - began) > BUSY_TIMEOUT:
+                raise
+            time.sleep(_jitter.uniform(0, 0.002) + waited / 100)
 
 
-def _raising(error: Exception) -> Iterator[Any]:
-    yield from ()
-    raise error
+@contextmanager
+def _locked(db: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
+    _patiently(db, "BEGIN IMMEDIATE")
+    with db:
+        yield db
+
+
+def _heads(db: sqlite3.Connection, streams: Sequence[str]) -> dict[str, str]:
+    return dict(orjson.loads(db.execute(_HEADS, [orjson.dumps(streams).decode()]).fetchall()[0][0]))
+
+
+def _insert_all(db: sqlite3.Connection, rows: Sequence[Row], expected: Mapping[str, str]) -> None:
+    with _locked(db):
+        if _heads(db, list(expected)) != expected:
+            raise Conflict
+        _store(db, rows)
+
+
+def _insert_assembled(
+    db: sqlite3.Connection, streams: Sequence[str], behind: Mapping[str, int], assemble: Assemble
+) -> None:
+    with _locked(db):
+        newer = [Row._make(row) for position in behind.items() for row in db.execute(_FOLLOWING, position)]
+        _store(db, assemble(_heads(db, streams), newer).rows)
+
+
+def _store(db: sqlite3.Connection, rows: Sequence[Row]) -> None:
+    # Many rows to a statement, since after each one the lock stays held until this thread has the GIL again.
+    for some in batched(rows, 48):
+        db.execute(_insert_sql(len(some)), list(chain.from_iterable(some)))
+    if erased := list(erased_by(rows)):
+        db.executemany("UPDATE records SET payload = NULL WHERE id = ? AND stream = ?", erased)
+
+
+@cache
+def _insert_sql(rows: int) -> str:
+    values = f"({', '.join('?' * len(Row._fields))})"
+    return f"INSERT OR FAIL INTO records ({COLUMNS}) VALUES {', '.join([values] * rows)}"
+
+
+@cache
+def _checked_insert_sql(streams: int) -> str:
+    """Insert one row, in one statement. If a stream has moved its hash becomes NULL, which the table refuses."""
+    current = " AND ".join([f"{_HEAD.format('?')} = ?"] * streams)
+    return f"{_insert_sql(1)[:-1]} || CASE WHEN {current} THEN '' END)"
+
+
+def _stat(path: Path | str) -> os.stat_result | None:
+    with suppress(FileNotFoundError):
+        return os.stat(path)  # noqa: PTH116 (a Path costs more than the call)
+    return None
 
 
 def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-@cache
-def _insert_sql(checks: int) -> str:
-    """Insert one row, unless one of `checks` streams has grown."""
-    marks = ", ".join("?" * len(Row._fields))
-    if checks:
-        # A moved stream turns the hash into NULL, which the table refuses. INSERT ... SELECT would cost a temp table.
-        moved = "(?, ?)" + ", (?, ?)" * (checks - 1)
-        found = f"EXISTS (SELECT 1 FROM (VALUES {moved}) JOIN records ON stream = column1 AND seq = column2)"
-        if checks < 32:
-            found = " OR ".join(["EXISTS (SELECT 1 FROM records WHERE stream = ? AND seq = ?)"] * checks)
-        marks += f" || CASE WHEN {found} THEN NULL ELSE '' END"
-    return f"INSERT INTO records ({COLUMNS}) VALUES ({marks})"

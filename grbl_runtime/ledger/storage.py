@@ -1,16 +1,15 @@
 """The little that the ledger needs from a database."""
 
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
-
-import orjson
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from grbl_runtime.errors import LedgerAltered, LedgerError
-from grbl_runtime.records import Row
+from grbl_runtime.records import Row, read_record
+from grbl_runtime.records.integrity import ErasedRecord
 
-FORMAT = 1
+FORMAT = 2
 CHECKPOINTS = "/checkpoints"
 """The stream in which the ledger notes where its other streams end. It belongs to no agent."""
 
@@ -22,28 +21,49 @@ class Conflict(Exception):
     """Another writer moved a stream that this transaction read."""
 
 
+class Write(NamedTuple):
+    rows: Sequence[Row]
+    expected: Mapping[str, str]
+    """The hash at which each stream must end before the rows are added."""
+
+
+Assemble: TypeAlias = Callable[[Mapping[str, str], Sequence[Row]], Write]
+CATCH_UP_ROWS = 2000
+"""The most rows of a stream that are read while it is locked."""
+
+
 class Storage(Protocol):
     """SQL uses `?` for parameters. Any failure of the database is a LedgerError. Safe under threads and forks."""
 
     name: str
     """Where the ledger is, fit for a message."""
     key_file: Path | None
+    format: int
+    """The format that it had when it was opened, or has been given since. The first write upgrades it."""
 
-    def insert(self, rows: Sequence[Row], unmoved: Sequence[str | int], durable: bool) -> None:
+    def insert(self, rows: Sequence[Row], expected: Mapping[str, str], durable: bool) -> None:
         """Store all the rows or none, and with them remove the payloads that any `erased` row names.
 
-        `unmoved` alternates a stream with the position after its head. Raises Conflict if any of those positions, or
-        the position of any row, is taken. With `durable`, the rows are on disk when this returns.
+        Raises Conflict unless each stream in `expected` ends at that hash. With `durable`, the rows are on disk when
+        this returns.
         """
+
+    def insert_locked(
+        self, streams: Mapping[str, bool], behind: Mapping[str, int], assemble: Assemble, durable: bool
+    ) -> None:
+        """Wait in the database for the streams, each marked True if it is to be written, and then `insert`.
+
+        `assemble` is given the streams' heads, and the rows that follow each position in `behind`.
+        """
+
+    def heads(self, streams: Sequence[str]) -> dict[str, str]:
+        """The hash at which each stream ends."""
 
     def load(self, rows: Iterable[Row], settings: dict[str, str]) -> None:
         """Fill an empty ledger with a copy of another, all or nothing. Raises Conflict if a row comes twice."""
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> Generator[tuple[Any, ...], None, None]:
         """Stream a query's rows from one snapshot, without blocking writers."""
-
-    def query_one(self, sql: str, params: Sequence[Any]) -> tuple[Any, ...]:
-        """The one row of a query that reads only a few entries of an index. It costs a fraction of `query`."""
 
     def setting(self, name: str, default: str | None = None) -> str | None:
         """A value from the `meta` table. If it is missing and `default` is given, that is stored first."""
@@ -52,7 +72,7 @@ class Storage(Protocol):
         """Raise LedgerAltered if the schema or an index would make the database hide or drop records."""
 
     def scrub(self) -> None:
-        """Rewrite the database's files without the payloads that were removed. Writers wait meanwhile."""
+        """Clear the database's files of the payloads that were removed. Writers may have to wait."""
 
     def close(self) -> None:
         """Close the connections. They reopen on the next use."""
@@ -69,8 +89,8 @@ def count(storage: Storage) -> int:
     return int(records)
 
 
-def check_format(name: str, found: object) -> None:
-    """Raise unless `found` is the format that this version reads and writes."""
+def check_format(name: str, found: object) -> int:
+    """The format that `found` names. Raises unless this version can read it."""
     if not (isinstance(found, str) and re.fullmatch("[1-9][0-9]{0,8}", found)):
         raise LedgerAltered(f"The ledger {name} does not say which format it has. It was left untouched.")
     if int(found) > FORMAT:
@@ -78,13 +98,15 @@ def check_format(name: str, found: object) -> None:
             f"The ledger {name} has format {found}, and this version reads up to {FORMAT}. "
             "Upgrade grbl-runtime. The ledger was left untouched."
         )
+    return int(found)
 
 
 def erased_by(rows: Iterable[Row]) -> Iterator[tuple[int, str]]:
     """The id and stream of each record whose payload these rows erase."""
     for row in rows:
         if row.kind == "erased":
-            yield from ((int(id, 16), row.stream) for id in orjson.loads(row.facts)["records"])
+            for record in ErasedRecord.among([read_record(row)]):
+                yield from ((int(id, 16), row.stream) for id in record.records)
 
 
 def batch_sizes() -> Iterator[int]:

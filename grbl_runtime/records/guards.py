@@ -14,6 +14,8 @@ class ChargeRecord(Record, kw_only=True):
     decision: str
     time: float
     """The time at which it counts, by the budget's own clock."""
+    clock: float | None = None
+    """What its writer's clock said, if that was well behind `time`."""
     amount: Decimal
     total: Decimal
     """The sum of all the budget's charges so far."""

@@ -35,3 +35,9 @@ class CheckpointRecord(Record, kw_only=True):
 
     heads: dict[str, tuple[int, str]]
     cursor: Cursor
+
+
+class ResetRecord(Record):
+    """The first record of a ledger that was started in the place of a lost one. The payload has `by`."""
+
+    family, kind = "resets", "reset"

@@ -1,7 +1,6 @@
 import json
 import random
 import time
-from types import SimpleNamespace
 
 import pytest
 from ledger_helpers import BANK, database, grbl_command, rows, traffic
@@ -134,7 +133,7 @@ def test_a_large_erasure_spans_commits_and_verifies(start):
 
 
 def test_a_long_read_is_reported_and_the_next_erasure_finishes(start, ledger_location, backend, monkeypatch, tmp_path):
-    monkeypatch.setattr(scrubbing, "READER_TIMEOUT", 0.05)
+    monkeypatch.setattr("grbl_runtime.ledger.sqlite.BUSY_TIMEOUT", 0.2)
     grbl = start(BANK)
     traffic(grbl)
     with database(ledger_location) as run, monkeypatch.context() as patch:
@@ -190,8 +189,8 @@ def test_it_asks_on_a_terminal(start, ledger_location, monkeypatch):
 @pytest.mark.sqlite_only
 def test_the_file_is_rewritten_only_when_it_holds_a_copy(start, ledger_location, tmp_path, monkeypatch):
     ledger, rng, rewrites = start(BANK).ledger, random.Random(0), []
-    rewrite = ledger.storage.scrub
-    monkeypatch.setattr(ledger.storage, "scrub", lambda: rewrites.append(rewrite()))
+    search = scrubbing.holds_a_copy
+    monkeypatch.setattr(scrubbing, "holds_a_copy", lambda *args: rewrites.append(search(*args)) or rewrites[-1])
 
     def write_and_erase():
         def write(txn):
@@ -202,11 +201,11 @@ def test_the_file_is_rewritten_only_when_it_holds_a_copy(start, ledger_location,
         assert b"Quist" not in stored_bytes(ledger_location, tmp_path)
 
     write_and_erase()
-    assert not rewrites
+    assert rewrites == [False]
     # Ids out of order, as from many processes, make SQLite move rows between pages.
-    monkeypatch.setattr(ledger, "_ids", SimpleNamespace(next=lambda: rng.getrandbits(60)))
+    monkeypatch.setattr(ledger._ids, "next", lambda: rng.getrandbits(60))
     write_and_erase()
-    assert rewrites
+    assert rewrites == [False, True]
 
 
 @pytest.mark.sqlite_only

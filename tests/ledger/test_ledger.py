@@ -71,12 +71,12 @@ def test_any_text_comes_back_as_it_went_in(ledger):
 def test_a_newer_format_is_refused_untouched(ledger, ledger_location, tmp_path):
     ledger.close()
     with database(ledger_location) as run:
-        run("UPDATE meta SET value = '2' WHERE name = 'format'")
+        run("UPDATE meta SET value = '3' WHERE name = 'format'")
     before = {file: file.read_bytes() for file in tmp_path.glob("grbl.db*")}
-    with pytest.raises(LedgerError, match=r"has format 2.*Upgrade"):
+    with pytest.raises(LedgerError, match=r"has format 3.*Upgrade"):
         Ledger(ledger_location)
     assert {file: file.read_bytes() for file in tmp_path.glob("grbl.db*")} == before
-    assert ledger.storage.setting("format") == "2"
+    assert ledger.storage.setting("format") == "3"
 
 
 def test_another_key_is_refused(start, monkeypatch):
@@ -118,7 +118,7 @@ def test_a_dead_collector_stops_neither_calls_nor_closing(start, monkeypatch, ac
 
 @pytest.mark.sqlite_only
 def test_a_writer_that_never_lets_go_is_waited_for_only_so_long(ledger_location, monkeypatch):
-    monkeypatch.setattr("grbl_runtime.ledger.sqlite.BUSY_TIMEOUT_MS", 20)
+    monkeypatch.setattr("grbl_runtime.ledger.sqlite.BUSY_TIMEOUT", 0.02)
     with Ledger(ledger_location) as ledger, database(ledger_location) as run, ThreadPoolExecutor(4) as pool:
         run("BEGIN IMMEDIATE")
         for attempt in [pool.submit(note, ledger, f"a/{n}") for n in range(4)]:

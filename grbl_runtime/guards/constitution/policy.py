@@ -25,6 +25,8 @@ class PolicyState(Fold):
     A `constitution` record holds a whole text. One with `ratifies` also makes its protected part the law.
     """
 
+    shared = True
+
     def __init__(self, stream: str) -> None:
         super().__init__(stream)
         self.latest: ConstitutionRecord | None = None
@@ -95,11 +97,11 @@ class Policy:
         return None
 
     def _in_force(self, state: PolicyState) -> Constitution:
-        law = state.ratification
-        if law and law.id != self._constitution[0]:
+        law, cached = state.ratification, self._constitution
+        if law and law.id != cached[0]:
             same = law.ratifies == [self._protected]
-            self._constitution = law.id, self.written if same else in_force(self.written, text_of(law))
-        return self._constitution[1]
+            cached = self._constitution = law.id, self.written if same else in_force(self.written, text_of(law))
+        return cached[1]
 
 
 def record_of(constitution: Constitution, **fields: Json) -> ConstitutionRecord:

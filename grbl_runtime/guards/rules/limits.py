@@ -5,13 +5,16 @@ Invariant: a charge carries the running total, so a budget is known from its win
 
 from bisect import bisect_right
 from decimal import Decimal
+from math import inf
+from operator import attrgetter
 from typing import NamedTuple
 
 import orjson
 
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
 from grbl_runtime.guards.schema.rules import Limit
-from grbl_runtime.ledger import Fold, Record, Transaction
+from grbl_runtime.ledger import CLOCK_SKEW, Conflict, Fold, Record, Transaction
+from grbl_runtime.records.guards import ChargeRecord
 from grbl_runtime.values import Call, Json
 
 
@@ -43,52 +46,123 @@ def _whole(value: Json) -> Json:
     return format(Decimal(str(value)).normalize(), "f") if type(value) in (int, float) else value
 
 
+class _Entry(NamedTuple):
+    time: float
+    """When the charge counts as made. It never falls along a budget."""
+    reading: float
+    """What its writer's clock said."""
+    before: Decimal
+    """The total of all earlier charges."""
+
+
+_time = attrgetter("time")
+
+
 class Budget(Fold):
-    """The charges that can still count."""
+    """The charges that can still count.
 
-    resumes = True
+    A host whose clock is behind the latest charge cannot tell which of the two is wrong. So it counts every charge
+    that is dated in its future, and gives its own charges that date too. If that lasts for a whole window, the future
+    date was the wrong one, and those charges go back to the times that their writers' clocks gave.
+    """
 
-    def __init__(self, stream: str, window: float | None) -> None:
+    resumes = shared = True
+
+    def __init__(self, stream: str, window: float | None, keep_from: float = inf) -> None:
         super().__init__(stream)
         self.window = window
         self.total = Decimal(0)
-        self._times: list[float] = []
-        self._totals_before: list[Decimal] = []
+        self.disputed_since: float | None = None
+        """The first reading of a clock that was behind the latest charge, if all readings since have been."""
+        self._keep_from = keep_from
+        self._skew = min(window or 0, CLOCK_SKEW)
+        self._latest = -inf
+        # Two tuples, so that a copy shares them and a charge is added to the short one.
+        self._older: tuple[_Entry, ...] = ()
+        self._recent: tuple[_Entry, ...] = ()
 
     def starts_at(self, record: Record, newest: Record) -> bool:
-        return self.window is None or record.facts["time"] <= newest.facts["time"] - self.window
+        if isinstance(record, ChargeRecord) and isinstance(newest, ChargeRecord):
+            return self.window is None or record.time <= self._horizon(newest.time)
+        return False
 
     def apply(self, record: Record) -> None:
-        self.total = Decimal(record.facts["total"])
-        if self.window is not None:
-            self._times.append(record.facts["time"])
-            self._totals_before.append(self.total - Decimal(record.facts["amount"]))
-            if (lapsed := bisect_right(self._times, self._times[-1] - self.window)) > len(self._times) // 2:
-                del self._times[:lapsed], self._totals_before[:lapsed]
+        if not isinstance(record, ChargeRecord):
+            return
+        self.total = record.total
+        if self.window is None:
+            return
+        if record.time < self._latest:
+            self._older, self._recent = self._dated_back(record.time), ()
+        self._latest, reading = record.time, record.time if record.clock is None else record.clock
+        self.disputed_since = (self.disputed_since or reading) if self.is_ahead_of(reading) else None
+        self._recent += (_Entry(record.time, reading, record.total - record.amount),)
+        if len(self._recent) == 256:
+            entries = self._older + self._recent
+            self._older, self._recent = entries[bisect_right(entries, self._horizon(record.time), key=_time) :], ()
+            self.size = 300 * len(self._older)
 
-    def time(self, now: float) -> float:
-        """A budget's clock never runs backwards, whatever a host's does."""
-        return max(now, self._times[-1]) if self._times else now
+    def is_ahead_of(self, now: float) -> bool:
+        """Whether the latest charge is further in the future than clocks ordinarily differ."""
+        return self._latest > now + self._skew
+
+    def next_charge(self, charge: Charge, decision: str, now: float) -> ChargeRecord:
+        """The record of a charge that is made now."""
+        time, total = now if self._outlasts(now) else max(now, self._latest), self.total + charge.amount
+        clock = now if time > now + self._skew else None
+        return ChargeRecord(
+            limit=charge.limit.id, decision=decision, time=time, clock=clock, amount=charge.amount, total=total
+        )
 
     def spent(self, now: float) -> Decimal:
         if self.window is None:
             return self.total
-        first = bisect_right(self._times, self.time(now) - self.window)
-        return self.total - self._totals_before[first] if first < len(self._times) else Decimal(0)
+        for entries in [self._dated_back(now)] if self._outlasts(now) else [self._older, self._recent]:
+            if (first := bisect_right(entries, now - self.window, key=_time)) < len(entries):
+                return self.total - entries[first].before
+        return Decimal(0)
+
+    def _horizon(self, latest: float) -> float:
+        return min(latest - (self.window or 0) - self._skew, self._keep_from)
+
+    def _outlasts(self, now: float) -> bool:
+        """Whether this clock has been behind the latest charge for a whole window."""
+        since = self.disputed_since
+        return since is not None and self.is_ahead_of(now) and now - since >= (self.window or 0)
+
+    def _dated_back(self, now: float) -> tuple[_Entry, ...]:
+        entries, time = [], now
+        for entry in reversed(self._older + self._recent):
+            time = min(time, entry.reading if entry.time > now else entry.time)
+            entries.append(entry._replace(time=time))
+        return tuple(reversed(entries))
 
 
 def budget_for(txn: Transaction, agent: str, charge: Charge) -> Budget:
-    name = txn.ledger.pseudonym("budget", f"{charge.limit.id}\n{charge.owner}")
-    return txn.read(Budget, f"{agent}/budget/{name}", charge.limit.window)
+    """The budget that the charge falls on. Others may charge it meanwhile, if that leaves this one's fate the same."""
+    budget, now, room = _read(txn, agent, charge), txn.now, Decimal(str(charge.limit.max)) - charge.amount
+    fits = budget.spent(now) <= room
+
+    def confirm(latest: Budget) -> ChargeRecord | None:
+        if (latest.spent(now) <= room) != fits:
+            raise Conflict
+        if latest.is_ahead_of(now) and latest.disputed_since is None:  # Even a refused call starts the dispute.
+            return latest.next_charge(charge._replace(amount=Decimal(0)), "", now)
+        return None
+
+    txn.at_commit(budget, confirm)
+    return budget
 
 
 def spend(txn: Transaction, agent: str, charge: Charge, decision: str) -> None:
-    budget = budget_for(txn, agent, charge)
-    facts = {
-        "limit": charge.limit.id,
-        "decision": decision,
-        "time": budget.time(txn.now),
-        "amount": str(charge.amount),
-        "total": str(budget.total + charge.amount),
-    }
-    txn.append(budget, "charge", facts, tag=None)
+    """Charge the budget when the transaction commits, so that calls under one limit need not take turns to decide."""
+    now = txn.now
+    txn.at_commit(_read(txn, agent, charge), lambda latest: latest.next_charge(charge, decision, now))
+
+
+def _read(txn: Transaction, agent: str, charge: Charge) -> Budget:
+    name, window = txn.ledger.pseudonym("budget", f"{charge.limit.id}\n{charge.owner}"), charge.limit.window
+    budget = txn.read(Budget, f"{agent}/budget/{name}", window)
+    if window and budget.is_ahead_of(txn.now):  # It has let go of charges that still count by this clock.
+        budget = txn.read(Budget, budget.stream, window, (txn.now // window - 1) * window)
+    return budget
