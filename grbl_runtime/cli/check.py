@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from grbl_runtime.cli.options import constitution_option, json_option, ledger_option, open_runtime
 from grbl_runtime.cli.output import clip, echo_json, say
-from grbl_runtime.cli.servers import TakesServer, config_option, tools_of_servers
+from grbl_runtime.cli.servers import TakesServer, named_tools, tools_options
 from grbl_runtime.errors import ConstitutionError
 
 
@@ -18,8 +18,7 @@ from grbl_runtime.errors import ConstitutionError
 @click.argument("file", required=False)
 @constitution_option("The same as FILE. Default: $GRBL_CONSTITUTION, else constitution.yaml.", "constitution.yaml")
 @ledger_option
-@click.option("--tools", metavar="SOURCE", multiple=True, help="The agent's tools, as `grbl init` takes them.")
-@config_option
+@tools_options
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @json_option
 def check(
@@ -37,7 +36,6 @@ def check(
     With --tools, or MCP servers named as for `grbl mcp`, it is also checked against the names and schemas of the tools.
     If there is a ledger, the regression cases of its repairs are run too.
     """
-    from grbl_runtime.adapters.definitions import read_definitions
     from grbl_runtime.guards.authoring.lint import Problem, lint
     from grbl_runtime.guards.constitution.document import read_document
     from grbl_runtime.guards.constitution.loading import load
@@ -57,7 +55,7 @@ def check(
         echo_json({"ok": False, "examples": 0, "problems": [fault], "frozen": {}})
         sys.exit(1)
 
-    definitions = [*(each for source in tools for each in read_definitions(source)), *tools_of_servers(server, config)]
+    definitions = named_tools(tools, server, config)
     problems = lint(text, definitions or None, now)
     trials = run_examples(text, now)
     failed = [trial for trial in trials if trial.got != trial.expected]

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from grbl_runtime.cli.output import say
-from grbl_runtime.cli.servers import TakesServer, config_option, tools_of_servers
+from grbl_runtime.cli.servers import TakesServer, config_option, named_tools
 from grbl_runtime.errors import UsageError
 
 
@@ -30,15 +30,13 @@ def init(tools: str | None, constitution: str, name: str | None, config: str | N
       grbl init -- uvx mcp-server-git
       grbl init --config servers.json
     """
-    from grbl_runtime.adapters.definitions import read_definitions
     from grbl_runtime.guards.authoring.drafting import draft
     from grbl_runtime.guards.constitution.loading import load
 
-    served = tools_of_servers(server, config)
-    definitions = list({each.name: each for each in [*(read_definitions(tools) if tools else []), *served]}.values())
+    definitions = named_tools([tools] if tools else [], server, config)
     name = name or Path.cwd().name or "agent"
     load({"name": name, "tools": {definition.name: {} for definition in definitions}})
-    text = draft(name, definitions, gateway=bool(served and not tools))
+    text = draft(name, definitions, gateway=bool(definitions and not tools))
     if constitution == "-":
         click.echo(text, nl=False)
         return

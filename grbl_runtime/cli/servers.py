@@ -1,10 +1,10 @@
-"""The MCP servers that a command line names, for `grbl mcp`, `grbl init` and `grbl check`."""
+"""The tools and MCP servers that a command line names."""
 
 from __future__ import annotations
 
 import logging
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,12 +12,20 @@ from grbl_runtime.cli.output import clip, visible
 from grbl_runtime.errors import UsageError
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
     from grbl_runtime.adapters.mcp.config import Address
     from grbl_runtime.guards.authoring.drafting import ToolDefinition
 
 config_option = click.option(
     "--config", metavar="FILE", help="The servers in an mcpServers file. Their tools are named SERVER__TOOL."
 )
+
+
+def tools_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add --tools and --config, for `named_tools`."""
+    help = "The agent's tools, as `grbl init` takes them. Repeatable."
+    return click.option("--tools", metavar="SOURCE", multiple=True, help=help)(config_option(command))
 
 
 class TakesServer(click.Command):
@@ -32,7 +40,15 @@ class TakesServer(click.Command):
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND... | -- URL]"]
 
 
-def tools_of_servers(server: tuple[str, ...], config: str | None) -> list[ToolDefinition]:
+def named_tools(sources: Iterable[str], server: tuple[str, ...], config: str | None) -> list[ToolDefinition]:
+    """All the tools that the command line names, each once."""
+    from grbl_runtime.adapters.definitions import read_definitions
+
+    found = [*(tool for source in sources for tool in read_definitions(source)), *_tools_of_servers(server, config)]
+    return list({tool.name: tool for tool in found}.values())
+
+
+def _tools_of_servers(server: tuple[str, ...], config: str | None) -> list[ToolDefinition]:
     """Start the MCP servers that the command line names, if any, and ask for their tools."""
     if not (server or config):
         return []

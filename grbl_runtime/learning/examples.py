@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.guards.schema.base import is_glob, names_tool
 from grbl_runtime.guards.schema.constitution import Constitution, Location
 from grbl_runtime.guards.schema.rules import Example, Rule
 from grbl_runtime.learning.replay.changes import last_screening
+from grbl_runtime.runtime import Runtime
 
 
 @dataclass(frozen=True, slots=True)
