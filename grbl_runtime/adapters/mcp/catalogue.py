@@ -17,7 +17,7 @@ from grbl_runtime.adapters.mcp.pins import Change, pin
 from grbl_runtime.adapters.mcp.upstream import Unavailable, Upstream, dumped
 from grbl_runtime.core.checking import MAX_NAME
 from grbl_runtime.core.conversation import Conversation
-from grbl_runtime.guards.authoring.drafting import MCP_CONTENT
+from grbl_runtime.guards.authoring.definition import MCP_CONTENT
 from grbl_runtime.guards.inputs import Unreadable, readable
 from grbl_runtime.ledger import offload
 from grbl_runtime.text import visible

@@ -31,7 +31,7 @@ from grbl_runtime.core.checking import MAX_NAME
 from grbl_runtime.core.conversation import Conversation
 from grbl_runtime.core.guarded import GuardedCall
 from grbl_runtime.errors import LedgerError
-from grbl_runtime.guards.authoring.drafting import MCP_CONTENT
+from grbl_runtime.guards.authoring.definition import MCP_CONTENT
 from grbl_runtime.ledger import offload
 from grbl_runtime.values import Decision
 

@@ -47,9 +47,6 @@ _PROSE = _set("subject body text content message note description title comment 
 _AMOUNTS = _set("amount price total")
 _PLACES = _set("path paths directory dir folder")
 
-MCP_CONTENT = ("resources/read", "prompts/get")
-"""The names under which a constitution knows an MCP server's resources and prompts."""
-
 
 @dataclass(frozen=True, slots=True)
 class ToolDefinition:

@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from typing import Literal, NamedTuple
 
 from grbl_runtime.guards.authoring import drafting
+from grbl_runtime.guards.authoring.definition import MCP_CONTENT
 from grbl_runtime.guards.authoring.drafting import ToolDefinition
 from grbl_runtime.guards.authoring.literals import dead_literals, named_tools
 from grbl_runtime.guards.packs import USUAL_ARGUMENTS
@@ -82,7 +83,7 @@ class _Linter:
         return [definition for definition in named if patterns or definition.kind == "tool"]
 
     def _unknown_tool(self, location: Location, name: str) -> Iterator[Problem]:
-        if name in self.names or name in self.constitution.unguarded or name in drafting.MCP_CONTENT:
+        if name in self.names or name in self.constitution.unguarded or name in MCP_CONTENT:
             return
         if self.complete:
             yield Problem("error", location, f'the agent has no tool named "{name}".{_suggest(name, self.names)}')
@@ -93,7 +94,7 @@ class _Linter:
         for pattern in patterns or ():
             if not is_glob(pattern):
                 yield from self._unknown_tool((*location, "tools"), pattern)
-            elif self.complete and not any(names_tool((pattern,), n) for n in (*self.defined, *drafting.MCP_CONTENT)):
+            elif self.complete and not any(names_tool((pattern,), n) for n in (*self.defined, *MCP_CONTENT)):
                 yield Problem("error", (*location, "tools"), f'"{pattern}" matches none of the agent\'s tools.')
 
     def _clause(self, location: Location, clause: Rule | Limit) -> Iterator[Problem]:
