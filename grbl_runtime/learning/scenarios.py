@@ -21,7 +21,7 @@ class Who(Section):
 
     principal: str | None = None
     context: str | None = None
-    attrs: dict[str, JsonValue] = {}
+    attrs: dict[str, JsonValue] = Field(default_factory=dict)
 
 
 class Switch(Who):
@@ -56,7 +56,7 @@ class Call(Section):
     """A call that the model proposes. If it is allowed or approved, `result` or `error` is recorded."""
 
     call: Name
-    args: dict[str, JsonValue] = {}
+    args: dict[str, JsonValue] = Field(default_factory=dict)
     expect: Verdict = Verdict.ALLOW
     rule: Name | None = None
     """A rule, limit or built-in check that must be among those that decide."""
