@@ -41,6 +41,7 @@ COMMANDS = {
         "seal": ("seal", "Print a signed commitment to every stream."),
         "export": ("export", "Write the ledger, or training pairs, as JSON Lines."),
         "erase": ("erase", "Remove a person's or a conversation's content."),
+        "reset": ("reset", "Start again where a ledger was lost."),
         "migrate": ("migrate", "Copy a SQLite ledger to PostgreSQL."),
     },
 }

@@ -5,12 +5,12 @@ import re
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from hashlib import sha256
 from typing import Any, Literal, NamedTuple, Self, TypeGuard
 
 from pydantic_core import PydanticSerializationError, to_json
 
+from grbl_runtime.caching import cached_property
 from grbl_runtime.core.routing import Step, ToolCall
 from grbl_runtime.errors import UsageError
 from grbl_runtime.values import Json

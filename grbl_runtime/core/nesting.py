@@ -12,9 +12,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
+from grbl_runtime.caching import cached_property
 from grbl_runtime.core.journal import Journal
 from grbl_runtime.errors import LedgerError
 from grbl_runtime.guards.origin.matching import leaves

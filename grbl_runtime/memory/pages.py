@@ -9,10 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from typing import NamedTuple
 from zlib import crc32
 
+from grbl_runtime.caching import cached_property
 from grbl_runtime.errors import LedgerError
 from grbl_runtime.ledger import Record, Tail, Transaction
 from grbl_runtime.ledger.records import commit_to

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from difflib import get_close_matches
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from inspect import signature
 from typing import Any, get_origin, get_type_hints
 
@@ -17,6 +17,7 @@ import re2
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
+from grbl_runtime.caching import cached_property
 from grbl_runtime.guards.helpers import HELPERS
 from grbl_runtime.guards.rules.cel_operators import ARITHMETIC, checker_config
 from grbl_runtime.guards.rules.cel_syntax import Syntax, constants

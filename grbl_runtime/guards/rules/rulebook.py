@@ -1,9 +1,10 @@
 """A constitution made ready to decide with: per tool, only its clauses, fused into few expressions."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
+from grbl_runtime.caching import cached_property
 from grbl_runtime.guards.constitution.restrictions import ExtraVouch, Restriction
 from grbl_runtime.guards.rules.cel import Program, compiled
 from grbl_runtime.guards.rules.envelope_lookup import Standing
