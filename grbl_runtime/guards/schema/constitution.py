@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
+from functools import cached_property
 from hashlib import sha256
 from typing import Annotated, Literal, Self
 
 import orjson
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
-from grbl_runtime.caching import cached_property
 from grbl_runtime.guards.constitution.people import folded
 from grbl_runtime.guards.packs import Include, expand
 from grbl_runtime.guards.rules.cel import check_patterns, compiled
