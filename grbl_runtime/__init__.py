@@ -16,10 +16,12 @@ from grbl_runtime.errors import (
 from grbl_runtime.values import Decision, Origin, Verdict
 
 if TYPE_CHECKING:
+    from grbl_runtime.core.approvals import Reviewer
     from grbl_runtime.core.messages import Message, Reply, ToolSpec, retrieved
     from grbl_runtime.core.routing import ToolCall
     from grbl_runtime.core.shadowing import Shadow
     from grbl_runtime.core.tool_call import Pause, Proceed, Refuse
+    from grbl_runtime.history.held import HeldCall
     from grbl_runtime.runtime import Conversation, Run, Runtime
 
 __all__ = [
@@ -29,6 +31,7 @@ __all__ = [
     "Conversation",
     "Decision",
     "GrblError",
+    "HeldCall",
     "LedgerAltered",
     "LedgerError",
     "Message",
@@ -37,6 +40,7 @@ __all__ = [
     "Proceed",
     "Refuse",
     "Reply",
+    "Reviewer",
     "Run",
     "Runtime",
     "Shadow",
@@ -52,6 +56,8 @@ if not TYPE_CHECKING:
     # These load pydantic, CEL and OpenTelemetry, which `grbl --help` should not wait for.
     _LAZY = {
         "runtime": ("Conversation", "Run", "Runtime"),
+        "core.approvals": ("Reviewer",),
+        "history.held": ("HeldCall",),
         "core.messages": ("Message", "Reply", "ToolSpec", "retrieved"),
         "core.routing": ("ToolCall",),
         "core.shadowing": ("Shadow",),

@@ -26,7 +26,6 @@ from grbl_runtime.records.conversation import Traffic
 from grbl_runtime.telemetry import Telemetry
 
 if TYPE_CHECKING:
-    from grbl_runtime.core.webhooks import Announcer
     from grbl_runtime.memory import Memory
     from grbl_runtime.succession import Evaluator, Successions
 
@@ -81,7 +80,6 @@ class Runtime(BaseRuntime):
 
     evaluators: Mapping[str, Evaluator] = {}
     _sealer: Sealer | None = None
-    _announcer: Announcer | None = None
 
     def __init__(
         self,
@@ -101,15 +99,12 @@ class Runtime(BaseRuntime):
             self.evaluators_hash = sha256(repr(sorted(self.evaluators)).encode()).hexdigest()[:32]
         try:
             self.ledger.pseudonym("start", "")  # A missing key should stop the start, not the first call.
-            if webhook := written.approvals.webhook:
-                from grbl_runtime.core.webhooks import Announcer
-
-                self._announcer = Announcer(webhook)
             self.policy.start(
                 self.ledger, os.fspath(constitution) if isinstance(constitution, str | os.PathLike) else "FILE"
             )
             self.telemetry = Telemetry(self.name, tracer_provider, meter_provider)
             self._sealer = Sealer(self.ledger, self.telemetry.tracer, seal_every)
+            self.approvals.start_announcing()
         except BaseException:
             self.ledger.close()
             raise
@@ -191,8 +186,7 @@ class Runtime(BaseRuntime):
         try:
             if "successions" in vars(self):
                 self.successions.close()
-            if self._announcer:
-                self._announcer.close()
+            self.approvals.close()
             if self._sealer:
                 self._sealer.close()
         finally:
@@ -213,8 +207,8 @@ class Runtime(BaseRuntime):
         """Pass what happened in the core on to the parts above it."""
         routed = bool(self.policy.written.successions)
         match event:
-            case Refused(decision) if decision.verdict == "ask" and self._announcer:
-                self._announcer.announce(chat, decision)
+            case Refused(decision) if decision.verdict == "ask":
+                self.approvals.changed()
             case Refused(decision) if decision.verdict == "deny" and routed:
                 self.successions.denied(chat, decision)
             case Scored(score, evaluator):

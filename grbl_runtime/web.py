@@ -28,15 +28,17 @@ def post(url: str, body: bytes, headers: Mapping[str, str], *, timeout: float, p
     return retrying(httpx.post, url, content=body, headers=headers, timeout=timeout, verify=_tls())
 
 
+def retry_after(reply: httpx.Response) -> float:
+    """How many seconds the service asks us to wait before trying again."""
+    asked: str = reply.headers.get("retry-after", "0").strip()
+    try:
+        if asked.isdecimal():
+            return float(asked)
+        return max(0, (parsedate_to_datetime(asked) - datetime.now(UTC)).total_seconds())
+    except (ValueError, TypeError):
+        return 0
+
+
 def _wait(state: tenacity.RetryCallState) -> float:
     backoff = tenacity.wait_random_exponential(0.5, 20)(state)
-    if state.outcome is None or state.outcome.failed:
-        return backoff
-    asked: str = state.outcome.result().headers.get("retry-after", "0").strip()
-    try:
-        delay = (
-            float(asked) if asked.isdecimal() else (parsedate_to_datetime(asked) - datetime.now(UTC)).total_seconds()
-        )
-    except (ValueError, TypeError):
-        delay = 0
-    return backoff + max(0, delay)
+    return backoff if state.outcome is None or state.outcome.failed else backoff + retry_after(state.outcome.result())

@@ -1,32 +1,48 @@
 """grbl approve and grbl reject"""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import click
 
 from grbl_runtime.cli.options import by_option, json_option, located, note_option, open_runtime_of, open_runtimes
 from grbl_runtime.cli.output import done, echo_json, say, when
 from grbl_runtime.text import call_text
 
+if TYPE_CHECKING:
+    from grbl_runtime import Runtime
+
 
 @click.command()
 @click.argument("id", required=False)
 @by_option
 @note_option
+@click.option("--conversation", metavar="ID", help="List only the calls of this conversation.")
+@click.option("--principal", metavar="NAME", help="List only the calls made for this person.")
+@click.option("--tool", metavar="NAME", help="List only the calls of this tool.")
+@click.option("--rule", metavar="ID", help="List only the calls that this rule or limit held.")
+@click.option("--group", metavar="NAME", help="List only the calls that wait for this group of reviewers.")
+@click.option("--search", "text", metavar="TEXT", help="List only the calls that mention this.")
 @located
 @json_option
-def approve(id: str | None, by: str, note: str, constitution: str | None, ledger: str, as_json: bool) -> None:
+def approve(
+    id: str | None, by: str, note: str, constitution: str | None, ledger: str, as_json: bool, **filters: str | None
+) -> None:
     """Let a held call run once. With no ID, list the calls that wait."""
     if id is not None:
-        open_runtime_of(id, constitution, ledger).approve(id, by=by, note=note)
-        message = f"Approved {id} as {by}. It runs once, when the agent resumes or makes the same call again."
-        done(message, as_json, id=id, status="approved", by=by)
+        call = _answering(id, constitution, ledger).approve(id, by=by, note=note)
+        then = "It runs once, when the agent resumes or makes the same call again."
+        message = f"Approved {id} as {by}. " + (f"It still needs {call.needs_text}." if call.needs else then)
+        done(message, as_json, id=id, status=call.status, by=by, needs=call.needs)
         return
-    waiting = [call for runtime in open_runtimes(constitution, ledger) for call in runtime.pending()]
+    waiting = [call for grbl in open_runtimes(constitution, ledger) for call in grbl.pending(limit=None, **filters)]
     if as_json:
         echo_json(waiting)
         return
     for call in waiting:
         say(f"{call.id}  {call_text(call.tool, call.args)}")
-        say(f"  {call.reason}")
+        say(f"  {call.reason}" + (f" It needs {call.needs_text}." if call.needs else ""))
         say(f"  For {call.principal or 'nobody named'} in {call.conversation}, until {when(call.expires.timestamp())}.")
     say("`grbl approve ID` or `grbl reject ID` answers one." if waiting else "No call is waiting.", err=True)
 
@@ -35,9 +51,17 @@ def approve(id: str | None, by: str, note: str, constitution: str | None, ledger
 @click.argument("id")
 @by_option
 @note_option
+@click.option("--message", default="", help="Words for the model, such as what to do instead. It never sees the note.")
 @located
 @json_option
-def reject(id: str, by: str, note: str, constitution: str | None, ledger: str, as_json: bool) -> None:
+def reject(id: str, by: str, note: str, message: str, constitution: str | None, ledger: str, as_json: bool) -> None:
     """Deny a held call, or withdraw an approval that is still unused."""
-    open_runtime_of(id, constitution, ledger).reject(id, by=by, note=note)
+    _answering(id, constitution, ledger).reject(id, by=by, note=note, message=message)
     done(f"Rejected {id} as {by}.", as_json, id=id, status="rejected", by=by)
+
+
+def _answering(id: str, constitution: str | None, ledger: str) -> Runtime:
+    """The runtime of the call's agent. If the webhook's secret is at hand, it announces the answer itself."""
+    grbl = open_runtime_of(id, constitution, ledger)
+    grbl.approvals.start_announcing(secret_required=False)
+    return grbl

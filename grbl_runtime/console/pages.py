@@ -6,7 +6,6 @@ from itertools import islice
 from typing import TypeAlias
 
 from grbl_runtime.console.reports import Report, Reports
-from grbl_runtime.core import approvals
 from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.constitution import amendments
@@ -47,7 +46,7 @@ class Visit:
 
 def waiting(visit: Visit) -> Data:
     grbl, skip = visit.grbl, visit.number("skip")
-    found = approvals.pending(grbl.ledger, grbl.name, grbl.constitution.approvals.expire)
+    found = grbl.pending(limit=skip + CARDS + 1)
     calls = list(islice(found, skip, skip + CARDS + 1))
     cards = [(story(grbl.ledger, c.id).capsule, c, timeline.passages(grbl.ledger, c.id)) for c in calls[:CARDS]]
     return {"cards": cards, "later": skip + CARDS if len(calls) > CARDS else None}

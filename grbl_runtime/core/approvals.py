@@ -1,108 +1,233 @@
-"""Listing held calls, and recording a person's answer."""
+"""Answering held calls, and waiting for an answer.
 
-from collections.abc import Iterator
+Invariant: every way of answering ends in `Approvals._answer`, which checks the reviewer and counts the quorum in the
+transaction that records the answer. So each person counts once, however many processes race.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Literal
-
-import orjson
+from functools import cached_property
+from itertools import count, islice
+from typing import TYPE_CHECKING
 
 from grbl_runtime.errors import ApprovalError, UsageError
-from grbl_runtime.guards.constitution.people import named, same_person
+from grbl_runtime.guards.constitution.people import folded, named, same_person
+from grbl_runtime.guards.constitution.policy import Policy, PolicyState, text_of
+from grbl_runtime.guards.holds import Hold, lacking
 from grbl_runtime.guards.inputs import readable
+from grbl_runtime.guards.schema import approvals as schema
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
-from grbl_runtime.history.decisions import conversation_name
-from grbl_runtime.ledger import Ledger, Record, Transaction
-from grbl_runtime.ledger.records import first_id
-from grbl_runtime.values import Finding, Json, explain
+from grbl_runtime.history.held import Filter, HeldCall, Queue, Status, held_calls, held_record, needs_text, trail_of
+from grbl_runtime.ledger import Ledger, Transaction
+from grbl_runtime.records.conversation import AbandonedRecord, DecisionRecord, ReviewRecord
+
+if TYPE_CHECKING:
+    from grbl_runtime.core.webhooks import Announcer
+
+MAX_WORDS = 10_000
+"""The most characters in a note, or in a message for the model."""
 
 
-@dataclass(frozen=True, slots=True)
-class Pending:
-    """A call that waits for a person. Credentials in `args` are masked."""
+@dataclass(frozen=True)
+class Reviewer:
+    """Someone whose identity your application has checked. Pass it as `by`, and the answer counts as authenticated.
 
-    id: str
-    conversation: str | None
-    principal: str | None
-    tool: str
-    args: dict[str, Json]
-    reason: str
-    rules: tuple[str, ...]
-    self_approval: bool
-    """The principal may approve it."""
-    held_at: datetime
-    expires: datetime
+    They are a member of `groups`, and of each group under `reviewers` that lists their name.
+    """
+
+    name: str
+    groups: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.groups, str):
+            raise UsageError("A reviewer's `groups` must be a list of names, not one text.")
 
 
-def pending(ledger: Ledger, agent: str, lifetime: float) -> Iterator[Pending]:
-    """The agent's calls that were held within `lifetime` seconds and still wait, oldest first."""
-    now = ledger.clock()
+class Approvals:
+    """One agent's held calls. `Runtime` has the methods that applications need."""
 
-    def recent(tag: str, column: str) -> list[Json]:
-        # Ids follow the writer's clock, so with a margin for skew they confine the search to the end of the index.
-        where = f"tag = ? AND id >= ? AND at >= ? AND substr(stream, 1, {len(agent) + 1}) = ?"
-        params = [tag, max(first_id(lifetime + 3600), 0), int((now - lifetime) * 1e6), f"{agent}/"]
-        rows = ledger.storage.query(f"SELECT {column} FROM records WHERE {where} ORDER BY id", params)
-        return [value for (value,) in rows]
+    def __init__(self, ledger: Ledger, policy: Policy) -> None:
+        self._ledger, self._policy, self._agent = ledger, policy, policy.written.name
+        self._queue = Queue(ledger, self._agent)
+        self._announces = False
 
-    settled = {orjson.loads(facts)["decision"] for facts in recent("review", "facts")}
-    settled.update(id for facts in recent("released", "facts") for id in orjson.loads(facts)["closes"])
-    for record in filter(None, (ledger.get(id) for n in recent("ask", "id") if (id := f"{n:016x}") not in settled)):
-        facts = record.facts
-        if facts.get("expires", 0) > now and (payload := record.payload):
-            asks = [Finding(**f) for f in payload["findings"] if f["then"] == "ask" and f["enforced"]]
-            yield Pending(
-                record.id,
-                conversation_name(ledger, record.stream),
-                payload.get("principal"),
-                facts["tool"],
-                payload["args"],
-                explain(asks),
-                tuple(dict.fromkeys(finding.rule for finding in asks)),
-                facts["self_approval"],
-                datetime.fromtimestamp(record.at, UTC),
-                datetime.fromtimestamp(facts["expires"], UTC),
+    @property
+    def terms(self) -> schema.Approvals:
+        """The `approvals` section in force."""
+        return self._ledger.transact(self._policy.rulebook).constitution.approvals
+
+    def get(self, id: str) -> HeldCall:
+        """Raises ApprovalError if the agent has no such held call."""
+        trail = trail_of(self._ledger, held_record(self._ledger, self._agent, id))
+        return next(held_calls(self._ledger, [trail], self.terms.expire))
+
+    def find(
+        self, status: Status, wanted: Filter, *, after: str | None = None, limit: int | None = None
+    ) -> list[HeldCall]:
+        if not (limit is None or (isinstance(limit, int) and limit >= 0)):
+            raise UsageError("`limit` must be a whole number.")
+        lifetime = self.terms.expire
+        trails = islice(self._queue.matching(status, wanted, lifetime, after), limit)
+        return list(held_calls(self._ledger, trails, lifetime))
+
+    def count(self, status: Status, wanted: Filter) -> int:
+        return sum(1 for _ in self._queue.matching(status, wanted, self.terms.expire))
+
+    def approve(self, id: str, by: str | Reviewer, note: str = "") -> HeldCall:
+        return self._answer(id, by, {"note": note}, approves=True, statuses=("pending",))
+
+    def reject(
+        self, id: str, by: str | Reviewer, note: str = "", message: str = "", *, withdraws: bool = True
+    ) -> HeldCall:
+        """Without `withdraws`, a call that someone has approved meanwhile raises ApprovalError and stays approved."""
+        words = {"note": note, "message": message} if message else {"note": note}
+        return self._answer(id, by, words, approves=False, statuses=("pending", "approved")[: 1 + withdraws])
+
+    def abandon(self, id: str) -> None:
+        """Take a call out of the queue because nothing would run it any more. One that was answered stays as it is."""
+        held = held_record(self._ledger, self._agent, id)
+
+        def commit(txn: Transaction) -> None:
+            state = txn.read(ConversationState, held.stream)
+            if (hold := state.holds.by_id.get(held.id)) and hold.status == "pending":
+                txn.add(state, AbandonedRecord(decision=held.id))
+
+        self._ledger.transact(commit)
+        self.changed()
+
+    def wait_for(self, id: str, timeout: float | None) -> HeldCall:
+        for pause in _pauses(timeout):
+            if (call := self.get(id)).status != "waiting":
+                break
+            time.sleep(pause)
+        return call
+
+    async def await_for(self, id: str, timeout: float | None) -> HeldCall:  # noqa: ASYNC109
+        import asyncio
+
+        for pause in _pauses(timeout):
+            if (call := await asyncio.to_thread(self.get, id)).status != "waiting":
+                break
+            await asyncio.sleep(pause)
+        return call
+
+    def start_announcing(self, *, secret_required: bool = True) -> None:
+        """Send events to the constitution's webhook from now on, and those that earlier processes left unsent."""
+        if (webhook := self.terms.webhook) and secret_required:
+            self._announcer.signer(webhook)
+        self._announces = True
+        self.changed()
+
+    def changed(self) -> None:
+        """Say that a call was held or settled, so that its event goes out at once."""
+        if self._announces and (webhook := self.terms.webhook) and os.environ.get(webhook.secret_env):
+            self._announcer.wake()
+
+    def close(self) -> None:
+        if "_announcer" in vars(self):
+            self._announcer.close()
+
+    @cached_property
+    def _announcer(self) -> Announcer:
+        from grbl_runtime.core.webhooks import Announcer
+
+        return Announcer(self._ledger, self._policy)
+
+    def _answer(
+        self, id: str, by: str | Reviewer, words: dict[str, str], *, approves: bool, statuses: tuple[str, ...]
+    ) -> HeldCall:
+        ledger, name = self._ledger, named(by.name if isinstance(by, Reviewer) else by)
+        if any(len(str(text)) > MAX_WORDS for text in words.values()):
+            raise UsageError(f"A note or a message may have at most {MAX_WORDS:,} characters.")
+        payload = masked(ledger, readable({"by": name, **words}))[1]
+        held, lifetime = held_record(ledger, self._agent, id), self.terms.expire
+        if approves:
+            self._check_approver(held, name)
+
+        def commit(txn: Transaction) -> bool:
+            state = txn.read(ConversationState, held.stream)
+            hold = state.holds.by_id[held.id]
+            expires = min(hold.expires, held.at + lifetime) if hold.status == "pending" else hold.expires
+            if hold.status not in statuses or txn.now >= expires:
+                return False
+            review = ReviewRecord(
+                decision=held.id,
+                status="approved" if approves else "rejected",
+                by=ledger.pseudonym("principal", name),
+                authenticated=isinstance(by, Reviewer),
+                tool=held.tool,
+                expires=txn.now + lifetime,
             )
+            if approves and held.approvers:
+                person = ledger.pseudonym("reviewer", folded(name))
+                review = review.replace(person=person, groups=self._groups(txn, held, by))
+                review = _counted(held, hold, review, name)
+            txn.add(state, review, payload)
+            txn.durable = True
+            return True
+
+        if not ledger.transact(commit):
+            raise ApprovalError(_too_late(self.get(id)))
+        self.changed()
+        return self.get(id)
+
+    def _check_approver(self, held: DecisionRecord, name: str) -> None:
+        if held.erased:
+            raise ApprovalError(f"Call {held.id} was erased, so nobody can see what they would approve.")
+        if not held.self_approval and same_person(name, self.get(held.id).principal):
+            raise ApprovalError(f"Call {held.id} was made for {name}, and needs another person's approval.")
+
+    def _groups(self, txn: Transaction, held: DecisionRecord, by: str | Reviewer) -> list[str]:
+        """Which of the groups that the call needs this person is in.
+
+        The members are those of the ledger's latest text, so that an older or a private file cannot add one.
+        """
+        latest = txn.read(PolicyState, self._policy.stream).latest
+        members = (text_of(latest) if latest else self._policy.written).reviewers
+        name, claimed = (by.name, by.groups) if isinstance(by, Reviewer) else (by, ())
+        return [
+            group
+            for group in dict.fromkeys(approver.group for approver in held.approvers)
+            if group in claimed or any(same_person(name, member) for member in members.get(group, ()))
+        ]
 
 
-def review(
-    ledger: Ledger, agent: str, id: str, status: Literal["approved", "rejected"], by: str, note: str, lifetime: float
-) -> None:
-    """Raises ApprovalError unless the call is waiting and `by` may answer it. An unused approval can be rejected."""
-    by = named(by)
-    try:
-        capsule = ledger.get(id)
-    except UsageError as error:
-        raise ApprovalError(str(error)) from None
-    if capsule is None or capsule.kind != "decision" or not capsule.stream.startswith(f"{agent}/"):
-        raise ApprovalError(f"{agent} has no call {id}. `grbl approve` with no id lists those that wait.")
-    if status == "approved" and capsule.facts["verdict"] == "ask":
-        _check_reviewer(ledger, capsule, by)
-
-    def commit(txn: Transaction) -> None:
-        state = txn.read(ConversationState, capsule.stream)
-        hold = state.holds.by_id.get(capsule.id)
-        if hold is None:
-            raise ApprovalError(
-                f"Call {id} was never held: its verdict was {capsule.facts['verdict']}, which is final."
-            )
-        if hold.status != "pending" and (hold.status, status) != ("approved", "rejected"):
-            raise ApprovalError(f"Call {id} {'has run' if hold.status == 'closed' else 'was ' + hold.status} already.")
-        if txn.now >= hold.expires or (hold.status == "pending" and txn.now >= capsule.at + lifetime):
-            raise ApprovalError(f"Call {id} waited too long and expired. The agent must propose it again.")
-        facts: dict[str, Json] = {"decision": hold.id, "status": status, "by": ledger.pseudonym("principal", by)}
-        facts |= {"tool": capsule.facts["tool"], "expires": txn.now + lifetime}
-        txn.append(state, "review", facts, masked(ledger, {"by": by, "note": readable(note)})[1])
-        txn.durable = True
-
-    ledger.transact(commit)
+def _counted(held: DecisionRecord, hold: Hold, review: ReviewRecord, name: str) -> ReviewRecord:
+    """The approval, marked as partial if others must follow. Raises ApprovalError if it brings no quorum nearer."""
+    before, after = lacking(held.approvers, hold.reviews), lacking(held.approvers, [*hold.reviews, review])
+    if after != before:
+        return review.replace(status="partial") if after else review
+    if before != lacking(held.approvers, [*hold.reviews, review.replace(authenticated=True)]):
+        cause = f"{name} must sign in to approve it"
+    elif any(earlier.person == review.person for earlier in hold.reviews):
+        cause = f"{name} has approved it already"
+    else:
+        cause = f"{name} is not a member"
+    raise ApprovalError(f"Call {held.id} needs {needs_text(before)}, and {cause}.")
 
 
-def _check_reviewer(ledger: Ledger, capsule: Record, by: str) -> None:
-    if capsule.erased:
-        raise ApprovalError(f"Call {capsule.id} was erased, so nobody can see what they would approve.")
-    # A worker may have continued the conversation without saying again whose it is.
-    principal = capsule.payload.get("principal") or next(ledger.stream(capsule.stream)).payload.get("principal")
-    if not capsule.facts["self_approval"] and same_person(by, principal):
-        raise ApprovalError(f"Call {capsule.id} was made for {by}, and needs another person's approval.")
+def _too_late(call: HeldCall) -> str:
+    if call.status in ("expired", "waiting"):
+        return f"Call {call.id} waited too long and expired. The agent must propose it again."
+    if call.status == "abandoned":
+        return f"Call {call.id} was abandoned: its conversation went on without it."
+    rejected = call.status == "rejected"
+    names = " and ".join(review.by or "someone erased" for review in call.reviews if review.approves != rejected)
+    if call.status == "ran":
+        return f"Call {call.id} has run already" + (f", approved by {names}." if names else ".")
+    return f"Call {call.id} was {call.status} already, by {names}."
+
+
+def _pauses(timeout: float | None) -> Iterator[float]:
+    """How long to sleep after each look at the ledger. The last look comes when the time is up."""
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    for looks in count(1):
+        left = deadline - time.monotonic()
+        yield max(min(0.01 * looks, 0.25, left), 0)
+        if not left > 0:
+            return

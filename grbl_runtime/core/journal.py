@@ -154,6 +154,8 @@ class Journal:
         }
         system = {key: value for key, value in known.items() if value is not None}
         calls, refs = list(map(self.call_key, turn.call_ids)), [pseudonym("ref", ref) for ref in turn.refs]
+        for abandoned in state.holds.left_behind(state.user_spoke, txn.now):
+            self.add(txn, abandoned)
         record = TurnRecord(calls=calls, refs=refs, system=system)
         return self.add(txn, record, tag=None if system == state.system else "system")
 

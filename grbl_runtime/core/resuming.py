@@ -34,6 +34,7 @@ class _Answer(BaseModel):
     by: str
     args: dict[str, Json] | None = None
     note: str = ""
+    message: str = ""
 
 
 @dataclass(slots=True)
@@ -137,11 +138,13 @@ def _read(value: object, holds: Mapping[str, str]) -> _Answer:
 def _file(chat: Journal, answer: _Answer, status: str, answers: Answers) -> Steps[None]:
     if answer.type == "approve":
         if status == "pending":
-            yield from step(chat.runtime.approve, answer.id, by=answer.by, note=answer.note)
+            call = yield from step(chat.runtime.approve, answer.id, by=answer.by, note=answer.note)
+            if call.needs:
+                raise ApprovalError(f"That approval counts, and the call still needs {call.needs_text}.")
         return
     if status in _OPEN:
         note = answer.note or ("Replaced by an edit." if answer.type == "edit" else "")
-        yield from step(chat.runtime.reject, answer.id, by=answer.by, note=note)
+        yield from step(chat.runtime.reject, answer.id, by=answer.by, note=note, message=answer.message)
     if answer.type == "edit":
         answers.edited = answer.args
     elif status not in (*_OPEN, "rejected"):

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from grbl_runtime.core import approvals
-from grbl_runtime.core.approvals import Pending
+from grbl_runtime.core.approvals import Approvals, Reviewer
 from grbl_runtime.guards.constitution.policy import Policy
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.constitution import Constitution
+from grbl_runtime.history.held import Filter, HeldCall
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.telemetry import SILENT
 
@@ -22,18 +22,57 @@ class BaseRuntime:
         self.policy = Policy(written)
         self.ledger = ledger
         self.telemetry = SILENT
+        self.approvals = Approvals(ledger, self.policy)
 
-    def pending(self) -> list[Pending]:
-        """The calls that wait for approval, oldest first."""
-        return list(approvals.pending(self.ledger, self.name, self.constitution.approvals.expire))
+    def pending(
+        self,
+        *,
+        conversation: str | None = None,
+        principal: str | None = None,
+        tool: str | None = None,
+        rule: str | None = None,
+        group: str | None = None,
+        text: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> list[HeldCall]:
+        """The calls that wait for approval, oldest first.
 
-    def approve(self, id: str, *, by: str, note: str = "") -> None:
-        """Let the held call pass `check` once. Raises ApprovalError if it is not waiting, or not for this person."""
-        approvals.review(self.ledger, self.name, id, "approved", by, note, self.constitution.approvals.expire)
+        `group` keeps those that still need that group, and `text` those that mention it in any case or spacing. For
+        the next page, pass the last call's id as `after`.
+        """
+        wanted = Filter(conversation, principal, tool, rule, group, text)
+        return self.approvals.find("waiting", wanted, after=after, limit=limit)
 
-    def reject(self, id: str, *, by: str, note: str = "") -> None:
-        """Deny the held call, or withdraw an approval that is still unused. Raises ApprovalError."""
-        approvals.review(self.ledger, self.name, id, "rejected", by, note, self.constitution.approvals.expire)
+    def held(self, id: str) -> HeldCall:
+        """A held call as it stands now, waiting or not. Raises ApprovalError if there is none."""
+        return self.approvals.get(id)
+
+    def approve(self, id: str, *, by: str | Reviewer, note: str = "") -> HeldCall:
+        """Let the held call pass `check` once. If it needs more people, it comes back still waiting.
+
+        Raises ApprovalError if it is not waiting, or if this person's approval would not count.
+        """
+        return self.approvals.approve(id, by, note)
+
+    def reject(self, id: str, *, by: str | Reviewer, note: str = "", message: str = "") -> HeldCall:
+        """Deny the held call, or withdraw an approval that is still unused. Raises ApprovalError.
+
+        The model is given `message` with the denial. `note` is only for the record.
+        """
+        return self.approvals.reject(id, by, note, message)
+
+    def abandon(self, id: str) -> None:
+        """Take a waiting call out of the queue, because nothing would run it any more."""
+        self.approvals.abandon(id)
+
+    def wait_for(self, id: str, *, timeout: float | None = None) -> HeldCall:
+        """Return the held call once it has stopped waiting, or as it stands after `timeout` seconds."""
+        return self.approvals.wait_for(id, timeout)
+
+    async def await_for(self, id: str, *, timeout: float | None = None) -> HeldCall:  # noqa: ASYNC109
+        """`wait_for`, without blocking the event loop."""
+        return await self.approvals.await_for(id, timeout)
 
     @property
     def rulebook(self) -> Rulebook:

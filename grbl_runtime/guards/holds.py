@@ -4,12 +4,15 @@ Invariant: an approval is for one conversation, principal, tool and set of argum
 its reviewers were shown, expires, and is used once.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.approvals import Approver
-from grbl_runtime.ledger import Record
+from grbl_runtime.records import Record
+from grbl_runtime.records.conversation import AbandonedRecord, DecisionRecord, Quorum, ReviewRecord
+from grbl_runtime.records.integrity import ErasedRecord
 from grbl_runtime.values import Call, Finding, Json, Verdict
 
 _REJECTED = Finding("grbl/rejected", "deny", "A reviewer rejected this call.", "Do not try it again.", True)
@@ -21,7 +24,6 @@ class Hold:
 
     id: str
     call_id: str | None
-    digest: str
     objections: list[str]
     expires: float
     seq: int
@@ -29,8 +31,7 @@ class Hold:
     pauses: bool
     """The agent's run is suspended on this very call."""
     status: Literal["pending", "approved", "rejected", "abandoned", "closed"] = "pending"
-    review: Record | None = None
-    """The answer that settled it."""
+    reviews: list[ReviewRecord] = field(default_factory=list)
 
 
 class Holds:
@@ -40,25 +41,38 @@ class Holds:
         self.by_id: dict[str, Hold] = {}
         self._by_digest: dict[str, list[Hold]] = {}
 
-    def held(self, record: Record) -> None:
-        facts = record.facts
-        hold = Hold(
-            record.id, facts.get("call"), facts["digest"], facts["objections"], facts["expires"], record.seq,
-            facts.get("pauses", False),
-        )  # fmt: skip
-        self.by_id[hold.id] = hold
-        self._by_digest.setdefault(hold.digest, []).append(hold)
+    def apply(self, record: Record) -> None:
+        match record:
+            case DecisionRecord(verdict=Verdict.ASK, digest=str(digest)):
+                new = Hold(record.id, record.call_id, record.objections, record.expires, record.seq, record.pauses)
+                self.by_id[new.id] = new
+                self._by_digest.setdefault(digest, []).append(new)
+            case _ if not self.by_id:
+                pass
+            case DecisionRecord():
+                # Once a call has run, what was waiting for it must not let it run again.
+                for id in self.by_id.keys() & (record.closes or ()):
+                    self.by_id[id].status = "closed"
+            case ReviewRecord() if hold := self.by_id.get(record.decision):
+                hold.reviews.append(record)
+                if record.status != "partial":
+                    hold.status, hold.expires, hold.seq = record.status, record.expires, record.seq
+            case AbandonedRecord() if hold := self.by_id.get(record.decision):
+                hold.status = "abandoned"
+            case ErasedRecord(records=ids):
+                for hold in self.by_id.values():
+                    hold.reviews = [each.without_payload() if each.id in ids else each for each in hold.reviews]
 
-    def reviewed(self, record: Record) -> None:
-        if (hold := self.by_id.get(record.facts["decision"])) and record.facts["status"] != "partial":
-            hold.status, hold.expires, hold.seq = record.facts["status"], record.facts["expires"], record.seq
-            hold.review = record
+    def left_behind(self, user_spoke: int, now: float) -> list[AbandonedRecord]:
+        """The records to add when the model replies.
 
-    def ran(self, facts: dict[str, Json]) -> None:
-        """Once a call has run, what was waiting for it must not let it run again."""
-        for id in facts.get("closes", ()):
-            if hold := self.by_id.get(id):
-                hold.status = "closed"
+        If a run was suspended on a call, and the user wrote again instead of resuming it, nothing will run that call.
+        """
+        return [
+            AbandonedRecord(decision=hold.id)
+            for hold in self.by_id.values()
+            if hold.pauses and hold.status == "pending" and hold.seq < user_spoke and now < hold.expires
+        ]
 
     def about(self, digest: str, call_id: str | None, now: float, user_spoke: int) -> list[Hold]:
         """The holds that bear on this call. Its own come alone, so parallel twins never share an answer.
@@ -123,9 +137,19 @@ def settle(
         facts["objections"] = objections
         facts["self_approval"] = not approvers and all(finding.self_approval for finding in asks)
         facts["expires"] = now + terms.expire
-        extras = {"approvers": [each.model_dump() for each in approvers], "pauses": pauses}
-        facts |= {name: value for name, value in (extras | {"announce": bool(terms.webhook)}).items() if value}
+        facts["approvers"] = [Quorum(each.group, each.quorum, each.authenticated) for each in approvers]
+        facts["pauses"], facts["announce"] = pauses, terms.webhook is not None
     return Settlement(verdict, findings, facts)
+
+
+def lacking(approvers: Iterable[Quorum], reviews: Sequence[ReviewRecord]) -> dict[str, int]:
+    """How many more people must approve, for each group that has not reached its quorum."""
+    needs: dict[str, int] = {}
+    for each in approvers:
+        people = {r.person for r in reviews if each.group in r.groups and (r.authenticated or not each.authenticated)}
+        if (more := each.quorum - len(people)) > needs.get(each.group, 0):
+            needs[each.group] = more
+    return needs
 
 
 def _approvers(book: Rulebook, tool: str, asks: list[Finding]) -> list[Approver]:
@@ -136,5 +160,5 @@ def _approvers(book: Rulebook, tool: str, asks: list[Finding]) -> list[Approver]
 
 
 def _rejected(hold: Hold) -> Finding:
-    words = hold.review and hold.review.payload.get("message")
+    words = hold.reviews[-1].payload.get("message")
     return _REJECTED._replace(instead=words) if words else _REJECTED

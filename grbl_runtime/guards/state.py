@@ -36,6 +36,7 @@ class ConversationState(Fold):
 
     def apply(self, record: Record) -> None:
         facts = record.facts
+        self.holds.apply(record)
         match record.row.kind:
             case "decision":
                 self._decided(record)
@@ -66,8 +67,6 @@ class ConversationState(Fold):
             case "opened":
                 self.latest["opened"] = record
                 self.trust.opened(record)
-            case "review":
-                self.holds.reviewed(record)
             case "erased" if facts.get("kinds") != ["review"]:  # A reviewer's name is no part of this state.
                 self.history.erase()
                 self.trust.erase()
@@ -92,10 +91,6 @@ class ConversationState(Fold):
             self.history.by_tool.setdefault(step.tool, []).append(step)
             if record.row.payload is None:
                 self.history.erased.add(step.tool)
-            if "closes" in facts:
-                self.holds.ran(facts)
-        elif facts["verdict"] == "ask":
-            self.holds.held(record)
         if (call_id := facts.get("call")) is not None:
             self.by_call[call_id] = step or self.by_call.get(call_id)
             if call_id in self._turn[1]:

@@ -3,7 +3,7 @@
 There is one module for each family of streams, and importing it is what makes its kinds known.
 """
 
-from grbl_runtime.records import conversation, guards, integrity, learning, memory, policy, succession, tools
+from grbl_runtime.records import conversation, guards, integrity, learning, memory, policy, succession, tools, webhooks
 from grbl_runtime.records.base import SALT_LENGTH, Record, Row, read_payload, read_record
 
 __all__ = [
@@ -20,4 +20,5 @@ __all__ = [
     "read_record",
     "succession",
     "tools",
+    "webhooks",
 ]

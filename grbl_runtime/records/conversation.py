@@ -1,5 +1,6 @@
 """The records of a conversation's stream, `AGENT/conversation/PSEUDONYM`."""
 
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from msgspec import Struct, field
@@ -93,6 +94,16 @@ class ExposedBy(Struct, frozen=True):
     source: str
 
 
+@dataclass(frozen=True)
+class Quorum:
+    """How many members of a group must approve a held call."""
+
+    group: str
+    quorum: int
+    authenticated: bool
+    """Only reviewers who signed in count."""
+
+
 class DecisionRecord(ConversationRecord, kw_only=True):
     """A checked call, also called its capsule. The payload has `args`, `findings`, `vouchers`, `principal`, `attrs`."""
 
@@ -128,6 +139,12 @@ class DecisionRecord(ConversationRecord, kw_only=True):
     """For a held call, what its reviewer is shown."""
     self_approval: bool = False
     """The principal may approve this held call."""
+    approvers: list[Quorum] = []
+    """The groups that must approve this held call."""
+    pauses: bool = False
+    """The agent's run is suspended on this held call."""
+    announce: bool = False
+    """A webhook is to be told about this held call."""
     expires: float = 0
     """When a held call stops waiting."""
     approval: str | None = None
@@ -159,16 +176,35 @@ class DecisionRecord(ConversationRecord, kw_only=True):
 
 
 class ReviewRecord(ConversationRecord, kw_only=True):
-    """A person's answer to a held call. The payload has `by` and `note`."""
+    """A person's answer to a held call. The payload has `by`, `note`, and any `message` for the model."""
 
-    kind, indexed = "review", True
+    kind = "review"
 
     decision: str
-    status: Literal["approved", "rejected"]
+    status: Literal["approved", "rejected", "partial"]
+    """An approval is "partial" if the call needs more of them."""
     by: str
     """A pseudonym."""
+    authenticated: bool = False
+    """The reviewer signed in. Otherwise the name was only given."""
+    person: str | None = None
+    """For a quorum: a pseudonym that all spellings of the reviewer's name share."""
+    groups: list[str] = []
+    """For a quorum: the groups that this approval counts for."""
     tool: str
     expires: float
+
+    @property
+    def tag(self) -> str:
+        return "partial" if self.status == "partial" else self.kind
+
+
+class AbandonedRecord(ConversationRecord, kw_only=True):
+    """A held call stopped waiting, because its conversation went on without it."""
+
+    kind, indexed = "abandoned", True
+
+    decision: str
 
 
 class InterruptionRecord(ConversationRecord, kw_only=True):

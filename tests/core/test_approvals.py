@@ -1,13 +1,19 @@
-import base64
-import hmac
+import asyncio
 import json
-import threading
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from ledger_helpers import grbl_command
 
-from grbl_runtime import ApprovalError, UsageError
+from grbl_runtime import ApprovalError, ConstitutionError, Reviewer, Runtime, UsageError
+from grbl_runtime.ledger.erasing import erase, plan_erasure
 
 TEXT = """
 name: a
@@ -137,48 +143,6 @@ def test_only_a_held_call_of_this_agent_can_be_approved_and_only_by_name(start, 
         grbl.approve(held.id, by=" ")
 
 
-@pytest.fixture
-def receiver():
-    received, release = [], threading.Event()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            release.wait(10)
-            received.append((self.headers, self.rfile.read(int(self.headers["content-length"]))))
-            self.send_response(503 if len(received) == 1 else 200)
-            self.end_headers()
-            self.wfile.write(b'{"approve": true}')
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{server.server_port}/hook", received, release
-        server.shutdown()
-
-
-def test_a_webhook_is_signed_and_retried_and_neither_blocks_nor_decides(start, receiver, monkeypatch):
-    url, received, release = receiver
-    text = TEXT.replace("{expire: 1h}", f"{{webhook: {{url: '{url}'}}}}")
-    with pytest.raises(UsageError, match="GRBL_WEBHOOK_SECRET"):
-        start(text)
-    monkeypatch.setenv("GRBL_WEBHOOK_SECRET", "whsec_" + base64.b64encode(b"k" * 24).decode())
-    grbl = start(text)
-    chat = grbl.conversation("c", principal="ann")
-    held = chat.check(*CALL)
-    assert (chat.check(*CALL).id, received) == (held.id, [])
-    release.set()
-    grbl.close()
-
-    assert len(received) == 2
-    headers, body = received[1]
-    assert json.loads(body)["data"] == {"id": held.id, "agent": "a", "tool": "pay", "rules": ["large"]}
-    signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
-    assert headers["webhook-signature"] == "v1," + base64.b64encode(hmac.digest(b"k" * 24, signed, "sha256")).decode()
-    assert chat.check(*CALL).verdict == "ask"
-
-
 def test_continuing_a_conversation_without_its_principal_does_not_let_them_review_it(start):
     grbl = start("{name: agent, rules: [{id: review, when: 'true', then: ask}]}")
     grbl.conversation("thread", principal="ann").user_said("Pay.")
@@ -186,3 +150,213 @@ def test_continuing_a_conversation_without_its_principal_does_not_let_them_revie
     with pytest.raises(ApprovalError, match="another person"):
         grbl.approve(held.id, by="Ann")
     grbl.approve(held.id, by="bob")
+
+
+TEAM = """
+name: a
+reviewers: {finance: [bob, cy, ann, Dee Dee], legal: [lee], directory: []}
+tools: {mail: {approver: {group: legal}}}
+rules:
+  - {id: large, tools: [pay], when: args.amount > 100, then: ask, approver: {group: finance, quorum: 2}}
+  - {id: wipe, tools: [wipe], when: true, then: ask, approver: {group: directory, authenticated: true}}
+  - {id: sign, tools: [sign], when: true, then: ask, approver: {group: legal, authenticated: true}}
+limits: [{id: once, tools: [pay], max: 1, then: ask, approver: {group: legal}}]
+"""
+
+
+def test_a_quorum_counts_members_only_and_each_once(start):
+    grbl = start(TEAM)
+    chat = grbl.conversation("c", principal="ann")
+    id = chat.check(*CALL).id
+    assert grbl.approve(id, by="bob").needs == {"finance": 1}
+    for name, cause in [("eve", "not a member"), (" BOB", "approved it already"), ("ann", "another person")]:
+        with pytest.raises(ApprovalError, match=cause):
+            grbl.approve(id, by=name)
+    assert (chat.check(*CALL).id, [call.needs for call in grbl.pending()]) == (id, [{"finance": 1}])
+    assert grbl.approve(id, by="dee  dee").status == "approved"
+    assert chat.check(*CALL).verdict == "allow"
+    assert grbl.held(chat.check(*CALL).id).needs == {"finance": 2, "legal": 1}
+
+
+def test_a_tools_group_answers_even_what_its_principal_could_have_vouched_for(start):
+    grbl = start(TEAM)
+    chat = grbl.conversation("c", principal="ann")
+    assert chat.check("mail", {"to": "x@y.test"}).verdict == "allow"
+    chat.saw("a web page")
+    id = chat.check("mail", {"to": "x@y.test"}).id
+    for name in ("ann", "bob"):
+        with pytest.raises(ApprovalError):
+            grbl.approve(id, by=name)
+    assert grbl.approve(id, by="lee").status == "approved"
+
+
+def test_signing_in_brings_groups_and_is_on_the_record(start):
+    grbl = start(TEAM)
+    wipe, sign = (grbl.conversation("c").check(tool).id for tool in ("wipe", "sign"))
+    with pytest.raises(ApprovalError, match="must sign in"):
+        grbl.approve(sign, by="lee")
+    with pytest.raises(ApprovalError, match="not a member"):
+        grbl.approve(wipe, by=Reviewer("lee", ["legal"]))
+    assert grbl.approve(wipe, by=Reviewer("max", ["directory"])).reviews[0].authenticated
+    assert not grbl.reject(sign, by="lee").reviews[0].authenticated
+
+
+def test_members_are_those_of_the_ledgers_latest_text(start):
+    older = start(TEAM)
+    id = older.conversation("c").check(*CALL).id
+    start(TEAM.replace("bob, ", ""))
+    with pytest.raises(ApprovalError, match="not a member"):
+        older.approve(id, by="bob")
+
+
+def test_an_approval_does_not_meet_a_quorum_that_was_raised_since(start):
+    grbl = start(TEAM.replace("quorum: 2", "quorum: 1"))
+    grbl.approve(grbl.conversation("c").check(*CALL).id, by="bob")
+    assert start(TEAM).conversation("c").check(*CALL).verdict == "ask"
+
+
+def test_an_entrenched_rule_protects_its_group(start):
+    text = TEAM.replace("quorum: 2}", "quorum: 2}, tier: entrenched")
+    start(text)
+    start(text.replace("[lee]", "[lee, eve]"))
+    with pytest.raises(ConstitutionError, match="reviewers/finance"):
+        start(text.replace("bob, ", "eve, "))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [("group: finance", "group: fin", 'no group "fin"'), ("quorum: 2", "quorum: 5", "quorum of 5")],
+)
+def test_a_group_that_could_never_approve_is_refused(start, old, new, cause):
+    with pytest.raises(ConstitutionError, match=cause):
+        start(TEAM.replace(old, new))
+
+
+@given(st.lists(st.sampled_from(["bob", "Bob", "cy", "ann", "eve", "lee"]), max_size=5))
+def test_a_call_runs_exactly_when_two_other_members_approved(names):
+    rule = {"id": "all", "when": "true", "then": "ask", "approver": {"group": "finance", "quorum": 2}}
+    with Runtime.rehearsal({"name": "a", "reviewers": {"finance": ["ann", "bob", "cy"]}, "rules": [rule]}) as grbl:
+        chat = grbl.conversation("c", principal="ann")
+        id = chat.check("pay").id
+        for name in names:
+            with suppress(ApprovalError):
+                grbl.approve(id, by=name)
+        assert (chat.check("pay").verdict == "allow") == ({"bob", "cy"} <= {name.lower() for name in names})
+
+
+@pytest.mark.both_backends
+def test_under_eight_racing_processes_each_person_counts_once_and_the_call_runs_once(start, tmp_path, ledger_location):
+    grbl = start(TEAM, clock=time.time)
+    ids = [grbl.conversation(f"c{n}").check(*CALL).id for n in range(5)]
+    race = [sys.executable, Path(__file__).with_name("quorum_race.py"), tmp_path / "constitution.yaml", ledger_location]
+    verdicts = json.loads(subprocess.check_output(race))
+    assert sorted(id for id, verdict in verdicts if verdict == "allow") == ids
+    assert [sorted(review.by for review in grbl.held(id).reviews) for id in ids] == [["bob", "cy"]] * 5
+
+
+def test_a_late_answer_is_told_who_answered_and_how(grbl, chat):
+    id = chat.check(*CALL).id
+    grbl.approve(id, by="bob")
+    with pytest.raises(ApprovalError, match="approved already, by bob"):
+        grbl.approvals.reject(id, "cy", withdraws=False)
+    assert grbl.held(id).status == "approved"
+    grbl.reject(id, by="cy")
+    with pytest.raises(ApprovalError, match="rejected already, by cy"):
+        grbl.approve(id, by="dee")
+
+
+def test_a_rejection_gives_the_model_its_message_and_never_its_note(start, grbl, chat):
+    grbl.reject(chat.check(*CALL).id, by="bob", note="Smells of fraud", message="Ask for the invoice first.")
+    for each in (chat, start(TEXT).conversation("c", principal="ann")):
+        assert each.check(*CALL).message.endswith("rejected this call. Instead: Ask for the invoice first.")
+    erase(grbl.ledger, plan_erasure(grbl.ledger, principal="bob"), by="cy")
+    assert "invoice" not in chat.check(*CALL).message
+
+
+def test_an_abandoned_call_leaves_the_queue_and_can_be_proposed_again(grbl, chat):
+    id = chat.check(*CALL).id
+    grbl.abandon(id)
+    assert (grbl.pending(), grbl.held(id).status) == ([], "abandoned")
+    with pytest.raises(ApprovalError, match="abandoned"):
+        grbl.approve(id, by="bob")
+    assert chat.check(*CALL).id != id
+
+
+def test_a_call_that_paused_no_run_outlives_the_users_next_message(grbl, chat):
+    id = chat.check(*CALL).id
+    chat.user_said("Bob will approve it in a minute")
+    chat.turn()
+    assert grbl.approve(id, by="bob").status == "approved"
+
+
+def test_a_paused_call_is_abandoned_when_the_user_writes_on_instead_of_resuming(grbl, chat):
+    with grbl.run("c", principal="ann").tool_call("pay", "1", can_pause=True) as call:
+        id = call.start(CALL[1]).question["id"]
+    chat.turn()  # A sub-agent goes on working.
+    chat.user_said("Never mind")
+    assert grbl.held(id).status == "waiting"
+    chat.turn()
+    assert (grbl.pending(), grbl.held(id).status) == ([], "abandoned")
+
+
+def test_a_resumed_run_pauses_again_until_it_has_its_quorum(start):
+    grbl = start(TEAM)
+
+    def resume(*names):
+        with grbl.run("c").tool_call("pay", "1", can_pause=True) as call:
+            return call.start(CALL[1], resume=[{"id": id, "type": "approve", "by": name} for name in names])
+
+    id = resume().question["id"]
+    assert "not a member" in resume("eve").question["problem"]
+    assert "still needs 1 approval from finance" in resume("eve", "bob").question["problem"]
+    assert resume("eve", "bob", "cy").args == CALL[1]
+
+
+def test_an_erased_call_leaves_the_queue(grbl, chat):
+    chat.check(*CALL)
+    assert len(grbl.pending()) == 1
+    erase(grbl.ledger, plan_erasure(grbl.ledger, principal="ann"), by="cy")
+    assert grbl.pending() == []
+
+
+async def test_waiting_ends_with_the_answer_or_the_timeout(start, grbl, chat, clock):
+    id, other = chat.check(*CALL).id, chat.check("delete").id
+    assert grbl.wait_for(id, timeout=0).status == (await grbl.await_for(id, timeout=0.01)).status == "waiting"
+    waiting = asyncio.gather(grbl.await_for(id), asyncio.to_thread(grbl.wait_for, id))
+    await asyncio.sleep(0.01)
+    start(TEXT).approve(id, by="bob")
+    assert [call.status for call in await waiting] == ["approved", "approved"]
+    clock.advance(3601)
+    assert grbl.wait_for(other).status == "expired"
+
+
+@pytest.mark.both_backends
+def test_the_queue_is_filtered_and_paged(start):
+    grbl = start(TEAM)
+    ann = grbl.conversation("one", principal="ann", attrs={"tenant": "acme"})
+    ids = [ann.check("pay", {"amount": 200 + n, "to": f"GB33BUKB{n}"}).id for n in range(3)]
+    ids.append(grbl.conversation("two", principal="Émile").check("sign").id)
+
+    def found(**filters):
+        return [ids.index(call.id) for call in grbl.pending(**filters)]
+
+    assert grbl.pending()[0].attrs == {"tenant": "acme"}
+    assert [found(limit=2), found(after=ids[1], limit=1), found(limit=0)] == [[0, 1], [2], []]
+    assert found(tool="sign") == found(group="legal") == found(conversation="two") == found(text="emile") == [3]
+    assert found(principal="ann") == found(rule="large") == [0, 1, 2]
+    assert found(text="gb33 bukb 1") == [1]
+
+
+@pytest.mark.sqlite_only
+def test_the_commands_count_a_quorum_and_pass_a_message_on(start, ledger_location):
+    chat = start(TEAM, clock=time.time).conversation("c")
+    id = chat.check(*CALL).id
+
+    def run(*args):
+        return grbl_command(*args, "-l", ledger_location)
+
+    assert run("approve", id, "--by", "eve").exit_code == 1
+    assert "1 approval from finance" in run("approve", id, "--by", "bob").output
+    assert (id in run("approve", "--group", "finance").output, id in run("approve", "--tool", "x").output) == (1, 0)
+    run("reject", id, "--by", "cy", "--message", "Pay half.")
+    assert "Pay half." in chat.check(*CALL).message

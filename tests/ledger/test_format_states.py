@@ -46,7 +46,7 @@ def grbl(start, clock, tmp_path, backend, ledger_location, monkeypatch):
             migrate(source, ledger_location)
     clock.advance(1)
     # Ids follow the real clock, which the test's does not hold back.
-    monkeypatch.setattr("grbl_runtime.core.approvals.first_id", lambda seconds_ago: 0)
+    monkeypatch.setattr("grbl_runtime.ledger.recent.first_id", lambda seconds_ago: 0)
     evaluators = {
         "check": FunctionEvaluator(is_new, lineage="tests"),
         "resolved": OutcomeEvaluator(lineage="customers"),

@@ -45,3 +45,7 @@ class Approvals(Section):
     teach_for: Duration = 30 * 86_400
     """How long it goes on vouching for them."""
     webhook: Webhook | None = None
+
+    def link(self, id: str) -> str:
+        """Where the console shows a call. Without `console`, this is only a path."""
+        return f"{(self.console or '').rstrip('/')}/decisions/{id}"
