@@ -75,7 +75,7 @@ def ours(tools, ledger, declaration, exposed=False, **options):
     return call
 
 
-def peer(tools, ledger):
+def peer(tools, ledger, synced=False):
     os.environ["DO_NOT_TRACK"] = "1"
     logging.disable(logging.WARNING)
     with warnings.catch_warnings(action="ignore"):
@@ -91,7 +91,11 @@ def peer(tools, ledger):
     recorder = FlightRecorder(str(ledger), enable_batching=False)
 
     def call(tool, args):
+        if synced:  # As ours: the record is on disk before the tool runs, and its result need not be.
+            recorder._get_connection().execute("PRAGMA synchronous = FULL")
         trace = recorder.start_trace("bench", tool, args)
+        if synced:
+            recorder._get_connection().execute("PRAGMA synchronous = NORMAL")
         decision = evaluator.evaluate({f"{tool}.{name}": value for name, value in args.items()})
         if decision.allowed:
             recorder.log_success(trace, RESULT)
