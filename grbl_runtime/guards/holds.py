@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.approvals import Approver
+from grbl_runtime.ledger import CLOCK_SKEW
 from grbl_runtime.records import Record
 from grbl_runtime.records.conversation import AbandonedRecord, DecisionRecord, Quorum, ReviewRecord
 from grbl_runtime.records.integrity import ErasedRecord
@@ -32,6 +33,17 @@ class Hold:
     """The agent's run is suspended on this very call."""
     status: Literal["pending", "approved", "rejected", "abandoned", "closed"] = "pending"
     reviews: list[ReviewRecord] = field(default_factory=list)
+
+    def is_open(self, now: float) -> bool:
+        """Whether it waits, or has an approval that can still be used."""
+        if self.status == "approved" and misdated(self.reviews[-1], now):
+            return False
+        return self.status in ("pending", "approved") and now < self.expires
+
+
+def misdated(review: ReviewRecord, now: float) -> bool:
+    """An approval from a clock that runs far ahead would otherwise last for as long as that clock is wrong."""
+    return review.at > now + CLOCK_SKEW
 
 
 class Holds:
@@ -85,7 +97,7 @@ class Holds:
             if hold.status == "rejected":
                 if own or (now < hold.expires and hold.seq > user_spoke):
                     live.append(hold)
-            elif hold.status in ("pending", "approved") and now < hold.expires:
+            elif hold.is_open(now):
                 live.append(hold)
         return [hold for hold in live if call_id is not None and hold.call_id == call_id] or live
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Literal, NamedTuple, TypeAlias
 
 from grbl_runtime.errors import ApprovalError, UsageError
-from grbl_runtime.guards.holds import lacking
+from grbl_runtime.guards.holds import lacking, misdated
 from grbl_runtime.history.search import Search
 from grbl_runtime.ledger import Ledger, lookups
 from grbl_runtime.ledger.batches import batched
@@ -97,7 +97,7 @@ class Trail(NamedTuple):
         for record in self.sequels:
             match record:
                 case ReviewRecord() if record.status != "partial":
-                    status, expires = record.status, record.expires
+                    status, expires = record.status, now if misdated(record, now) else record.expires
                 case DecisionRecord():
                     return "ran", expires
                 case AbandonedRecord() | ErasedRecord() if status == "waiting":

@@ -80,6 +80,13 @@ def test_holds_and_approvals_expire(grbl, chat, clock):
     assert chat.check(*CALL).verdict == "ask"
 
 
+def test_an_approval_from_a_clock_that_is_far_ahead_counts_as_expired(grbl, chat, clock):
+    clock.advance(365 * 86_400)
+    id = grbl.approve(chat.check(*CALL).id, by="bob").id
+    clock.advance(-365 * 86_400)
+    assert (grbl.held(id).status, chat.check(*CALL).verdict) == ("expired", "ask")
+
+
 def test_a_rejection_stands_even_if_the_rule_is_gone(start, grbl, chat, clock):
     grbl.reject(chat.check(*CALL, call_id="c1").id, by="bob")
     relaxed = start("name: a").conversation("c", principal="ann")
