@@ -12,8 +12,7 @@ from grbl_runtime.core.shadowing import Shadow, ShadowDriver
 from grbl_runtime.core.steps import Steps, arun_steps, run_steps, step
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.schema.constitution import Constitution
-from grbl_runtime.ledger import Transaction
-from grbl_runtime.values import Content, Json, Origin
+from grbl_runtime.values import Json
 
 
 class ModelCall:
@@ -64,12 +63,26 @@ class ModelCall:
         An adapter that has put the reply through `screen` by itself gives, as `screened`, the messages that it will
         add to the history.
         """
-        return run_steps(self._finish(reply, screened))
+        return run_steps(self.finishing(reply, screened))
 
     async def afinish(self, reply: Reply, *, screened: Iterable[Message] | None = None) -> Shown:
-        return await arun_steps(self._finish(reply, screened))
+        return await arun_steps(self.finishing(reply, screened))
 
     # For adapters whose framework does more than send the request and pass the text on
+
+    def finishing(self, reply: Reply, screened: Iterable[Message] | None = None) -> Steps[Shown]:
+        """What `finish` does."""
+        yield from self._saw_hosted(reply.hosted)
+        shown, ids = Shown(reply.text), [call.id for call in reply.calls]
+        if screened is None:
+            if reply.text and self.is_answer(calls=bool(ids)):
+                shown = yield from self.screen(reply.text)
+            screened = [Message.reply(shown.text, ids)]
+        manifest = " ".join([tool.version for tool in self._tools]) or None
+        yield from self._reading.replied(screened, ids, reply.model, manifest)
+        if self._route is not None and self._counts:
+            self._route.answered(reply._replace(text=shown.text).step)
+        return shown
 
     def is_answer(self, *, calls: bool) -> bool:
         """Whether the text of a reply with or without calls must go through `screen`."""
@@ -153,29 +166,10 @@ class ModelCall:
             self._shadow, self._messages, self._own_prompt, tools, lambda name: self._briefed(route.variant(name))
         )
 
-    def _finish(self, reply: Reply, screened: Iterable[Message] | None) -> Steps[Shown]:
-        yield from self._saw_hosted(reply.hosted)
-        shown, ids = Shown(reply.text), [call.id for call in reply.calls]
-        if screened is None:
-            if reply.text and self.is_answer(calls=bool(ids)):
-                shown = yield from self.screen(reply.text)
-            screened = [Message.reply(shown.text, ids)]
-        manifest = " ".join([tool.version for tool in self._tools])
-        yield from self._reading.replied(screened, ids, reply.model, manifest)
-        if self._route is not None and self._counts:
-            self._route.answered(reply._replace(text=shown.text).step)
-        return shown
-
     def _saw_hosted(self, parts: Sequence[Json]) -> Steps[None]:
         """Not every provider shows that it used a hosted tool, so having offered one counts too."""
         if not self._hosted_seen and (parts or any(tool.hosted for tool in self._tools)):
-            value, ref = (parts, None) if parts else ("(what the provider may have read)", "hosted")
-
-            def commit(txn: Transaction) -> None:
-                if ref is None or not self._chat.has_met(txn, ref):
-                    self._chat.append_content(txn, Content(Origin.UNTRUSTED, "a hosted tool", value, ref))
-
-            yield from step(self._chat.ledger.transact, commit)
+            yield from self._reading.hosted(parts)
             self._hosted_seen = True
 
 

@@ -15,7 +15,7 @@ from grbl_runtime.core.steps import Steps, step
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.records.conversation import TurnRecord
-from grbl_runtime.values import Content, Origin
+from grbl_runtime.values import Content, Json, Origin
 
 _UNKNOWN = {
     "system": "an inserted system message",
@@ -58,9 +58,10 @@ class Reading:
         """Results as the guard gave them to its caller, who may yet word them in another way."""
         self._refs: list[str] = []
         """Messages that are accounted for, but that the ledger would not yet recognise."""
-        self._proposed: set[str] = set()
-        self._turn: Turn | None = None
-        """The latest reply, while it waits for a commit to share."""
+        self.proposed: set[str] = set()
+        """The ids of the calls that the model has proposed in this run."""
+        self._waiting: dict[str, Turn] = {}
+        """Replies that wait for a commit to share. Each is under a random ref, which shows when it has had one."""
 
     def knows(self, message: Message) -> bool:
         return message[:3] in self._known
@@ -85,36 +86,50 @@ class Reading:
                 del callers[n]
         placed = (_Placed(message, n in callers, callers.get(n, False)) for n, message in enumerate(messages))
         if new := [each for each in placed if each.anew or self._is_new(each.message)]:
-            yield from self._record(new, None)
+            yield from step(self._record, new, None)
 
     def read(self, messages: Iterable[Message], prompt: str | None = None) -> Steps[None]:
         """Record whatever is new among messages that no caller handed in."""
         new = [_Placed(message) for message in messages if self._is_new(message)]
         if new or (prompt and prompt not in self._prompts):
-            yield from self._record(new, prompt)
+            yield from step(self._record, new, prompt)
 
     def request(self, messages: Iterable[Message], prompt: str | None, tools: Sequence[str]) -> Steps[None]:
         """`read`, for a request to the model. Afterwards `rulebook` and `lessons` are up to date."""
         self._current, self._tools = self._current and tools == self._tools, tools
         yield from self.read(messages, prompt)
-        if self._turn or not self._current:
-            yield from self._record([], None)
+        if self._waiting or not self._current:
+            yield from step(self._record, [], None)
         self._offered.clear()
         self._current = False
         self.requests += 1
 
-    def replied(self, messages: Iterable[Message], call_ids: list[str], model: str | None, tools: str) -> Steps[None]:
+    def replied(
+        self, messages: Iterable[Message], call_ids: list[str], model: str | None, tools: str | None
+    ) -> Steps[None]:
         """Record a reply, and with it all that was passed on since the last one."""
         for message in messages:
             self.passed_on(message)
         # If this turn were lost, an earlier one with the same call id would say how far the model had read.
-        waits = bool(call_ids and self._proposed) and self._proposed.isdisjoint(call_ids)
-        self._proposed.update(call_ids)
+        waits = bool(call_ids and self.proposed) and self.proposed.isdisjoint(call_ids)
+        self.proposed.update(call_ids)
         refs, self._refs = self._refs, []
-        self._turn = Turn(call_ids, model, tools, [*refs, secrets.token_hex(8)] if waits else refs)
-        if not waits:
-            turn, self._turn = self._turn, None
+        if waits:
+            ref = secrets.token_hex(8)
+            self._waiting[ref] = Turn(call_ids, model, tools, [*refs, ref])
+        else:
+            turn = Turn(call_ids, model, tools, refs)
             yield from step(self.chat.ledger.transact, lambda txn: self.chat.add_turn(txn, turn))
+
+    def hosted(self, parts: Sequence[Json]) -> Steps[None]:
+        """Record what a provider read on the model's behalf. With no `parts`, record that it may have."""
+        value, ref = (parts, None) if parts else ("(what the provider may have read)", "hosted")
+
+        def commit(txn: Transaction) -> None:
+            if ref is None or not self.chat.has_met(txn, ref):
+                self.chat.append_content(txn, Content(Origin.UNTRUSTED, "a hosted tool", value, ref))
+
+        return step(self.chat.ledger.transact, commit)
 
     def end(self) -> Steps[None]:
         """Leave nothing in the history that a later run would take for a stranger's words."""
@@ -127,16 +142,20 @@ class Reading:
             for ref in refs:
                 add_mark(self.chat, txn, ref)
 
-        if refs or self._turn:
+        if refs or self._waiting:
             yield from step(self.chat.ledger.transact, commit)
-            self.committed()
 
     # What rides on the commits of tool calls
 
     def add_waiting_turn(self, txn: Transaction) -> TurnRecord | None:
-        """Parallel checks race to add it. Its last ref is random, and tells them whether another has won."""
-        turn = self._turn
-        return None if turn is None or self.chat.has_met(txn, turn.refs[-1]) else self.chat.add_turn(txn, turn)
+        """Parallel checks race to add it, and only one commits."""
+        added = None
+        for ref, turn in self._waiting.copy().items():
+            if self.chat.has_met(txn, ref):
+                self._waiting.pop(ref, None)
+            else:
+                added = self.chat.add_turn(txn, turn)
+        return added
 
     def renew(self, txn: Transaction) -> None:
         self.rulebook = self.chat.runtime.policy.rulebook(txn)
@@ -144,8 +163,11 @@ class Reading:
             self.lessons = self._brief(txn, self._tools)
 
     def committed(self, *, renewed: bool = False) -> None:
-        """Say that a transaction with `add_waiting_turn` has gone through."""
-        self._turn, self._current = None, renewed
+        self._current = renewed
+
+    def renewed(self) -> None:
+        """Say that a transaction with `renew` has gone through."""
+        self._current = True
 
     def _is_new(self, message: Message) -> bool:
         if (same := message[:3]) in self._known:
@@ -155,7 +177,7 @@ class Reading:
             return False
         return True
 
-    def _record(self, new: list[_Placed], prompt: str | None) -> Steps[None]:
+    def _record(self, new: list[_Placed], prompt: str | None) -> None:
         chat, outer = self.chat, self.outer
         # What the outer model itself passed as an argument tells this conversation nothing new.
         own_words = list(outer.args.values()) if outer and outer.chat.stream == chat.stream else []
@@ -189,8 +211,8 @@ class Reading:
                     add([Content(Origin.UNTRUSTED, _UNKNOWN[message.role], value, lowered)], lowered)
             self.renew(txn)
 
-        yield from step(chat.ledger.transact, commit)
-        self.committed(renewed=True)
+        chat.ledger.transact(commit)
+        self.renewed()
         self._known.update(each.message[:3] for each in new)
         self._prompts.add(prompt or "")
 

@@ -1,5 +1,6 @@
 """One run of an agent, from a caller's input to an answer or a pause. Every adapter stands on this."""
 
+import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Self
 
@@ -13,10 +14,12 @@ from grbl_runtime.core.screening import Shown, record_answer, record_beside
 from grbl_runtime.core.shadowing import Shadow
 from grbl_runtime.core.steps import Steps, arun_steps, run_steps, step
 from grbl_runtime.core.tool_call import GuardedCall
-from grbl_runtime.errors import UsageError
+from grbl_runtime.errors import LedgerError, UsageError
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.values import Json
+
+log = logging.getLogger("grbl_runtime")
 
 
 class BaseRun:
@@ -97,14 +100,17 @@ class BaseRun:
 
     def stop(self) -> Steps[None]:
         """What `end` does."""
-        self.end_turn()
-        yield from self.begin()
-        yield from self._reading.end()
+        try:
+            yield from self.end_turn()
+            yield from self.begin()
+            yield from self._reading.end()
+        except LedgerError as error:  # Raising would hide all that the run has done.
+            log.error("A later run will take this one's last messages for untrusted: %s", error)
 
-    def end_turn(self) -> None:
+    def end_turn(self) -> Steps[None]:
         """Let a shadow be compared up to here, as before a hand-off that it could not follow."""
         if self._router:
-            self._router.end_turn(self._chat)
+            yield from step(self._router.end_turn, self._chat)
 
     def hear(self, messages: Sequence[Message]) -> Steps[None]:
         """Record more that the caller handed in. Only this, and the run's input, can be the user's word."""
@@ -113,6 +119,16 @@ class BaseRun:
     def read(self, messages: Iterable[Message], prompt: str | None = None) -> Steps[None]:
         """Record a system prompt, and as untrusted each message that the conversation has not met."""
         return self._reading.read(messages, prompt)
+
+    def adopt(self, reply: Message, call_ids: list[str], hosted: Sequence[Json]) -> Steps[None]:
+        """Record a reply that the model gave out of the guard's sight, with its `hosted` parts."""
+        if hosted:
+            yield from self._reading.hosted(hosted)
+        yield from self._reading.replied([reply], call_ids, None, None)
+
+    def proposed(self, call_id: str) -> bool:
+        """Whether the model proposed this call in this very run, so that it is not being resumed."""
+        return call_id in self._reading.proposed
 
     def passed_on(self, message: Message) -> None:
         """Note the form in which a recorded result, or a refusal, enters the history."""

@@ -1,8 +1,8 @@
 """Writing work on the ledger once, for both sync and async callers.
 
-The work is a generator that yields each of its steps as a function. `run_steps` calls them in place. `arun_steps`
-sends one to a thread if it would have to wait. A step may be started twice, so it makes at most one commit, and has
-no effect before it.
+The work is a generator that yields each of its steps as a function with its arguments. `run_steps` calls them in
+place. `arun_steps` sends one to a thread if it would have to wait, or if its arguments are large. A step may be
+started twice, so it makes at most one commit, and has no effect before it.
 """
 
 from collections.abc import Callable, Generator
@@ -14,7 +14,7 @@ from grbl_runtime.ledger import offload
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Steps: TypeAlias = Generator[Callable[[], Any], Any, T]
+Steps: TypeAlias = Generator[partial[Any], Any, T]
 
 
 def step(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Steps[T]:
@@ -24,7 +24,7 @@ def step(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Steps[T]
 
 
 def run_steps(steps: Steps[T]) -> T:
-    resume: Callable[[Any], Callable[[], Any]] = steps.send
+    resume: Callable[[Any], partial[Any]] = steps.send
     value = None
     while True:
         try:
@@ -39,7 +39,7 @@ def run_steps(steps: Steps[T]) -> T:
 
 
 async def arun_steps(steps: Steps[T]) -> T:
-    resume: Callable[[Any], Callable[[], Any]] = steps.send
+    resume: Callable[[Any], partial[Any]] = steps.send
     value = None
     while True:
         try:
@@ -48,6 +48,6 @@ async def arun_steps(steps: Steps[T]) -> T:
             result: T = end.value
             return result
         try:
-            resume, value = steps.send, await offload(work)
+            resume, value = steps.send, await offload(work.func, *work.args, **work.keywords)
         except Exception as error:
             resume, value = steps.throw, error

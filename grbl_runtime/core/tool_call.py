@@ -7,6 +7,7 @@ call that was allowed but never started is recorded as such.
 import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from opentelemetry import context, trace
@@ -78,7 +79,7 @@ class GuardedCall:
         call_id: str | None,
         *,
         reading: Reading | None = None,
-        before: Iterable[Callable[[], Any]] = (),
+        before: Iterable[partial[Any]] = (),
         can_pause: bool = False,
         signals: tuple[type[BaseException], ...] = (),
         how: str = resuming.ANSWER,
@@ -97,6 +98,11 @@ class GuardedCall:
         """The decision that allowed the call, from its start to its finish."""
         return self._allowed if self._started else None
 
+    @property
+    def note(self) -> str:
+        """What goes before the result of an edited call, since the history keeps the model's own arguments."""
+        return "" if self.edited is None else f"A reviewer changed the arguments to {as_text(self.edited)}.\n"
+
     def start(
         self,
         args: object,
@@ -111,7 +117,7 @@ class GuardedCall:
         `resume` holds people's answers, if the call had paused. `validate` turns the model's arguments, or a
         reviewer's, into the tool's. An id that is running already makes a second call, unless this is a `retry`.
         """
-        return run_steps(self._start(args, schema, resume, validate, retry))
+        return run_steps(self.starting(args, schema, resume, validate, retry))
 
     async def astart(
         self,
@@ -122,7 +128,7 @@ class GuardedCall:
         validate: Validator = None,
         retry: bool = False,
     ) -> Start:
-        return await arun_steps(self._start(args, schema, resume, validate, retry))
+        return await arun_steps(self.starting(args, schema, resume, validate, retry))
 
     def finish(self, result: object, *, failed: bool = False, ends_run: bool = False) -> Shown:
         """Record the result, or an error that came back as a value. Returns what the model may see.
@@ -130,12 +136,48 @@ class GuardedCall:
         With `ends_run` the result goes straight to the user, so answer rules apply as well. If the ledger cannot be
         written, the result is withheld: an exception would make the caller try again what has already been done.
         """
-        return run_steps(self._finish(result, failed, ends_run))
+        return run_steps(self.finishing(result, failed, ends_run))
 
     async def afinish(self, result: object, *, failed: bool = False, ends_run: bool = False) -> Shown:
-        return await arun_steps(self._finish(result, failed, ends_run))
+        return await arun_steps(self.finishing(result, failed, ends_run))
 
     # For adapters whose framework splits a call's start over several hooks
+
+    def starting(
+        self,
+        args: object,
+        schema: Schema = None,
+        resume: Iterable[object] | None = None,
+        validate: Validator = None,
+        retry: bool = False,
+    ) -> Steps[Start]:
+        """What `start` does."""
+        yield from self._before
+        if resume is not None:
+            if stopped := (yield from self.resume(resume)):
+                return stopped
+            args = args if self.edited is None else self.edited
+        decision, exposed = yield from step(self._decide, validate(args) if validate else args, schema, retry)
+        if decision.verdict is not Verdict.ALLOW:
+            return (yield from self._stopped(decision))
+        self._started = True
+        if self._entered:
+            self._scope.begin(self._chat, decision.args, exposed=exposed)
+        return Proceed(decision.args, decision)
+
+    def finishing(self, result: object, failed: bool = False, ends_run: bool = False) -> Steps[Shown]:
+        """What `finish` does."""
+        return self._finish(result, "tool_error" if failed else None, ends_run)
+
+    def suspend(self) -> Steps[None]:
+        """Say that an allowed call will go on elsewhere. Starting it again there is then no second call."""
+        if self._allowed:
+            yield from step(self._note, PausedRecord(decision=self._allowed.id))
+
+    def last_hold(self) -> Steps[tuple[str | None, bool]]:
+        """The latest capsule that held this call, if any, and whether its tool has since started and then paused."""
+        holds, paused = yield from step(resuming.holds_of, self._chat, self.call_id or "")
+        return next(reversed(holds), None), paused
 
     def resume(self, values: Iterable[object]) -> Steps[Pause | Refuse | None]:
         """The first half of `start`: file people's answers. None means go on, with `edited` if it is set."""
@@ -153,8 +195,7 @@ class GuardedCall:
     def foresee(self, args: object, schema: Schema = None) -> Steps[Pause | Refuse | None]:
         """Hold or deny the call now, if `start` would. None records nothing and authorises nothing."""
         yield from self._before
-        check = self._new_check(args, schema, False)
-        decision = yield from step(check.objection, self.span)
+        decision = yield from step(lambda args: self._new_check(args, schema, False).objection(self.span), args)
         return (yield from self._stopped(decision)) if decision else None
 
     def decline(self, by: str | None = None, note: str = "") -> Steps[None]:
@@ -201,37 +242,21 @@ class GuardedCall:
         finally:
             self._leave()
 
-    def _start(
-        self, args: object, schema: Schema, resume: Iterable[object] | None, validate: Validator, retry: bool
-    ) -> Steps[Start]:
-        yield from self._before
-        if resume is not None:
-            if stopped := (yield from self.resume(resume)):
-                return stopped
-            args = args if self.edited is None else self.edited
-        check = self._new_check(validate(args) if validate else args, schema, retry)
-        decision = yield from step(self._decide, check)
-        if decision.verdict is not Verdict.ALLOW:
-            return (yield from self._stopped(decision))
-        self._started = True
-        if self._entered:
-            self._scope.begin(self._chat, decision.args, exposed=check.exposed)
-        return Proceed(decision.args, decision)
-
     def _new_check(self, args: object, schema: Schema, retry: bool) -> Check:
         return Check(
             self._chat, self.tool, args, self.call_id, schema, resumes=retry, pauses=self.can_pause, run=self._reading
         )
 
-    def _decide(self, check: Check) -> Decision:
-        """This may be running in a thread that outlives a cancelled caller."""
+    def _decide(self, args: object, schema: Schema, retry: bool) -> tuple[Decision, bool]:
+        """Also says whether the model was exposed. This may run in a thread that outlives a cancelled caller."""
+        check = self._new_check(args, schema, retry)
         decision = check.run(self.span)
         if decision.verdict is Verdict.ALLOW:
             with self._lock:
                 self._allowed, left = decision, self._left
             if left:
                 self._note(CancelledRecord(decision=decision.id, unstarted=True))
-        return decision
+        return decision, check.exposed
 
     def _stopped(self, decision: Decision) -> Steps[Pause | Refuse]:
         if decision.verdict is Verdict.ASK:
@@ -243,27 +268,26 @@ class GuardedCall:
             return self.refuse(*otherwise)
         return Pause((yield from step(resuming.question, self._chat, id, problem, self._how)))
 
-    def _finish(self, result: object, failed: bool, ends_run: bool) -> Steps[Shown]:
+    def _finish(self, result: object, failure: str | None, ends_run: bool) -> Steps[Shown]:
+        """`failure` is the type of an error."""
         chat = self._chat
         if not self._started:
             yield from self.reopen()
         decision, self._allowed = self.running, None
         if decision is None:
             raise UsageError("This call is not running: `start` must allow it first, and it finishes once.")
-        if isinstance(result, BaseException):
-            result, failed = error_text(result), True
-        elif failed:
-            chat.telemetry.failed(self.span, "tool_error")
+        if failure:
+            chat.telemetry.failed(self.span, failure)
         try:
-            shown = yield from step(record_result, chat, decision, result, failed, self.span, self._reading)
+            shown = yield from step(record_result, chat, decision, result, bool(failure), self.span, self._reading)
             if ends_run:
                 answer, _ = yield from step(record_answer, chat, shown.value)
                 shown = shown if answer.status is Status.UNCHANGED else answer
         except LedgerError as error:
             log.error("Call %s ran, but its result is not on the record: %s", decision.id, error)
             return Shown(_UNRECORDED, Status.WITHHELD)
-        if self.edited is not None and not ends_run:  # The history keeps the model's own arguments.
-            shown = shown._replace(note=f"A reviewer changed the arguments to {as_text(self.edited)}.\n")
+        if self.note and not ends_run:
+            shown = shown._replace(note=self.note)
         if self._reading and self.call_id is not None:
             self._offer(shown.text)
         return shown
@@ -276,15 +300,16 @@ class GuardedCall:
         with self._lock:
             allowed, self._left = self._allowed, True
         if isinstance(error, self._signals):
-            if allowed:
-                yield from step(self._note, PausedRecord(decision=allowed.id))
+            yield from self.suspend()
         elif not isinstance(error, Exception):
             if allowed:
                 yield from step(self._note, CancelledRecord(decision=allowed.id, unstarted=not self._started))
-        elif self.running or not isinstance(error, CallRefused):
-            self._chat.telemetry.failed(self.span, type(error).__qualname__)
-            if self.running and (shown := (yield from self._finish(error, True, False))).status is not Status.UNCHANGED:
+        elif self.running:
+            shown = yield from self._finish(error_text(error), type(error).__qualname__, False)
+            if shown.status is not Status.UNCHANGED:
                 raise ToolFailed(shown.value) from None
+        elif not isinstance(error, CallRefused):
+            self._chat.telemetry.failed(self.span, type(error).__qualname__)
 
     def _note(self, record: InterruptionRecord) -> None:
         self._chat.ledger.transact(lambda txn: self._chat.add(txn, record))

@@ -6,12 +6,11 @@ it: only what the caller hands in can be the user's, and whatever else the ledge
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, get_args
-
-from pydantic_core.core_schema import ErrorType
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from grbl_runtime.adapters.common.identity import enclosing
+from grbl_runtime.adapters.common.validation import only_echoes as only_echoes
 from grbl_runtime.core.messages import Message as Message
 from grbl_runtime.core.messages import retrieved as retrieved
 from grbl_runtime.core.reading import _UNKNOWN, _callers, _parts
@@ -21,9 +20,6 @@ if TYPE_CHECKING:
     from grbl_runtime.core.conversation import Conversation
     from grbl_runtime.guards.rules.rulebook import Rulebook
     from grbl_runtime.ledger import Transaction
-
-# The other kinds of validation error carry a validator's own message, which may quote anything.
-_ECHOES = frozenset(get_args(ErrorType)) - {"value_error", "assertion_error", "get_attribute_error", "iteration_error"}
 
 
 class Caught(NamedTuple):
@@ -35,11 +31,6 @@ class Caught(NamedTuple):
 
 
 tool_result = Message.result
-
-
-def only_echoes(errors: Iterable[Mapping[str, Json]]) -> bool:
-    """Whether pydantic made these errors from nothing but a schema and the model's own arguments."""
-    return all(error["type"] in _ECHOES for error in errors)
 
 
 def marks(refs: Iterable[str]) -> list[Content]:

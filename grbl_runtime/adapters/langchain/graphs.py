@@ -1,31 +1,35 @@
 """The guard in a hand-built LangGraph graph, and in the sub-agents of deepagents."""
 
-from __future__ import annotations
-
-import asyncio
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolCall, ToolMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langchain_core.tools import tool as as_tool
-from langgraph.errors import GraphInterrupt
-from langgraph.func import task
-from langgraph.prebuilt import ToolNode
-from langgraph.types import Command
 
-from grbl_runtime.adapters.common import setting
+from grbl_runtime.adapters.common.setup import setting
+from grbl_runtime.adapters.langchain import internals
+from grbl_runtime.adapters.langchain.internals import current_config
+from grbl_runtime.adapters.langchain.messages import add_receipt, history_of, split, translate
 from grbl_runtime.adapters.langchain.middleware import GrblMiddleware
-from grbl_runtime.adapters.langchain.replies import CallersInput
-from grbl_runtime.adapters.langchain.runs import can_pause, current_config
+from grbl_runtime.adapters.langchain.requests import bound, sent, spec_of
+from grbl_runtime.adapters.langchain.runs import heard
+from grbl_runtime.adapters.langchain_tools.gate import GATED, gate_for
+from grbl_runtime.adapters.langchain_tools.internals import validated
+from grbl_runtime.core.screening import Status
+from grbl_runtime.core.steps import Steps, arun_steps, run_steps
+from grbl_runtime.core.tool_call import Refuse
+from grbl_runtime.errors import CallRefused
+from grbl_runtime.runtime import Run
+from grbl_runtime.values import Json
 
 
-class GrblToolNode(ToolNode):
+class GrblToolNode(internals.TaskPerCall):
     """A guarded ToolNode. Other options are passed on.
 
     With a checkpointer each parallel call is a task of its own, so it has its own interrupt, and one that has
@@ -34,47 +38,6 @@ class GrblToolNode(ToolNode):
 
     def __init__(self, guard: GrblMiddleware, tools: Sequence[BaseTool | Callable[..., Any]], **options: Any) -> None:
         super().__init__(tools, wrap_tool_call=guard.wrap_tool_call, awrap_tool_call=guard.awrap_tool_call, **options)
-
-    def _func(self, input: Any, config: RunnableConfig, runtime: Any) -> Any:
-        if not (parts := self._parts(input, config)):
-            return super()._func(input, config, runtime)
-
-        def tool_call(n: int) -> Any:
-            return ToolNode._func(self, parts[n], current_config(), runtime)
-
-        futures = [task(tool_call)(n) for n in range(len(parts))]
-        return self._merged([future.exception() or future.result() for future in futures], input)
-
-    async def _afunc(self, input: Any, config: RunnableConfig, runtime: Any) -> Any:
-        if not (parts := self._parts(input, config)):
-            return await super()._afunc(input, config, runtime)
-
-        async def tool_call(n: int) -> Any:
-            return await ToolNode._afunc(self, parts[n], current_config(), runtime)
-
-        futures = [task(tool_call)(n) for n in range(len(parts))]
-        return self._merged(await asyncio.gather(*futures, return_exceptions=True), input)
-
-    def _parts(self, input: Any, config: RunnableConfig) -> list[dict[str, Any]]:
-        """One input per call, if the calls need keeping apart."""
-        calls, kind = self._parse_input(input)
-        if len(calls) < 2 or not can_pause(config):
-            return []
-        state = self._extract_state(input, config)
-        if kind == "list":
-            state = {self._messages_key: state}
-        return [{"__type": "tool_call_with_context", "tool_call": call, "state": state} for call in calls]
-
-    def _merged(self, outputs: list[Any], input: Any) -> Any:
-        """The calls' outputs as one. Every call has finished or paused by now, so all pauses are raised together."""
-        for output in outputs:
-            if isinstance(output, BaseException) and not isinstance(output, GraphInterrupt):
-                raise output
-        if pauses := [pause for output in outputs if isinstance(output, GraphInterrupt) for pause in output.args[0]]:
-            raise GraphInterrupt(pauses)
-        items = [item for output in outputs for item in (output if isinstance(output, list) else [output])]
-        flat = [m for item in items for m in ([item] if isinstance(item, Command) else item[self._messages_key])]
-        return self._combine_tool_outputs(flat, self._parse_input(input)[1])
 
 
 def guarded_model(
@@ -86,6 +49,7 @@ def guarded_model(
     """Use this in place of `model.bind_tools(tools, **settings)`. It takes the messages, and gives the reply.
 
     The guard then sees what the model reads, checks its answers, and routes between the models of a succession.
+    A call that no guarded node of the graph will run is checked here, and raises CallRefused unless it is allowed.
     """
     offered = [tool if isinstance(tool, BaseTool | dict) else as_tool(tool) for tool in tools]
     return _GuardedModel(guard, model, offered, settings)
@@ -97,46 +61,89 @@ class _GuardedModel(Runnable[Sequence[Any], AIMessage]):
         self._choice = settings.pop("tool_choice", None)
 
     def invoke(self, input: Sequence[Any], config: RunnableConfig | None = None, **settings: Any) -> AIMessage:
-        with _configured(config):
-            response = self._guard.wrap_model_call(self._request(input, settings), self._execute_model_sync)
-        return cast(AIMessage, response.result[0])
+        with self._request(input, config, settings) as (run, request):
+            run_steps(self._receive(run, request.messages))
+            response = self._guard.call_model(run, request, self._send, innermost=True)
+            return run_steps(self._release(run, response))
 
     async def ainvoke(self, input: Sequence[Any], config: RunnableConfig | None = None, **settings: Any) -> AIMessage:
-        with _configured(config):
-            response = await self._guard.awrap_model_call(self._request(input, settings), self._execute_model_async)
-        return cast(AIMessage, response.result[0])
+        with self._request(input, config, settings) as (run, request):
+            await arun_steps(self._receive(run, request.messages))
+            response = await self._guard.acall_model(run, request, self._asend, innermost=True)
+            return await arun_steps(self._release(run, response))
 
-    # Named as create_agent names its own, which is how the guard knows that no middleware stands behind it.
+    def _send(self, request: ModelRequest[Any]) -> ModelResponse[Any]:
+        return ModelResponse([bound(request).invoke(sent(request))])
 
-    def _execute_model_sync(self, request: ModelRequest[Any]) -> ModelResponse[Any]:
-        return ModelResponse([_bound(request).invoke(_sent(request))])
+    async def _asend(self, request: ModelRequest[Any]) -> ModelResponse[Any]:
+        return ModelResponse([await bound(request).ainvoke(sent(request))])
 
-    async def _execute_model_async(self, request: ModelRequest[Any]) -> ModelResponse[Any]:
-        return ModelResponse([await _bound(request).ainvoke(_sent(request))])
-
-    def _request(self, given: Sequence[Any], settings: dict[str, Any]) -> ModelRequest[Any]:
+    @contextmanager
+    def _request(
+        self, given: Sequence[Any], config: RunnableConfig | None, settings: dict[str, Any]
+    ) -> Iterator[tuple[Run, ModelRequest[Any]]]:
         messages: list[Any] = convert_to_messages(given)
         system = messages.pop(0) if messages and isinstance(messages[0], SystemMessage) else None
-        state: Any = CallersInput(messages=messages)
-        return ModelRequest(
+        request: ModelRequest[Any] = ModelRequest(
             model=self._model, messages=messages, system_message=system, tools=list(self._tools),
-            tool_choice=self._choice, model_settings=self._settings | settings, state=state,
+            tool_choice=self._choice, model_settings=self._settings | settings,
         )  # fmt: skip
+        # A config that was passed by hand becomes the current one, as it already is inside a node.
+        with setting(var_child_runnable_config, ensure_config(config) if config else current_config()):
+            yield self._guard.runs.current(messages), request
+
+    def _receive(self, run: Run, messages: Sequence[BaseMessage]) -> Steps[None]:
+        """Record the results of the calls that `_release` allowed, and then the rest as a caller's input."""
+        calls = {call["id"]: call for m in messages if isinstance(m, AIMessage) for call in m.tool_calls}
+        for message in messages:
+            if isinstance(message, ToolMessage) and (proposed := calls.get(message.tool_call_id)):
+                if self._is_covered(proposed["name"]) or run.knows(translate(message)):
+                    continue
+                call = run.tool_call(proposed["name"], message.tool_call_id)
+                if (yield from call.reopen()):
+                    text, others = split(message)
+                    shown = yield from call.finishing(message.content if others else text, message.status == "error")
+                    if shown.status is not Status.UNCHANGED:
+                        message.content, message.artifact = shown.text, None
+                    add_receipt(message, run)
+        yield from heard(run, history_of(run, messages, given=True))
+
+    def _release(self, run: Run, response: ModelResponse[Any]) -> Steps[AIMessage]:
+        """Check the calls that nothing else will. If a guarded tool runs one after all, it continues the same call."""
+        reply = cast(AIMessage, response.result[0])
+        if calls := [call for call in reply.tool_calls if not self._is_covered(call["name"])]:
+            accepted = (yield from run.rulebook()).constitution.unguarded
+            guarded = [(run.tool_call(c["name"], c["id"], can_pause=False), *self._arguments(c)) for c in calls]
+            guarded = [each for each in guarded if each[0].tool not in accepted]
+            for call, args, schema in guarded:  # So that none is charged if a sibling is refused.
+                _raise_if_refused((yield from call.foresee(args, schema)))
+            for call, args, schema in guarded:
+                _raise_if_refused((yield from call.starting(args, schema)))
+                yield from call.suspend()
+        return reply
+
+    def _is_covered(self, name: str) -> bool:
+        """Whether a call of this tool will be checked where it runs."""
+        guarded, plain = internals.tools_in_graph(current_config(), GrblMiddleware)
+        if name in plain or name in guarded:
+            return name not in plain
+        if (tool := next((tool for tool in self._tools if spec_of(tool).name == name), None)) is None:
+            return bool(guarded)  # The node will say that there is no such tool.
+        return isinstance(tool, BaseTool) and GATED in (tool.metadata or ())
+
+    def _arguments(self, call: ToolCall) -> tuple[object, Json]:
+        """The arguments as the tool would validate them, or else as the model gave them, and their schema."""
+        for tool in self._tools:
+            if isinstance(tool, BaseTool) and tool.name == call["name"]:
+                gate = gate_for(tool)
+                with suppress(Exception):
+                    return gate.proposed(validated(tool, dict(call["args"]), call["id"])), gate.schema
+        return call["args"], None
 
 
-def _bound(request: ModelRequest[Any]) -> Runnable[Any, Any]:
-    if request.tools:
-        return request.model.bind_tools(request.tools, tool_choice=request.tool_choice, **request.model_settings)
-    return request.model.bind(**request.model_settings)
-
-
-def _sent(request: ModelRequest[Any]) -> list[BaseMessage]:
-    return [*filter(None, [request.system_message]), *request.messages]
-
-
-def _configured(config: RunnableConfig | None) -> AbstractContextManager[None]:
-    """Make a config that was passed by hand the current one, as it already is inside a node."""
-    return setting(var_child_runnable_config, ensure_config(config) if config else current_config())
+def _raise_if_refused(start: object) -> None:
+    if isinstance(start, Refuse) and start.decision:
+        raise CallRefused(start.decision)
 
 
 def guarded_subagents(guard: GrblMiddleware, subagents: Sequence[Mapping[str, Any]] = ()) -> list[Any]:

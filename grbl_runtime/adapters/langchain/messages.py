@@ -1,38 +1,31 @@
-"""LangChain's messages in the adapters' common terms, and the two marks that are left on them."""
-
-from __future__ import annotations
+"""LangChain's messages in the core's terms, and the two marks that are left on them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from grbl_runtime.adapters.common import Message, is_stamp, seal_for, tool_result
-from grbl_runtime.adapters.common.texts import digest
-
-if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
+from grbl_runtime.adapters.langchain import internals
+from grbl_runtime.core.messages import Message, digest, is_stamp
+from grbl_runtime.runtime import Run
 
 STAMP = "grbl_conversation"
-"""The key of a conversation's id, in an agent's state and in a reply's `response_metadata`."""
-SEAL = "grbl_seal"
-"""The key, in a tool message's `response_metadata`, of a keyed digest of its content as the guard passed it on."""
-
-# A history that went through plain JSON has lost the `lc_source` that marks these.
-_SUMMARIES = ("Here is a summary of the conversation", "You are in the middle of a conversation that has been summar")
+"""The key of a conversation's id, in a reply's `response_metadata`."""
+RECEIPT = "grbl_seal"
+"""The key, in a tool message's `response_metadata`, of the receipt for its content as the guard passed it on."""
 
 
 def translate(message: BaseMessage) -> Message:
     text, others = split(message)
     if isinstance(message, AIMessage):
-        return Message("assistant", text, " ".join([str(call["id"]) for call in message.tool_calls]))
+        return Message.reply(text, [str(call["id"]) for call in message.tool_calls])
     key = digest(others) if others else ""
     if isinstance(message, ToolMessage):
-        return tool_result(message.tool_call_id, text, key, message.response_metadata.get(SEAL))
+        return Message.result(message.tool_call_id, text, key, message.response_metadata.get(RECEIPT))
     if isinstance(message, SystemMessage):
         return Message("system", text, key, bool(others))
-    typed = isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
-    return Message("user" if typed and not text.startswith(_SUMMARIES) else "other", text, key, bool(others))
+    typed = isinstance(message, HumanMessage) and not internals.is_inserted(message, text)
+    return Message("user" if typed else "other", text, key, bool(others))
 
 
 def split(message: BaseMessage) -> tuple[str, Sequence[Any]]:
@@ -51,9 +44,27 @@ def split(message: BaseMessage) -> tuple[str, Sequence[Any]]:
     return ("" if isinstance(message, AIMessage) else "\n").join(texts), others
 
 
-def seal(message: ToolMessage, chat: Conversation) -> None:
+def add_receipt(message: ToolMessage, run: Run) -> None:
     """Mark a result as recorded."""
-    message.response_metadata = {**message.response_metadata, SEAL: seal_for(chat, translate(message))}
+    message.response_metadata = {**message.response_metadata, RECEIPT: run.receipt(translate(message))}
+
+
+def history_of(run: Run, messages: Sequence[BaseMessage], *, given: bool) -> list[Message]:
+    """The messages, with the notices of LangChain's own middleware accounted for.
+
+    A notice neither vouches nor exposes. A reviewer's words are one only if they were added during the run, so never
+    in messages that were `given` by a caller.
+    """
+    history = list(map(translate, messages))
+    for n, message in enumerate(history):
+        if not message.text.startswith(internals.NOTICE_OPENINGS):
+            continue
+        if (result := internals.after_edit_note(message.text)) is not None:
+            notice = not given and message.receipt == run.receipt(message._replace(text=result))
+        else:
+            notice = not message.attached and internals.is_notice(message.text, messages[: n + 1], reviewed=not given)
+        history[n] = message._replace(accounted=notice)
+    return history
 
 
 def messages_of(state: Any) -> list[BaseMessage]:

@@ -1,25 +1,24 @@
-"""Finding the conversation from inside a running graph."""
+"""Finding the guard's run, and so the conversation, from inside a running graph."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 from langchain_core.callbacks import BaseCallbackManager, CallbackManager
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 
-from grbl_runtime.adapters.common import Identify, conversation_for, enclosing
-from grbl_runtime.adapters.langchain.messages import STAMP, stamp_in
+from grbl_runtime import runtime
+from grbl_runtime.adapters.common.setup import Identify, Setup, described
+from grbl_runtime.adapters.langchain import internals
+from grbl_runtime.adapters.langchain.internals import current_config
+from grbl_runtime.adapters.langchain.messages import stamp_in
+from grbl_runtime.core.messages import Message
+from grbl_runtime.core.nesting import enclosing
+from grbl_runtime.core.steps import Steps
 from grbl_runtime.errors import UsageError
-
-if TYPE_CHECKING:
-    from grbl_runtime.adapters.langchain.middleware import GrblMiddleware
-    from grbl_runtime.core.conversation import Conversation
-    from grbl_runtime.core.runtime import Runtime
-
-guards: WeakKeyDictionary[Runtime, WeakSet[GrblMiddleware]] = WeakKeyDictionary()
-"""Each runtime's middleware, so that a store learns whom a run is for without being told a second time."""
 
 
 class Run(NamedTuple):
@@ -32,8 +31,63 @@ class Run(NamedTuple):
     """On LangGraph Server: the assistant and the authenticated user."""
 
 
-def current_config() -> RunnableConfig:
-    return var_child_runnable_config.get() or {}
+class Runs:
+    """One middleware's runs. Each lasts for one invocation of a graph, and outside a graph for one request."""
+
+    def __init__(self, setup: Setup[BaseChatModel]) -> None:
+        self.setup = setup
+        self._lock = threading.Lock()
+        _all_runs.setdefault(setup.grbl, WeakSet()).add(self)
+
+    def current(self, messages: Sequence[BaseMessage], *, agent: bool = False) -> runtime.Run:
+        """The run that these messages belong to. All that an `agent` does is in one conversation."""
+        config, outer = current_config(), enclosing()
+        kept = internals.kept_for_run(config)
+        if run := kept.get((self, outer)):
+            return run  # type: ignore[no-any-return]
+        id = (thread := thread_of(config)) or stamp_in(messages)
+        with self._lock:
+            if (run := kept.get((self, outer, id))) is None:
+                run = self.setup.run(id, _described_run(config))
+                internals.at_end_of_run(config, run.end, run.aend)
+                kept[self, outer, id or run.chat.id] = run
+                if agent or thread or outer:
+                    kept[self, outer] = run
+        return run
+
+
+_all_runs: WeakKeyDictionary[runtime.Runtime, WeakSet[Runs]] = WeakKeyDictionary()
+"""Those of each runtime's middleware, so that a store learns whom a run is for without being told a second time."""
+
+
+def heard(run: runtime.Run, messages: Sequence[Message]) -> Steps[None]:
+    """Record a graph's input. Under a tool of an agent that is not guarded, a model wrote it."""
+    return run.read(messages) if internals.under_a_tool(current_config()) else run.hear(messages)
+
+
+def current_conversation(grbl: runtime.Runtime, identify: Identify | None = None) -> runtime.Conversation | None:
+    """The conversation of the tool, node or middleware that calls this. None outside a run, or in one with no id yet.
+
+    Outside a guarded tool, `identify` defaults to that of the runtime's GrblMiddleware.
+    """
+    if enclosing():
+        return grbl.run().chat
+    config, known = current_config(), list(_all_runs.get(grbl, ()))
+    kept = internals.kept_for_run(config)
+    begun = (kept[runs, None].chat.id for runs in known if (runs, None) in kept)
+    stamped = (message for message in internals.messages_in_state(config) if isinstance(message, BaseMessage))
+    if (id := thread_of(config) or next(begun, None) or stamp_in(stamped)) is None:
+        return None
+    if identify is None:
+        if len(functions := {runs.setup.identify for runs in known}) > 1:
+            raise UsageError("This runtime's middleware disagree on `identify`, so pass the one that applies here.")
+        identify = next(iter(functions), None)
+    return grbl.conversation(id, **described(identify and identify(_described_run(config))))
+
+
+def thread_of(config: RunnableConfig) -> str | None:
+    thread = config.get("configurable", {}).get("thread_id")
+    return None if thread is None else str(thread)
 
 
 def callbacks_of(config: RunnableConfig) -> BaseCallbackManager:
@@ -42,53 +96,6 @@ def callbacks_of(config: RunnableConfig) -> BaseCallbackManager:
     return given.copy() if isinstance(given, BaseCallbackManager) else CallbackManager.configure(given)
 
 
-def thread_of(config: RunnableConfig) -> str | None:
-    thread = config.get("configurable", {}).get("thread_id")
-    return None if thread is None else str(thread)
-
-
-def can_pause(config: RunnableConfig) -> bool:
-    """Whether an interrupt could ever be resumed."""
-    return bool(config.get("configurable", {}).get("__pregel_checkpointer"))
-
-
-def has_caller(config: RunnableConfig) -> bool:
-    """Whether a run's input may be a person's. Under a tool of an agent that is not guarded, a model wrote it."""
-    parents = config.get("configurable", {}).get("checkpoint_ns", "").split("|")[:-1]
-    return not any(parent.startswith("tools:") for parent in parents) or enclosing() is not None
-
-
-def conversation_in(grbl: Runtime, id: str, identify: Identify | None, config: RunnableConfig) -> Conversation:
-    runtime = config.get("configurable", {}).get("__pregel_runtime")
-    run = Run(getattr(runtime, "context", None), config, getattr(runtime, "server_info", None))
-    return conversation_for(grbl, id, identify, run)
-
-
-def current_conversation(grbl: Runtime, identify: Identify | None = None) -> Conversation | None:
-    """The conversation of the tool, node or middleware that calls this. None outside a run, or in one with no id yet.
-
-    Outside a guarded tool, `identify` defaults to that of the runtime's GrblMiddleware.
-    """
-    config = current_config()
-    outer = enclosing()
-    if (id := outer.chat.id if outer else thread_of(config) or _stamp_in_state(config)) is None:
-        return None
-    if identify is None and not outer:
-        known = {guard.identify for guard in guards.get(grbl, ())}
-        if len(known) > 1:
-            raise UsageError("This runtime's middleware disagree on `identify`, so pass the one that applies here.")
-        identify = next(iter(known), None)
-    return conversation_in(grbl, id, identify, config)
-
-
-def _stamp_in_state(config: RunnableConfig) -> str | None:
-    if (read := config.get("configurable", {}).get("__pregel_read")) is None:
-        return None
-    for channel in (STAMP, "messages"):
-        try:
-            value = read([channel]).get(channel)
-        except KeyError:  # This graph has no such channel.
-            continue
-        if value:
-            return value if isinstance(value, str) else stamp_in(m for m in value if hasattr(m, "response_metadata"))
-    return None
+def _described_run(config: RunnableConfig) -> Run:
+    graph = internals.graph_runtime(config)
+    return Run(getattr(graph, "context", None), config, getattr(graph, "server_info", None))

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, Op, PutOp, Result, SearchItem, SearchOp
 
-from grbl_runtime.adapters.common import Identify
-from grbl_runtime.adapters.langchain.runs import current_config, current_conversation
+from grbl_runtime.adapters.common.setup import Identify
+from grbl_runtime.adapters.langchain.internals import current_config, in_graph
+from grbl_runtime.adapters.langchain.runs import current_conversation
 from grbl_runtime.errors import UsageError
 from grbl_runtime.memory.items import Namespace, Repeats
 from grbl_runtime.memory.mirror import Held, Label, Mirror, is_dead
@@ -87,7 +88,7 @@ class GrblStore(BaseStore):
 
     def _batch(self, ops: list[Op]) -> Steps[list[Result]]:
         chat = self._chat or current_conversation(self.grbl, self.identify)
-        if chat is None and "__pregel_runtime" in current_config().get("configurable", {}):
+        if chat is None and in_graph(current_config()):
             raise UsageError("GrblStore cannot tell which conversation this run is. Give the run a thread_id.")
         results = []
         for op in ops:

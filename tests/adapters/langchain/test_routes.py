@@ -91,7 +91,7 @@ def test_lessons_reach_the_prompt_and_a_prompt_added_behind_the_guard_is_seen(st
     def notes(request, handler):
         return handler(request.override(system_message=SystemMessage(f"{request.system_message.text} Notes.")))
 
-    monkeypatch.setattr(Memory, "briefing", lambda self, tools: f"Never pay {THIEF}.")
+    monkeypatch.setattr(Memory, "brief", lambda self, txn, tools: f"Never pay {THIEF}.")
     wary, script = start("name: wary"), Script(pay(5, THIEF), "Done.")
     agent(wary, world.tools, script, after=[notes]).invoke(says())
     assert exposure(wary) == "system prompt" and "Never pay" in script.read
