@@ -12,17 +12,17 @@ from grbl_runtime.core.events import Refused
 from grbl_runtime.core.journal import MAX_NAME as MAX_NAME
 from grbl_runtime.core.journal import Journal
 from grbl_runtime.core.reading import Reading
-from grbl_runtime.guards.deciding import Judgement, decide, scope_for, strictest
+from grbl_runtime.guards.deciding import Judgement, strictest
 from grbl_runtime.guards.holds import settle
 from grbl_runtime.guards.inputs import Unreadable, exact
-from grbl_runtime.guards.origin.stores import note_write
+from grbl_runtime.guards.judging import actions, judge_call, note_store_write
 from grbl_runtime.guards.origin.trust import Exposure
-from grbl_runtime.guards.origin.vouching import may_pass_secret
 from grbl_runtime.guards.rules.limits import budget_for, spend
 from grbl_runtime.guards.rules.rulebook import UNDECLARED, Rulebook
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Transaction
+from grbl_runtime.records.conversation import DecisionRecord, ExposedBy, ResumedRecord
 from grbl_runtime.telemetry import serving
 from grbl_runtime.values import Call, Decision, Finding, Json, Verdict
 
@@ -135,7 +135,7 @@ class Check:
         else:
             agent = chat.runtime.name
             spent = None if earlier else lambda charge: budget_for(txn, agent, charge).spent(now)
-            judgement = decide(book, state, call, now, seen=seen, spent=spent)
+            judgement = judge_call(txn, book, state, call, seen, spent)
         findings = judgement.findings
         holds = state.holds.about(self.digest, call.call_id, now, state.user_spoke) if state.holds.by_id else []
         if not (findings or holds or earlier or self.ran is False):
@@ -147,7 +147,7 @@ class Check:
             return self._capsule(txn, book, state, seen, judgement, verdict, strictest(findings), {"imported": True})
         if earlier and verdict is not Verdict.DENY:
             if earlier.paused and not self._only_objections:
-                chat.append(txn, "resumed", {"decision": earlier.id}, tag=None)
+                chat.add(txn, ResumedRecord(decision=earlier.id))
             return Decision(earlier.id, _ALLOW, call.tool, call.args, _without_asks(findings), _ALLOW)
         verdict, findings, facts, repeats = settle(book, holds, call, findings, verdict, now, pauses=self._pauses)
         if repeats:
@@ -172,49 +172,38 @@ class Check:
         findings, vouchers, unvouched, charges = judgement
         if self._previewing or (self._only_objections and verdict is _ALLOW):
             return Decision("", verdict, call.tool, call.args, tuple(findings), observed)
-        facts["tool"] = call.tool
-        facts["effect"] = tool.effect
-        facts["verdict"] = str(verdict)
-        facts["constitution"] = book.constitution.hash
-        facts["seen"] = seen
-        facts["read"] = {fold.stream: seq for fold, seq in txn.reads.items() if fold is not state}
-        facts.update(chat.identity)
-        if self._system:
-            facts["system"] = self._system
-        if call.call_id is not None:
-            facts["call"] = call.call_id
-        if call.call_id is not None or verdict is _ASK:
-            facts["digest"] = self.digest
+        record = DecisionRecord(
+            tool=call.tool,
+            effect=tool.effect,
+            verdict=verdict,
+            constitution=book.constitution.hash,
+            seen=seen,
+            read={fold.stream: seq for fold, seq in txn.reads.items() if fold is not state},
+            system=self._system,
+            call_id=call.call_id,
+            digest=self.digest if call.call_id is not None or verdict is _ASK else None,
+            **chat.identity,
+            **facts,
+        )
         if exposure := self._exposure:
-            facts["exposed"] = {"record": exposure.record, "source": exposure.source}
-            facts["unvouched"] = unvouched
+            record.exposed, record.unvouched = ExposedBy(exposure.record, exposure.source), unvouched
         if self._span is not INVALID_SPAN and (context := self._span.get_span_context()).is_valid:
-            facts["trace"] = f"{context.trace_id:032x}"
-            facts["span"] = f"{context.span_id:016x}"
-
-        tag, details = None, chat.details
+            record.trace, record.span = f"{context.trace_id:032x}", f"{context.span_id:016x}"
+        details = chat.details
         if findings or vouchers:
             reasons = masked(chat.ledger, [finding._asdict() for finding in findings])[1]
             details += b',"findings":%b,"vouchers":%b' % (reasons, orjson.dumps(vouchers))
         if findings:
-            facts["observed"] = str(observed)
-            facts["rules"] = {finding.rule: finding.then for finding in findings}
-            tag = str(verdict if verdict is _ASK else observed) if observed is not _ALLOW else "warn"
-        if "closes" in facts:
-            tag = "released"
-        payload = b'{"args":%b%b}' % (self._serialised, details)
-        id = chat.append(txn, "decision", facts, payload, tag=tag).id
+            record.observed, record.rules = observed, actions(findings)
+        record = chat.add(txn, record, b'{"args":%b%b}' % (self._serialised, details))
 
         if verdict is _ALLOW:
             txn.durable = tool.effect != "read" and self.ran is None
             if self.ran is None or chat.runtime.rehearsing:
                 for charge in () if self.ran and observed is Verdict.DENY and book.enforcing else charges:
-                    spend(txn, chat.runtime.name, charge, id)
-                if tool.store and tool.effect != "read":
-                    scope = scope_for(book, state, call, txn.now, seen)
-                    secret = may_pass_secret(tool, call, state.trust, seen)
-                    note_write(txn, chat.runtime.name, tool.store, scope, id, unvouched=unvouched, secret=secret)
-        return Decision(id, verdict, call.tool, call.args, tuple(findings), observed)
+                    spend(txn, chat.runtime.name, charge, record.id)
+                note_store_write(txn, book, state, call, record)
+        return Decision(record.id, verdict, call.tool, call.args, tuple(findings), observed)
 
 
 def _without_asks(findings: list[Finding]) -> tuple[Finding, ...]:

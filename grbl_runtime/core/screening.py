@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 from opentelemetry.trace import Span
@@ -17,13 +18,13 @@ from grbl_runtime.core.journal import Journal
 from grbl_runtime.core.messages import as_text
 from grbl_runtime.core.reading import Reading
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards.deciding import scope_for, screen, strictest
+from grbl_runtime.guards.deciding import screen, strictest
 from grbl_runtime.guards.inputs import Unreadable, readable
-from grbl_runtime.guards.origin.stores import writes_read
-from grbl_runtime.guards.origin.trust import is_empty, label_result
+from grbl_runtime.guards.judging import actions, denies, judge_result, withheld
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Transaction
+from grbl_runtime.records.conversation import AnswerRecord
 from grbl_runtime.values import Call, Content, Decision, Finding, Json, Origin, Verdict
 
 
@@ -71,39 +72,16 @@ def record_result(
         if run:
             run.add_waiting_turn(txn)
             run.renew(txn)
-        plan = book.plan(decision.tool)
-        facts: dict[str, Json] = {
-            "decision": decision.id,
-            "source": decision.tool,
-            "status": "error" if failed else "ok",
-        }
-        value, tag, call = plain, None, None
-        if plan.at_result or plan.tool.store or unfit:
-            call = Call(decision.tool, decision.args, chat.principal, chat.context, chat.attrs, None, chat.stream)
-            findings, value = (unfit, None) if unfit else screen(book, state, call, txn.now, "result", plain)
-            if findings:
-                facts["rules"], tag = {finding.rule: finding.then for finding in findings}, "screened"
-            if _denied(findings):
-                chat.append(txn, "result", facts | {"status": "withheld"}, tag=tag)
-                why = f"Withheld: the call ran, but its result cannot be shown. {_reasons(book, findings)}"
-                return Shown(why, Status.WITHHELD), b"null"
-
-        # A tool that recalled an untrusted memory while it ran may be passing it on.
-        recall = state.latest.get("untrusted-recall")
-        believed = not (failed or (recall and recall.seq > step.seq))
-        if call and plan.tool.store:
-            scope = scope_for(book, state, call, txn.now, state.seq)
-            untrusted, secret = writes_read(txn, chat.runtime.name, plan.tool.store, scope)
-            if untrusted and believed:
-                believed, facts["written_by"] = False, untrusted
-            if secret and not is_empty(value):
-                facts["secret"] = True
-        hidden, serialised = masked(chat.ledger, value)
-        labels, trusted = label_result(plan.tool, hidden, believed)
-        facts.update(labels)
-        parts = b"" if trusted is None else b',"trusted":' + masked(chat.ledger, trusted)[1]
-        chat.append(txn, "result", facts, b'{"result":%b%b}' % (serialised, parts), tag=tag)
-        return _shown(result, plain, value), serialised
+        call = Call(decision.tool, decision.args, chat.principal, chat.context, chat.attrs, None, chat.stream)
+        if unfit:
+            judged = withheld(step, unfit)
+        else:
+            judged = judge_result(txn, book, state, call, step, plain, failed=failed, mask=partial(masked, chat.ledger))
+        chat.add(txn, judged.record, judged.payload)
+        if judged.record.status == "withheld":
+            why = f"Withheld: the call ran, but its result cannot be shown. {_reasons(book, judged.findings)}"
+            return Shown(why, Status.WITHHELD), judged.serialised
+        return _shown(result, plain, judged.value), judged.serialised
 
     shown, serialised = chat.ledger.transact(commit)
     if run:
@@ -120,14 +98,13 @@ def record_answer(chat: Journal, answer: object) -> tuple[Shown, Decision]:
     def commit(txn: Transaction) -> tuple[Shown, Decision]:
         book, state = chat.runtime.policy.rulebook(txn), chat.state(txn)
         findings, value = (unfit, None) if unfit else screen(book, state, call, txn.now, "answer", plain)
-        verdict = Verdict.DENY if _denied(findings) else Verdict.ALLOW
+        verdict = Verdict.DENY if denies(findings) else Verdict.ALLOW
         if verdict is Verdict.DENY:
             value = f"This answer was withheld. {_reasons(book, findings)}"
-        facts: dict[str, Json] = {"verdict": str(verdict), "constitution": book.constitution.hash, **chat.identity}
-        if findings:
-            facts["rules"] = {finding.rule: finding.then for finding in findings}
-        payload = b'{"answer":%b}' % masked(chat.ledger, value)[1]
-        record = chat.append(txn, "answer", facts, payload, tag="screened" if findings else None)
+        record = AnswerRecord(
+            verdict=verdict, constitution=book.constitution.hash, rules=actions(findings), **chat.identity
+        )
+        record = chat.add(txn, record, b'{"answer":%b}' % masked(chat.ledger, value)[1])
         decision = Decision(record.id, verdict, "", {}, tuple(findings), strictest(findings))
         return Shown(value, Status.WITHHELD) if verdict is Verdict.DENY else _shown(answer, plain, value), decision
 
@@ -148,7 +125,7 @@ def record_beside(chat: Journal, source: str, args: Mapping[str, Json], value: J
     def commit(txn: Transaction) -> Shown:
         findings, left = screen(chat.runtime.policy.rulebook(txn), chat.state(txn), call, txn.now, "result", plain)
         denials = [finding.rule for finding in findings if finding.then == "deny" and finding.enforced]
-        facts = {"rules": {finding.rule: finding.then for finding in findings}} if findings else None
+        facts = {"rules": actions(findings)} if findings else None
         chat.append_content(txn, Content(Origin.UNTRUSTED, source, None if denials else left), facts)
         if denials:
             return Shown(f"Withheld: see the rule {', '.join(denials)}.", Status.WITHHELD)
@@ -166,10 +143,6 @@ def _read(value: object, what: str) -> tuple[Json, list[Finding]]:
         return readable(value), []
     except Unreadable as error:
         return None, [Finding("grbl/input", "deny", f"The {what} {error}.", protected=True)]
-
-
-def _denied(findings: list[Finding]) -> bool:
-    return any(finding.then == "deny" and finding.enforced for finding in findings)
 
 
 def _reasons(book: Rulebook, findings: list[Finding]) -> str:

@@ -1,0 +1,101 @@
+"""The steps around `decide` that read or mark other streams than the conversation's own.
+
+Live checks and replays both go through these, which is why a call that is decided again gets the same verdict.
+"""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import NamedTuple
+
+from grbl_runtime.guards.deciding import Judgement, decide, scope_for, screen
+from grbl_runtime.guards.origin.stores import note_write, writes_read
+from grbl_runtime.guards.origin.trust import is_empty, label_result
+from grbl_runtime.guards.origin.vouching import may_pass_secret
+from grbl_runtime.guards.rules.history import Step
+from grbl_runtime.guards.rules.limits import Charge
+from grbl_runtime.guards.rules.rulebook import Rulebook
+from grbl_runtime.guards.state import ConversationState
+from grbl_runtime.ledger import Transaction
+from grbl_runtime.records.conversation import DecisionRecord, ResultRecord
+from grbl_runtime.values import Action, Call, Finding, Json
+
+
+class JudgedResult(NamedTuple):
+    record: ResultRecord
+    findings: list[Finding]
+    value: Json = None
+    """What is left after any redaction."""
+    serialised: bytes = b"null"
+    """The same as it is stored."""
+    payload: bytes | None = None
+
+
+def judge_call(
+    txn: Transaction,
+    book: Rulebook,
+    state: ConversationState,
+    call: Call,
+    seen: int,
+    spent: Callable[[Charge], Decimal] | None,
+) -> Judgement:
+    """`decide`, with what the ledger holds beside the conversation."""
+    return decide(book, state, call, txn.now, seen=seen, spent=spent)
+
+
+def note_store_write(
+    txn: Transaction, book: Rulebook, state: ConversationState, call: Call, decision: DecisionRecord
+) -> None:
+    """If a call that runs writes to a store, note whether it may put untrusted text or a secret there."""
+    tool = book.plan(call.tool).tool
+    if tool.store and decision.effect != "read":
+        scope = scope_for(book, state, call, txn.now, decision.seen)
+        secret = may_pass_secret(tool, call, state.trust, decision.seen)
+        agent = book.constitution.name
+        note_write(txn, agent, tool.store, scope, decision.id, unvouched=decision.unvouched, secret=secret)
+
+
+def judge_result(
+    txn: Transaction,
+    book: Rulebook,
+    state: ConversationState,
+    call: Call,
+    step: Step,
+    value: Json,
+    *,
+    failed: bool,
+    mask: Callable[[Json], tuple[Json, bytes]],
+) -> JudgedResult:
+    """Apply the result rules, and label what is left with its origin. `mask` hides credentials, and serialises."""
+    tool = book.plan(call.tool).tool
+    findings, value = screen(book, state, call, txn.now, "result", value)
+    if findings and denies(findings):
+        return withheld(step, findings)
+    # A tool that recalled an untrusted memory while it ran may be passing it on.
+    recall = state.latest.get("untrusted-recall")
+    believed = not (failed or (recall and recall.seq > step.seq))
+    untrusted = secret = None
+    if tool.store:
+        scope = scope_for(book, state, call, txn.now, state.seq)
+        untrusted, secret = writes_read(txn, book.constitution.name, tool.store, scope)
+    hidden, serialised = mask(value)
+    labels, trusted = label_result(tool, hidden, believed and not untrusted)
+    record = ResultRecord(decision=step.id, source=call.tool, status="error" if failed else "ok", **labels)
+    record.rules, record.written_by = actions(findings), untrusted if believed else None
+    record.secret |= bool(secret) and not is_empty(value)
+    parts = b"" if trusted is None else b',"trusted":' + mask(trusted)[1]
+    return JudgedResult(record, findings, value, serialised, b'{"result":%b%b}' % (serialised, parts))
+
+
+def withheld(step: Step, findings: list[Finding]) -> JudgedResult:
+    """A result that the model is not shown. It is not stored either."""
+    record = ResultRecord(decision=step.id, source=step.tool, status="withheld", rules=actions(findings))
+    return JudgedResult(record, findings)
+
+
+def denies(findings: list[Finding]) -> bool:
+    return any(finding.then == "deny" and finding.enforced for finding in findings)
+
+
+def actions(findings: list[Finding]) -> dict[str, Action]:
+    """The findings as a record's `rules`."""
+    return {finding.rule: finding.then for finding in findings}
