@@ -19,8 +19,7 @@ from grbl_runtime.ledger.forks import guard_forks
 from grbl_runtime.ledger.ledger import Ledger, Transaction
 from grbl_runtime.ledger.records import first_id
 from grbl_runtime.ledger.storage import CHECKPOINTS, count
-from grbl_runtime.records import Record
-from grbl_runtime.values import Json
+from grbl_runtime.records.integrity import CheckpointRecord, Cursor
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
@@ -31,7 +30,7 @@ SEAL_EVERY = 600.0
 _HEADS_PER_RECORD = 500
 _IN_FLIGHT = 60.0
 """Records that are younger than this many seconds may still be overtaken by a slow commit with a lower id."""
-_START = {"settled": 0, "below": 0, "records": 0}
+_START = Cursor(0, 0, 0)
 _COUNTS = """
     SELECT (SELECT count(*) FROM records), (SELECT count(*) FROM records WHERE id > ?),
         (SELECT count(*) FROM records WHERE id > ?)"""
@@ -48,32 +47,32 @@ def short_seal(ledger: Ledger) -> Seal:
     return signer.seal({CHECKPOINTS: (last.seq, last.row.hash)} if last else {})
 
 
-def _checkpoint(ledger: Ledger) -> Record | None:
+def _checkpoint(ledger: Ledger) -> CheckpointRecord | None:
     from grbl_runtime.ledger.seals import heads
 
     last = _latest(ledger)
-    previous = last.facts["cursor"] if last else _START
-    settled = max(previous["settled"], first_id(_IN_FLIGHT))
-    ((total, above_previous, above),) = ledger.storage.query(_COUNTS, [previous["settled"], settled])
-    if total == previous["records"]:
+    previous, settled = last.cursor if last else _START, first_id(_IN_FLIGHT)
+    ((total, above_previous, above),) = ledger.storage.query(_COUNTS, [previous.settled, settled])
+    if total == previous.records:
         return last
     # A host whose clock is far behind writes ids below the cursor. The count shows that, and all is listed again.
-    complete = total - above_previous == previous["below"]
-    grown = (item for item in heads(ledger, previous["settled"] if complete else 0).items() if item[0] != CHECKPOINTS)
+    complete = total - above_previous == previous.below
+    grown = (item for item in heads(ledger, previous.settled if complete else 0).items() if item[0] != CHECKPOINTS)
     parts = [dict(batch) for batch in batched(grown, _HEADS_PER_RECORD)]
-    cursor = {"settled": settled, "below": total - above, "records": total + len(parts)}
+    cursor = Cursor(settled, total - above, total + len(parts))
     for part in parts:  # One small commit each, so that no call waits. Only the last moves the cursor.
-        last = ledger.transact(partial(_append, {"heads": part, "cursor": cursor if part is parts[-1] else previous}))
+        record = CheckpointRecord(heads=part, cursor=cursor if part is parts[-1] else previous)
+        last = ledger.transact(partial(_append, record))
     return last
 
 
-def _append(facts: dict[str, Json], txn: Transaction) -> Record:
+def _append(record: CheckpointRecord, txn: Transaction) -> CheckpointRecord:
     txn.durable = True  # A seal must never list what a power cut could take back.
-    return txn.append(txn.read(Tail, CHECKPOINTS), "checkpoint", facts, tag=None)
+    return txn.add(txn.read(Tail, CHECKPOINTS), record)
 
 
-def _latest(ledger: Ledger) -> Record | None:
-    return ledger.transact(lambda txn: txn.read(Tail, CHECKPOINTS).last)
+def _latest(ledger: Ledger) -> CheckpointRecord | None:
+    return next(CheckpointRecord.among([ledger.transact(lambda txn: txn.read(Tail, CHECKPOINTS).last)]), None)
 
 
 class Sealer:
@@ -122,17 +121,17 @@ class Sealer:
 
     def _due(self) -> None:
         if ledger := self._ledger():
-            self._seal(ledger, may_block=True)
+            self._seal(ledger, periodic=True)
 
-    def _seal(self, ledger: Ledger, *, may_block: bool = False) -> None:
+    def _seal(self, ledger: Ledger, *, periodic: bool = False) -> None:
         try:
             last = _latest(ledger)
             # In a fleet, whoever comes first seals for all.
-            if not (may_block and last and 0 <= ledger.clock() - last.at < self._every / 2):
+            if not (periodic and last and 0 <= ledger.clock() - last.at < self._every / 2):
                 self._send(short_seal(ledger))
                 last = _latest(ledger)
             ledger.after_commit = self._arm
-            if last is None or last.facts["cursor"]["records"] == count(ledger.storage):
+            if last is None or last.cursor.records == count(ledger.storage):
                 return
         except LedgerError as error:
             logger.warning("The ledger was not sealed. %s", error)

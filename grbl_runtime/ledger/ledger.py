@@ -25,7 +25,7 @@ from grbl_runtime.ledger.folds import PATIENCE, Fold, FoldCache, Key, Slot
 from grbl_runtime.ledger.forks import guard_forks
 from grbl_runtime.ledger.keys import load_key
 from grbl_runtime.ledger.opening import Marker, is_empty, open_storage
-from grbl_runtime.ledger.records import COLUMNS, GENESIS, Ids, check_link, next_row, parse_id
+from grbl_runtime.ledger.records import CLOCK_SKEW, COLUMNS, GENESIS, Ids, check_link, first_id, next_row, parse_id
 from grbl_runtime.ledger.storage import Conflict
 from grbl_runtime.records import Record, Row, read_record
 from grbl_runtime.values import Json
@@ -416,7 +416,8 @@ class Sandbox(Ledger):
         """The storage belongs to the real ledger."""
 
     def _select(self, where: str, params: list[Any]) -> Iterator[Record]:
-        return super()._select(f"id + 0 <= ? AND {where}", [self._end, *params])
+        # An id that is still in the future came from a wrong clock, and says nothing of when it was written.
+        return super()._select(f"id + 0 NOT BETWEEN ? AND ? AND {where}", [self._end, first_id(-CLOCK_SKEW), *params])
 
     def _commit(self, txn: Transaction) -> None:
         rehearse(txn, self._ids)

@@ -74,7 +74,7 @@ def admit(txn: Transaction, agent: str, leads: Iterable[IncidentOpenedRecord]) -
     mined = [incident for incident in incidents if incident.signal is not Signal.REPORT]
     clusters = Counter(incident.cluster for incident in mined if incident.waiting)
     principals = Counter(incident.principal for incident in mined if incident.waiting)
-    room = OPENED_PER_DAY - sum(incident.opened_at > txn.now - 86_400 for incident in mined)
+    room = OPENED_PER_DAY - sum(abs(txn.now - incident.opened_at) < 86_400 for incident in mined)
     opened: list[str] = []
     waiting: Counter[str] = Counter()
     for found in leads:
