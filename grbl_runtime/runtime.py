@@ -205,7 +205,7 @@ class Runtime(BaseRuntime):
 
     def _hear(self, chat: Conversation, event: Event) -> None:
         """Pass what happened in the core on to the parts above it."""
-        routed = bool(self.policy.written.successions)
+        routed = bool(self.policy.last_read.successions)
         match event:
             case Refused(decision) if decision.verdict == "ask":
                 self.approvals.changed()

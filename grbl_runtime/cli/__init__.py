@@ -36,7 +36,7 @@ COMMANDS = {
     },
     "Govern": {
         "amend": ("amend", "Ratify a change to protected text."),
-        "constitution": ("constitution", "Show the constitution's history, changes and schema."),
+        "constitution": ("constitution", "Publish or roll back the constitution, and show its history and schema."),
         "verify": ("verify", "Re-hash the ledger, against a seal if given one."),
         "seal": ("seal", "Print a signed commitment to every stream."),
         "export": ("export", "Write the ledger, or training pairs, as JSON Lines."),

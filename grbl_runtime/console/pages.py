@@ -8,7 +8,7 @@ from typing import TypeAlias
 from grbl_runtime.console.reports import Report, Reports
 from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards.constitution import amendments
+from grbl_runtime.guards.constitution import revisions
 from grbl_runtime.guards.constitution.protection import protected_parts
 from grbl_runtime.history import timeline
 from grbl_runtime.history.decisions import capsules, story
@@ -133,7 +133,7 @@ def constitution(visit: Visit) -> Data:
         "later": skip + 4 * PAGE if len(clauses) > skip + 4 * PAGE else None,
         "frozen": {name: part.frozen_by for name, part in protected_parts(book.constitution).items() if part.frozen_by},
         "hits": visit.report("hits"),
-        "revisions": amendments.history(visit.grbl.ledger, visit.grbl.name),
+        "revisions": revisions.history(visit.grbl.ledger, visit.grbl.name),
         "compared": visit.number("revision"),
     }
 

@@ -19,6 +19,12 @@ class ConstitutionRecord(PolicyRecord, kw_only=True):
 
     hash: str
     text: dict[str, Json]
+    file: str | None = None
+    """A digest of the file that it came from, which stays the same when an upgrade changes a pack's rules."""
+    published: bool = False
+    """It takes the place of every text that was recorded before it, in every process."""
+    restores: int | None = None
+    """For a rollback, the number of the revision that it publishes again."""
     ratifies: list[str] = []
     """If this record makes protected text the law, the digests of that text."""
     version: int = 0

@@ -12,6 +12,7 @@ from grbl_runtime.adapters.mcp import pins
 from grbl_runtime.errors import AmendmentError
 from grbl_runtime.guards.constitution import amendments
 from grbl_runtime.guards.constitution.loading import load
+from grbl_runtime.guards.constitution.revisions import history
 from grbl_runtime.history.decisions import story
 from grbl_runtime.learning import Incidents, Repairs, envelope
 from grbl_runtime.learning.regret import review_approvals
@@ -217,7 +218,7 @@ def test_the_envelope(grbl):
 
 
 def test_amendments(grbl):
-    revisions = amendments.history(grbl.ledger, "shop")
+    revisions = history(grbl.ledger, "shop")
     assert [(each.version, each.why, each.signed_by) for each in revisions] == [
         (1, None, []),
         (2, "Name a steward", []),

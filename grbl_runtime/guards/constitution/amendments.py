@@ -1,4 +1,4 @@
-"""Changing protected text, and the lineage of a constitution.
+"""Changing protected text.
 
 Invariant: protected text changes here and nowhere else: expressly, under a name and a reason, with the stewards'
 quorum if there are stewards, and never where it is eternity.
@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from grbl_runtime.errors import AmendmentError, UsageError
 from grbl_runtime.guards.constitution.people import named
-from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream, record_of, text_of
+from grbl_runtime.guards.constitution.policy import PolicyState, file_digest, policy_stream, record_of, text_of
 from grbl_runtime.guards.constitution.protection import Part, narrows_origin, protected_hash, protected_parts
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.guards.schema.constitution import Constitution
@@ -82,22 +82,6 @@ class Amendment:
         return signed
 
 
-@dataclass(frozen=True)
-class Revision:
-    """One recorded text."""
-
-    number: int
-    at: float
-    hash: str
-    version: int
-    """The version of the protected text in force."""
-    amends: bool
-    by: str | None
-    why: str | None
-    signed_by: list[str]
-    text: dict[str, Json]
-
-
 def propose(ledger: Ledger, constitution: Constitution) -> Amendment:
     """Compare with what is ratified. Raises AmendmentError if eternity text would change."""
     law = ledger.transact(lambda txn: txn.read(PolicyState, policy_stream(constitution.name)).ratification)
@@ -132,6 +116,7 @@ def ratify(ledger: Ledger, amendment: Amendment, *, by: str, why: str, signature
         )
     record = record_of(
         amendment.constitution,
+        file=file_digest(amendment.constitution),
         ratifies=[protected_hash(amendment.constitution)],
         version=amendment.version,
         by=named(by),
@@ -147,16 +132,6 @@ def ratify(ledger: Ledger, amendment: Amendment, *, by: str, why: str, signature
         txn.durable = True
 
     ledger.transact(commit)
-
-
-def history(ledger: Ledger, agent: str) -> list[Revision]:
-    """Every text that was started or ratified, oldest first."""
-    revisions: list[Revision] = []
-    for number, record in enumerate(ConstitutionRecord.among(ledger.stream(policy_stream(agent))), 1):
-        version = record.version or (revisions[-1].version if revisions else 0)
-        who = record.by, record.why, sorted(record.signatures)
-        revisions.append(Revision(number, record.at, record.hash, version, record.by is not None, *who, record.text))
-    return revisions
 
 
 def difference(before: Json, after: Json) -> list[str]:

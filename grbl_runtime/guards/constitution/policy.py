@@ -2,6 +2,10 @@
 
 import logging
 import shlex
+from hashlib import sha256
+from math import inf
+
+import orjson
 
 from grbl_runtime.errors import ConstitutionError, UsageError
 from grbl_runtime.guards.constitution.protection import in_force, protected_hash, protected_parts, without_eternity
@@ -22,7 +26,8 @@ def policy_stream(agent: str) -> str:
 class PolicyState(Fold):
     """An agent's policy records. They have no payloads, and are never erased.
 
-    A `constitution` record holds a whole text. One with `ratifies` also makes its protected part the law.
+    A `constitution` record holds a whole text. One with `ratifies` also makes its protected part the law, and one
+    that is `published` binds every process whose own file is older.
     """
 
     shared = True
@@ -31,7 +36,11 @@ class PolicyState(Fold):
         super().__init__(stream)
         self.latest: ConstitutionRecord | None = None
         self.ratification: ConstitutionRecord | None = None
+        self.publication: ConstitutionRecord | None = None
         self.ever_ratified: set[str] = set()
+        self.texts: list[ConstitutionRecord] = []
+        self.first_recorded: dict[str, int] = {}
+        """The position at which each text's hash, and each file's digest, first appeared."""
         self.restrictions: dict[str, Restriction] = {}
         self.envelope: EnvelopeRecord | None = None
 
@@ -39,6 +48,11 @@ class PolicyState(Fold):
         match record:
             case ConstitutionRecord():
                 self.latest = record
+                self.texts.append(record)
+                for name in record.hash, record.file or record.hash:
+                    self.first_recorded.setdefault(name, record.seq)
+                if record.published:
+                    self.publication = record
                 if record.ratifies:
                     self.ratification = record
                     self.ever_ratified.update(record.ratifies)
@@ -47,15 +61,27 @@ class PolicyState(Fold):
             case EnvelopeRecord():
                 self.envelope = record
 
+    def text_with(self, hash: str) -> Constitution | None:
+        """The text that a decision names. After an amendment, that can be one record's text under another's law."""
+        if record := next((record for record in self.texts if record.hash == hash), None):
+            return text_of(record)
+        pairs = (
+            (text, law) for law in reversed(self.texts) if law.by and law.ratifies for text in reversed(self.texts)
+        )
+        mixed = (in_force(text_of(text), text_of(law)) for text, law in pairs)
+        return next((constitution for constitution in mixed if constitution.hash == hash), None)
+
 
 class Policy:
-    """One process's view: its own file, under whatever the ledger has ratified and added."""
+    """One process's view: its own file or a text that was published since, under whatever is ratified and added."""
 
     def __init__(self, written: Constitution) -> None:
         self.written = written
         self.stream = policy_stream(written.name)
         self._protected = protected_hash(written)
-        self._constitution: tuple[str | None, Constitution] = None, written
+        self._names = {written.hash, without_eternity(written).hash, file_digest(written)}
+        """What the ledger may know this file by."""
+        self._constitution: tuple[object, Constitution] = None, written
         self._rulebook: tuple[str, Rulebook] | None = None
 
     def start(self, ledger: Ledger, file: str) -> None:
@@ -71,12 +97,17 @@ class Policy:
             cached = self._rulebook = state.head, book
         return cached[1]
 
+    @property
+    def last_read(self) -> Constitution:
+        """The text that was in force when this process last looked. It does not touch the ledger."""
+        return self._constitution[1]
+
     def _start(self, txn: Transaction, file: str) -> str | None:
         state = txn.read(PolicyState, self.stream)
         if state.ratification is None:
             granted = without_eternity(self.written)
             ratifies = sorted({self._protected, protected_hash(granted)})
-            txn.add(state, record_of(granted, ratifies=ratifies, version=1))
+            txn.add(state, record_of(granted, file=file_digest(self.written), ratifies=ratifies, version=1))
             txn.durable = True
             return None if granted is self.written else "eternity text is only entrenched until `grbl amend` grants it."
         if self._protected not in state.ever_ratified:
@@ -89,19 +120,43 @@ class Policy:
                 f'or ratify it: {command} --why "..."',
                 file=file,
             )
+        if newer := self._newer(state):
+            if newer.hash == self.written.hash:
+                return None
+            return (
+                f"{newer.by} has published another text since, which is in force instead. See `grbl constitution diff`."
+            )
         constitution = self._in_force(state)
-        if state.latest is None or state.latest.hash != constitution.hash:
-            txn.add(state, record_of(constitution))
+        if (
+            state.latest is None
+            or state.latest.hash != constitution.hash
+            or self._names.isdisjoint(state.first_recorded)
+        ):
+            txn.add(state, record_of(constitution, file=file_digest(self.written)))
         if self._protected not in state.ratification.ratifies:
             return f"its protected text is superseded. Version {state.ratification.version} is in force instead."
         return None
 
+    def _newer(self, state: PolicyState) -> ConstitutionRecord | None:
+        """The latest publication, unless this process's file was first seen after it."""
+        newer = state.publication
+        return (
+            newer if newer and any(state.first_recorded.get(name, inf) <= newer.seq for name in self._names) else None
+        )
+
     def _in_force(self, state: PolicyState) -> Constitution:
-        law, cached = state.ratification, self._constitution
-        if law and law.id != cached[0]:
-            same = law.ratifies == [self._protected]
-            cached = self._constitution = law.id, self.written if same else in_force(self.written, text_of(law))
+        law, newer, cached = state.ratification, self._newer(state), self._constitution
+        if law and (key := (law.id, newer and newer.id)) != cached[0]:
+            text = text_of(newer) if newer else self.written
+            same = law.ratifies == [protected_hash(text)]
+            cached = self._constitution = key, text if same else in_force(text, text_of(law))
         return cached[1]
+
+
+def file_digest(constitution: Constitution) -> str:
+    """Like the hash, but over the names of the included packs and not their rules."""
+    text = constitution.model_dump(mode="json", exclude_defaults=True)
+    return sha256(orjson.dumps(text, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
 def record_of(constitution: Constitution, **fields: Json) -> ConstitutionRecord:

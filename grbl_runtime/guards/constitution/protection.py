@@ -17,7 +17,9 @@ from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.values import Json
 
 _LISTS = ("rules", "limits", "successions")
-_ORIGIN_FIELDS = ("trust", "secret", "store")
+_CAUTIONS = ("secret", "store", "writes")
+_GRANTS = ("trust", "opens", "sender")
+_VOUCHING = ("vouch", "follow", "options", "sql", "shell", "redirects", "read_when")
 _READ_RESULTS = frozenset({"succeeded", "last_result", "results"})
 
 
@@ -92,13 +94,9 @@ def in_force(written: Constitution, ratified: Constitution) -> Constitution:
     text["reviewers"] = text.get("reviewers", {}) | groups
     if "origin" in names:
         text["memory"] = text.get("memory", {}) | {"labels": law.get("memory", {}).get("labels", [])}
-    for name, key in {
-        "origin": "prompt",
-        "stewards": "stewards",
-        "unguarded": "unguarded",
-        "regions": "regions",
-    }.items():
-        if name in names:
+        text["approvals"] = text.get("approvals", {}) | {"teach": law.get("approvals", {}).get("teach", "none")}
+    for key in ("prompt", "user", "stewards", "unguarded", "regions"):
+        if ("origin" if key in ("prompt", "user") else key) in names:
             text = _without(text, key) | ({key: law[key]} if key in law else {})
     return Constitution.model_validate(text)
 
@@ -107,11 +105,15 @@ def narrows_origin(before: Json, after: Json) -> bool:
     """Does the "origin" part change only by trusting less?"""
     for name in before["tools"].keys() | after["tools"].keys():
         old, new = before["tools"].get(name, {}), after["tools"].get(name, {})
-        cautions_kept = all(new.get(field) == old[field] for field in old.keys() - {"trust", "vouch"})
-        vouches_alike = not _passes_trust_on(new) or new.get("vouch") == old.get("vouch")
-        if not (cautions_kept and vouches_alike and new.get("trust") in (None, old.get("trust"))):
+        cautions_kept = all(new.get(field) == old[field] for field in _CAUTIONS if field in old)
+        vouches_alike = not _passes_trust_on(new) or all(new.get(field) == old.get(field) for field in _VOUCHING)
+        if not (cautions_kept and vouches_alike and all(new.get(field) in (None, old.get(field)) for field in _GRANTS)):
             return False
-    return after["prompt"] in (None, before["prompt"]) and {*after.get("labels", ())} <= {*before.get("labels", ())}
+    return (
+        all(after.get(key) in (None, before.get(key)) for key in ("prompt", "teach"))
+        and before.get("user") in (None, after.get("user"))
+        and {*after.get("labels", ())} <= {*before.get("labels", ())}
+    )
 
 
 def _entries(text: Json) -> Iterator[tuple[str, dict[str, Json]]]:
@@ -163,8 +165,12 @@ def _section(text: Json, name: str) -> Json:
             return sorted(text.get("values", ()))
         case "origin", _, _:
             tools = {name: origin for name, tool in text.get("tools", {}).items() if (origin := _origin_of(tool))}
-            labels = text.get("memory", {}).get("labels")
-            return {"prompt": text.get("prompt"), "tools": tools} | ({"labels": labels} if labels else {})
+            others = {
+                "labels": text.get("memory", {}).get("labels"),
+                "user": text.get("user"),
+                "teach": text.get("approvals", {}).get("teach"),
+            }
+            return {"prompt": text.get("prompt"), "tools": tools} | {key: part for key, part in others.items() if part}
         case "result rules", _, _:
             rules = (rule for rule in text["rules"] if rule.get("at") == "result" and rule["then"] != "warn")
             return sorted((_without(rule, "examples") for rule in rules), key=lambda rule: str(rule["id"]))
@@ -172,9 +178,10 @@ def _section(text: Json, name: str) -> Json:
 
 
 def _origin_of(tool: dict[str, Json]) -> dict[str, Json]:
-    fields = (*_ORIGIN_FIELDS, "vouch") if _passes_trust_on(tool) else _ORIGIN_FIELDS
-    origin = {field: tool[field] for field in fields if field in tool}
-    return origin | {"writes": True} if "store" in tool and tool.get("effect") != "read" else origin
+    """What in a tool's declaration bears on the trust that its results get. "writes" says that it writes to a store."""
+    known = tool | {"redirects": tool.get("writes"), "writes": "store" in tool and tool.get("effect") != "read"}
+    fields = (*_GRANTS, *_CAUTIONS, *(_VOUCHING if _passes_trust_on(tool) else ()))
+    return {field: known[field] for field in fields if known.get(field)}
 
 
 def _passes_trust_on(tool: dict[str, Json]) -> bool:

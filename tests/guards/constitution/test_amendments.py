@@ -9,6 +9,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from grbl_runtime import ConstitutionError
 from grbl_runtime.cli import main
+from grbl_runtime.guards.constitution.loading import load
+from grbl_runtime.guards.constitution.protection import in_force, protected_hash
 
 TEXT = """\
 name: a
@@ -211,7 +213,7 @@ def test_the_vouchers_of_a_tool_that_passes_no_trust_on_stay_ordinary(start):
 
 
 def test_the_effect_covers_the_latest_records_and_says_since_when(start, grbl, clock, monkeypatch):
-    monkeypatch.setattr("grbl_runtime.cli.amend.RECENT_RECORDS", 2)
+    monkeypatch.setattr("grbl_runtime.cli.trial.RECENT_RECORDS", 2)
     running = start(TEXT)
     for _ in range(5):
         clock.advance(60)
@@ -228,3 +230,25 @@ def test_the_command_that_a_refused_start_names_works_in_a_shell(start, tmp_path
     words.whitespace_split = True
     assert CliRunner().invoke(main, list(words)).exit_code == 0
     assert not pays(start(LOWER), 50)
+
+
+ORIGIN = {"name": "a", "tools": {"find": {"effect": "read", "trust": "all"}, "pay": {"tier": "entrenched"}}}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"user": "untrusted"},
+        {"approvals": {"teach": "principal"}},
+        *({"tools": ORIGIN["tools"] | {"mail": field}} for field in ({"opens": "url"}, {"sender": ["$.from"]})),
+        *(
+            {"tools": ORIGIN["tools"] | {"find": ORIGIN["tools"]["find"] | field}}
+            for field in ({"options": "free"}, {"follow": {"url": ["link"]}}, {"sql": "q"}, {"read_when": "true"})
+        ),
+    ],
+)
+def test_whatever_bears_on_trust_is_frozen_with_a_protected_tool(change):
+    law, edited = load(ORIGIN), load(ORIGIN | change)
+    assert protected_hash(edited) != protected_hash(law)
+    assert protected_hash(in_force(edited, law)) == protected_hash(law)
+    assert protected_hash(in_force(law, edited)) == protected_hash(edited)
