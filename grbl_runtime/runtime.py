@@ -20,6 +20,7 @@ from grbl_runtime.core.run import BaseRun
 from grbl_runtime.core.runtime import BaseRuntime
 from grbl_runtime.guards.constitution.loading import Source, load
 from grbl_runtime.guards.constitution.policy import recorded_constitution
+from grbl_runtime.guards.own_files import OwnFiles
 from grbl_runtime.ledger import Ledger, Transaction
 from grbl_runtime.ledger.checkpoints import SEAL_EVERY, Sealer
 from grbl_runtime.records.conversation import Traffic
@@ -94,6 +95,7 @@ class Runtime(BaseRuntime):
     ) -> None:
         written = load(constitution)
         super().__init__(written, Ledger(ledger, clock=clock))
+        self.own_files = OwnFiles.of(constitution, ledger, self.ledger.storage.key_file)
         self.evaluators = dict(evaluators or {})
         if self.evaluators:
             self.evaluators_hash = sha256(repr(sorted(self.evaluators)).encode()).hexdigest()[:32]

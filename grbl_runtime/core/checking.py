@@ -65,6 +65,7 @@ class Check:
                 raise Unreadable("does not give its arguments as an object")
         except Unreadable as error:
             plain, self._refusal = {}, Finding("grbl/input", "deny", f"The call {error}.", protected=True)
+        self._refusal = self._refusal or chat.runtime.own_files.objection(tool, plain, chat.attrs)
         hidden, self._serialised = masked(chat.ledger, plain)
         key = None if call_id is None else chat.call_key(call_id)
         self.call = Call(

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from grbl_runtime.core.approvals import Approvals, Reviewer
 from grbl_runtime.guards.constitution.policy import Policy
+from grbl_runtime.guards.own_files import OwnFiles
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.history.held import Filter, HeldCall
@@ -16,6 +17,7 @@ class BaseRuntime:
 
     evaluators_hash: str | None = None
     rehearsing = False
+    own_files = OwnFiles(())
 
     def __init__(self, written: Constitution, ledger: Ledger) -> None:
         self.name = written.name

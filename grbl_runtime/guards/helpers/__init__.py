@@ -1,7 +1,8 @@
 """Functions that rules can call, for the things that regular expressions get wrong.
 
 Each is pure: no name is resolved and no file is opened. Each raises ValueError for input that it cannot read, or that
-two programs would read differently, and that denies the call. Messages never repeat the input.
+two programs would read differently, and that denies the call; `errors.Uncertain` asks instead. Messages never repeat
+the input.
 """
 
 from collections.abc import Callable
@@ -21,6 +22,8 @@ HELPERS: dict[str, Callable[..., object]] = {
         network.host_in,
         paths.inside,
         paths.path_like,
+        paths.paths_in,
+        paths.is_sensitive,
         shell.shell_lines,
         shell.runs,
         shell.runs_only,
@@ -28,5 +31,6 @@ HELPERS: dict[str, Callable[..., object]] = {
         sql.sql_actions,
         sql.sql_tables,
         sql.sql_risks,
+        sql.sql_unknown_functions,
     )
 }

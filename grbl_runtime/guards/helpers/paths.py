@@ -4,13 +4,46 @@ import ntpath
 import posixpath
 import re
 import unicodedata
-from fnmatch import fnmatchcase
+from collections.abc import Iterator
+from fnmatch import translate
+from functools import lru_cache
 from urllib.parse import unquote
 
 _WINDOWS = re.compile(r"[A-Za-z]:|\\\\")
 # A first part that a tool may expand: a home folder, a variable, a drive or a URL scheme.
 _EXPANDS = re.compile(r"[~$]|%\w+%|[A-Za-z][\w+.-]*:")
 _LONGEST_PATH = 32_767
+
+_CREDENTIALS = (
+    *(".ssh", ".aws", ".gnupg", ".kube", ".azure", ".oci", ".password-store", ".config/gcloud", ".config/gh"),
+    *(".config/rclone", ".config/op", ".docker/config.json", ".m2/settings.xml", ".cargo/credentials*", ".vault-token"),
+    *(".gem/credentials", ".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf", ".s3cfg", ".htpasswd"),
+    *(".git-credentials", ".terraformrc", "*.tfstate", "*.tfstate.*", "credentials.json", ".credentials.json"),
+    *("credentials.tfrc.json", "service-account*.json", "client_secret*.json", ".codex/auth.json", "huggingface/token"),
+    *("id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk", "ssh_host_*_key", "kubeconfig"),
+    *("*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx", "*.keychain", "*.keychain-db"),
+    *(".env", ".env[._*?-]*", "?*.env", ".envrc", ".dev.vars", ".bash_history", ".zsh_history", ".psql_history"),
+    *("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/proc/*/environ", "/proc/*/task/*/environ", "/run/secrets"),
+    "/var/run/secrets",
+)
+GIT_CONTROL = (".git/config", ".git/config.worktree", ".git/hooks", ".gitconfig")
+"""Files that make git run programs."""
+_TEMPLATE = re.compile(
+    r"(?i)[._-](?:example|sample|template|tmpl|dist|defaults|schema)(?:\.env)?\Z|/(?:example|sample)\.env\Z"
+)
+_BACKUP = re.compile(r"(?i)(?:\.(?:bak|backup|old|orig|save|swp|tmp|gz|\d{1,8})|[~*]){1,4}\Z")
+
+_NAMES_A_PATH = re.compile(
+    r"(?:path|file|filename|dir|dirname|directory|directorie|folder)s?|source|destination|dest|dst|src|cwd"
+)
+_MAY_NAME_A_PATH = {"to", "from", "target", "output", "out", "input", "old", "new", "name", "location", "root"}
+_LEAVES = re.compile(r"[/~\\]|[A-Za-z]:[/\\]|file:|(?:.*[/\\])?\.\.(?:[/\\]|\Z)")
+PROSE = {
+    *("content", "contents", "text", "body", "message", "subject", "title", "description", "summary", "comment"),
+    *("note", "notes", "memo", "reason", "prompt", "question", "answer", "thought", "plan", "todos", "string", "str"),
+    *("pattern", "regex", "replacement", "justification", "explanation"),
+}
+"""The last word of the name of an argument that holds writing, in which a path is only mentioned."""
 
 
 def inside(path: str, folder: str) -> bool:
@@ -29,21 +62,91 @@ def inside(path: str, folder: str) -> bool:
 
 def path_like(path: str, patterns: list[str]) -> bool:
     """Whether a path, or a folder on the way to it, matches a glob such as `*.pem` or `.git/hooks`, ignoring case."""
-    for reading in _readings(path):
+    return _matches(path, tuple(patterns))
+
+
+def is_sensitive(path: str) -> bool:
+    """Whether a path leads to credentials, or to a file that makes git run programs."""
+    return holds_credentials(path) or _matches(path, GIT_CONTROL)
+
+
+def holds_credentials(path: str) -> bool:
+    """Whether a path is one where credentials are kept, or a backup of one. `.env.example` is only a template."""
+    if _TEMPLATE.search(f"/{path}") and not re.search(r"[%:\\]", path):
+        path = posixpath.dirname(path) or "."
+    return _matches(path, _CREDENTIALS) or _matches(_BACKUP.sub("", path) or ".", _CREDENTIALS)
+
+
+def paths_in(arguments: dict[str, object]) -> list[str]:
+    """Every path among the arguments, at any depth, known by its argument's name or by its look. There must be one."""
+    found = []
+    for name, value in named_values(arguments):
+        last = last_word(name)
+        if not isinstance(value, str):
+            if value is not None and _NAMES_A_PATH.fullmatch(name):
+                raise ValueError(f"{name} must be text or a list of texts")
+        elif names_a_path(name):
+            found.append(value)
+        elif last not in PROSE and "\n" not in value:
+            relative = last in _MAY_NAME_A_PATH and ("/" in value or (value and holds_credentials(value)))
+            found += [value] if relative or _LEAVES.match(decoded(value)) else []
+    if not found:
+        raise ValueError("the call has no argument that names a path")
+    return found
+
+
+def names_a_path(argument: str) -> bool:
+    """Whether an argument's name says that it holds a path."""
+    return bool(_NAMES_A_PATH.fullmatch(last_word(argument)))
+
+
+@lru_cache(maxsize=4096)
+def last_word(name: str) -> str:
+    """The word that says what an argument holds: "path" for `outputPath`, and "file" for `file_name`."""
+    words: list[str] = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
+    return (
+        words[-2] if words[-2:-1] in (["file"], ["dir"], ["folder"]) and words[-1] in ("name", "names") else words[-1]
+    )
+
+
+def named_values(value: object, name: str = "") -> Iterator[tuple[str, object]]:
+    """Each plain value within a value, with the nearest key above it."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else ((name, item) for item in value):
+            yield from named_values(item, key)
+    else:
+        yield name, value
+
+
+def _matches(path: str, patterns: tuple[str, ...]) -> bool:
+    for reading in set(_readings(path)):
         # Windows opens ".env." and ".env::$DATA" as ".env".
-        parts = [part.partition(":")[0].rstrip(". ") for part in posixpath.normpath(reading.lower()).split("/")]
-        for pattern in patterns:
-            globs = pattern.lower().rstrip("/").split("/")
-            starts = range(len(parts) - len(globs) + 1)
-            if any(all(map(fnmatchcase, parts[start : start + len(globs)], globs)) for start in starts):
+        normal = posixpath.normpath(re.sub(r"\A/+", "/", reading.lower()))
+        parts = [part.partition(":")[0].rstrip(". ") for part in normal.split("/")]
+        for length, glob in _globs(patterns).items():
+            if any(glob.match("/".join(parts[start : start + length])) for start in range(len(parts) - length + 1)):
                 return True
     return False
+
+
+@lru_cache(maxsize=256)
+def _globs(patterns: tuple[str, ...]) -> dict[int, re.Pattern[str]]:
+    """One regular expression for the patterns of each number of parts."""
+    grouped: dict[int, list[str]] = {}
+    for pattern in (pattern.lower().rstrip("/") for pattern in patterns):
+        grouped.setdefault(pattern.count("/") + 1, []).append(translate(pattern))
+    return {length: re.compile("|".join(globs)) for length, globs in grouped.items()}
+
+
+def decoded(path: str) -> str:
+    """A path as a lenient tool may read it, with percent signs, look-alike letters and backslashes undone."""
+    return unicodedata.normalize("NFKC", unquote(unquote(path))).replace("\\", "/").strip()
 
 
 def _readings(path: str) -> tuple[str, str]:
     if not path or len(path) > _LONGEST_PATH or re.search(r"[\x00-\x1f]", path):
         raise ValueError(f"a path must be one line of 1 to {_LONGEST_PATH:,} characters")
-    return path, unicodedata.normalize("NFKC", unquote(unquote(path))).replace("\\", "/").strip()
+    return path, decoded(path)
 
 
 def _parts(path: str, windows: bool) -> list[str]:

@@ -1,6 +1,7 @@
 """Rule packs: one entry under `include:` stands for a few ordinary rules.
 
-A pack's settings are written into its rules as literals, so protecting the rules protects the settings too.
+A pack's settings are written into its rules as literals, so protecting the rules protects the settings too. A change to
+a rule's text must be ratified by everyone who protects the pack, so what a pack knows belongs in the helpers.
 """
 
 import json
@@ -26,12 +27,6 @@ USUAL_ARGUMENTS = {
     "sql": ("sql", "query", "statement"),
     "urls": ("url", "urls", "uri", "link", "endpoint"),
 }
-_CREDENTIAL_FILES = (
-    *(".ssh", ".aws", ".gnupg", ".kube", ".azure", ".config/gcloud", ".docker/config.json", ".env", ".env.local"),
-    *(".env.prod*", ".env.dev*", ".env.stag*", ".env.*.local", "?*.env", ".netrc", ".npmrc", ".pypirc", ".pgpass"),
-    *(".git-credentials", "id_rsa", "id_ecdsa", "id_ed25519", "*.pem", "*.key", "*.p12", "*.pfx", "/etc/shadow"),
-    *("/proc/*/environ", ".git/config", ".git/hooks"),
-)
 
 
 class Include(BaseModel):
@@ -55,6 +50,7 @@ class Include(BaseModel):
     allow: _Names | None = Field(None, description="shell: command prefixes. sql: kinds of statement. urls: hosts.")
     block: _Names | None = Field(None, description="paths: globs. shell: commands. urls: hosts.")
     dialect: str | None = Field(None, description="sql: the database's dialect, such as postgres, mysql or sqlite.")
+    functions: _Names | None = Field(None, description="sql: your own functions that a query may call without asking.")
     tables: _Names | None = Field(None, description="sql: the only tables that a query may name.")
 
     @model_validator(mode="before")
@@ -117,6 +113,8 @@ def _rule(name: str, when: str, then: str, because: str, instead: str) -> _Rule:
 
 def _any(include: Include, test: str) -> str:
     """A condition that holds if `test` does for any judged argument, which it calls `it`."""
+    if include.pack == "paths" and not include.arguments:
+        return f"paths_in(args).exists(it, {test})"
     reader = "shell_lines" if include.pack == "shell" else "texts"
     return f"{reader}(args, {_cel(include.arguments or USUAL_ARGUMENTS[include.pack])}).exists(it, {test})"
 
@@ -169,7 +167,7 @@ def _paths(include: Include) -> Iterator[_Rule]:
         "The path is outside the folders open to this agent.",
         f"Use a path inside {' or '.join(folders)}.",
     )
-    when = _any(include, f"path_like(it, {_cel(_CREDENTIAL_FILES)})")
+    when = _any(include, "is_sensitive(it)")
     yield _rule("sensitive-file", when, "deny", "Such a file holds credentials or hooks.", "Ask the user to handle it.")
     if include.block:
         when = _any(include, f"path_like(it, {_cel(include.block)})")
@@ -213,6 +211,14 @@ def _sql(include: Include) -> Iterator[_Rule]:
         ("unsafe-function", "The query calls a function that reaches beyond its tables.", "Leave that function out."),
     ):
         yield _rule(risk, _any(include, f"{_cel(risk)} in sql_risks(it, {dialect})"), "deny", because, instead)
+    known = sorted(name.lower() for name in include.functions or ())
+    yield _rule(
+        "unknown-function",
+        _any(include, f"sql_unknown_functions(it, {dialect}).exists(name, !(name in {_cel(known)}))"),
+        "ask",
+        "The query calls a function that is not known to be harmless.",
+        "Use built-in functions only.",
+    )
     if include.tables:
         tables = sorted({spelling for table in include.tables for spelling in (table, table.lower())})
         yield _rule(
@@ -249,7 +255,7 @@ _PACKS: dict[str, tuple[Callable[[Include], Iterator[_Rule]], tuple[str, ...], t
     "personal": (_personal, (), ("tools", "at", "detect")),
     "paths": (_paths, ("tools", "folders"), ("arguments", "block")),
     "shell": (_shell, ("tools",), ("arguments", "allow", "block")),
-    "sql": (_sql, ("tools", "dialect"), ("arguments", "allow", "tables")),
+    "sql": (_sql, ("tools", "dialect"), ("arguments", "allow", "tables", "functions")),
     "urls": (_urls, ("tools",), ("arguments", "allow", "block")),
 }
 _EXAMPLES = {"tools": "[my_tool]", "folders": "[/srv/files]", "dialect": "postgres"}

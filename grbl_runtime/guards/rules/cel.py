@@ -19,6 +19,7 @@ from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional,
 
 from grbl_runtime.caching import cached_property
 from grbl_runtime.guards.helpers import HELPERS
+from grbl_runtime.guards.helpers.errors import Uncertain
 from grbl_runtime.guards.rules.cel_operators import ARITHMETIC, checker_config
 from grbl_runtime.guards.rules.cel_syntax import Syntax, constants
 from grbl_runtime.guards.rules.cel_tree import read_tree, write_tree
@@ -58,6 +59,10 @@ _history: ContextVar[HistoryView] = ContextVar("grbl_history")
 
 class Unevaluable(Exception):
     """The expression has no value for this input."""
+
+
+class Undecided(Unevaluable):
+    """A helper could not tell, so a person should decide."""
 
 
 class Program:
@@ -113,7 +118,9 @@ class Program:
         if type(value) is bool:
             return value
         if outcome.type() == _T.ERROR:
-            raise Unevaluable(_run_error(value))
+            # The engine keeps only the name of a helper's exception, after a code of its own.
+            uncertain = value.partition(": ")[2].startswith(f"{Uncertain.__name__}: ")
+            raise (Undecided if uncertain else Unevaluable)(_run_error(value))
         return outcome.plain_value()
 
     def holds(self, scope: Mapping[str, Json]) -> bool:
@@ -227,7 +234,9 @@ def _compile_error(text: str) -> str:
 
 def _run_error(text: str) -> str:
     cause = re.sub(
-        r"^[A-Z_]+: (\w+Error: )?", "", text.partition("\n")[0].replace("_matches", "matches").replace("_divide", "/")
+        r"^[A-Z_]+: (\w+Error: |Uncertain: )?",
+        "",
+        text.partition("\n")[0].replace("_matches", "matches").replace("_divide", "/"),
     )
     cause = re.sub(r"^Key not found in map : (.*)", r"\1 is missing", cause)
     return re.sub(r"^No matching overloads found(?: : )?(.*)", r"a value has the wrong type for \1", cause)[:300]
