@@ -86,8 +86,9 @@ def postgres_server():
 
 @pytest.fixture
 def postgres_location(postgres_server):
-    """The URL of an empty schema."""
+    """The URL of an empty schema, through the pooler that GRBL_TEST_POOLER names if it is set."""
     connection, url = postgres_server
+    url = os.environ.get("GRBL_TEST_POOLER") or url
     schema = f"test_{uuid.uuid4().hex}"
     connection.execute(f"CREATE SCHEMA {schema}")
     yield f"{url}{'&' if '?' in url else '?'}options=-csearch_path%3D{schema}"

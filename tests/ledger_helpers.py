@@ -1,13 +1,33 @@
 """What the ledger's tests share: some traffic, and direct access to the database."""
 
+import os
 import sqlite3
 from contextlib import closing, contextmanager
 
 from click.testing import CliRunner
 
 from grbl_runtime.cli import main
+from grbl_runtime.ledger import Record, Tail
 from grbl_runtime.ledger.records import COLUMNS, GENESIS, chain_hash
 from grbl_runtime.records import Row
+
+
+class Note(Record, kw_only=True):
+    """A record for any stream."""
+
+    kind = "test note"
+
+    text: str = ""
+    conversation: str | None = None
+    conversations: list[str] = []  # noqa: RUF012
+    principal: str | None = None
+    principals: list[str] = []  # noqa: RUF012
+
+
+def note(ledger, *streams, **facts):
+    """Append a note to each stream, in one transaction. Returns the last."""
+    return ledger.transact(lambda txn: [txn.add(txn.read(Tail, stream), Note(**facts)) for stream in streams])[-1]
+
 
 BANK = """
 name: bank
@@ -46,7 +66,8 @@ def database(location):
     if location.startswith("postgres"):
         import psycopg
 
-        with psycopg.connect(location, autocommit=True) as db:
+        options = psycopg.conninfo.conninfo_to_dict(location).get("options")
+        with psycopg.connect(os.environ["GRBL_TEST_POSTGRES"], options=options, autocommit=True) as db:
             yield lambda sql, *params: db.execute(sql.replace("?", "%s"), params or None)
     else:
         with closing(sqlite3.connect(location, isolation_level=None)) as db:

@@ -201,8 +201,8 @@ def kills(location, times=12):
     with Ledger(location) as ledger:
         records = verify(ledger, seals[-1]).records
         everything = list(ledger.streams("bank/"))
-    allowed = {r.id: r.facts["tool"] for r in everything if r.kind == "decision" and r.facts["verdict"] == "allow"}
-    charged = {record.facts["decision"] for record in everything if record.kind == "charge"}
+    allowed = {r.id: r.tool for r in everything if r.kind == "decision" and r.verdict == "allow"}
+    charged = {record.decision for record in everything if record.kind == "charge"}
     return {
         "killed": killed,
         "exits": sorted(exits),

@@ -3,12 +3,12 @@ import queue
 import threading
 
 import pytest
-from ledger_helpers import BANK, database, rows, traffic
+from ledger_helpers import BANK, database, note, rows, traffic
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.trace import NoOpTracer
 
 from grbl_runtime import LedgerAltered
-from grbl_runtime.ledger import Ledger, Tail, checkpoints
+from grbl_runtime.ledger import Ledger, checkpoints
 from grbl_runtime.ledger.checkpoints import Sealer, short_seal
 from grbl_runtime.ledger.seals import Seal
 from grbl_runtime.ledger.storage import CHECKPOINTS
@@ -35,12 +35,8 @@ def ledger(ledger_location, monkeypatch):
         yield ledger
 
 
-def note(ledger, *streams):
-    ledger.transact(lambda txn: [txn.append(txn.read(Tail, stream), "note", {}) for stream in streams])
-
-
 def listed(ledger):
-    return [sorted(record.facts["heads"]) for record in ledger.stream(CHECKPOINTS)]
+    return [sorted(record.heads) for record in ledger.stream(CHECKPOINTS)]
 
 
 def test_a_checkpoint_lists_only_what_grew_and_an_idle_ledger_gets_none(ledger, monkeypatch):

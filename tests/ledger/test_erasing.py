@@ -3,7 +3,7 @@ import random
 import time
 
 import pytest
-from ledger_helpers import BANK, database, grbl_command, rows, traffic
+from ledger_helpers import BANK, Note, database, grbl_command, rows, traffic
 
 from grbl_runtime import LedgerError, UsageError
 from grbl_runtime.ledger import Tail, scrubbing
@@ -87,9 +87,9 @@ def test_copies_in_other_streams_go_too(start):
     chat = traffic(grbl)
     name = chat.identity["principal"]
     about = [{"conversation": chat.stream}, {"conversations": ["x", chat.stream]}, {"principal": name}]
-    about += [{"principals": [name]}, {"conversations": 3}, {"conversation": "bank/conversation/other"}]
+    about += [{"principals": [name]}, {"text": chat.stream}, {"conversation": "bank/conversation/other"}]
     for n, facts in enumerate(about):
-        grbl.ledger.transact(lambda txn, n=n, f=facts: txn.append(txn.read(Tail, "bank/notes/a"), "note", f, {"n": n}))
+        grbl.ledger.transact(lambda txn, n=n, f=facts: txn.add(txn.read(Tail, "bank/notes/a"), Note(**f), {"n": n}))
 
     def left():
         return [record.payload["n"] for record in grbl.ledger.stream("bank/notes/a") if record.payload]
@@ -104,7 +104,7 @@ def test_copies_in_other_streams_go_too(start):
 def test_a_reviewer_loses_only_their_name(start):
     grbl = start(BANK)
     grbl.approve(grbl.conversation("t", principal=ANN).check("pay", {"amount": 600}).id, by="Rex Reviewer")
-    grbl.ledger.transact(lambda txn: txn.append(txn.read(Tail, "bank/notes/a"), "note", {}, {"by": "Rex Reviewer"}))
+    grbl.ledger.transact(lambda txn: txn.add(txn.read(Tail, "bank/notes/a"), Note(), {"by": "Rex Reviewer"}))
     assert forget(grbl, principal="Rex Reviewer").records == 2
     assert ("Rex" in content(grbl), ANN in content(grbl)) == (False, True)
 
@@ -124,7 +124,7 @@ def test_a_large_erasure_spans_commits_and_verifies(start):
 
     def fill(txn):
         for n in range(1200):
-            txn.append(txn.read(Tail, f"bank/notes/{n if n < 50 else 50}"), "note", {}, {"n": n})
+            txn.add(txn.read(Tail, f"bank/notes/{n if n < 50 else 50}"), Note(), {"n": n})
 
     ledger.transact(fill)
     ledger.clock.advance(10)
@@ -195,7 +195,7 @@ def test_the_file_is_rewritten_only_when_it_holds_a_copy(start, ledger_location,
     def write_and_erase():
         def write(txn):
             notes = ({"text": "Quist " * rng.randrange(1, 150)} for _ in range(1500))
-            return [txn.append(txn.read(Tail, "bank/notes/a"), "note", {}, note).row.id for note in notes]
+            return [txn.add(txn.read(Tail, "bank/notes/a"), Note(), note).row.id for note in notes]
 
         erase(ledger, Erasure("age", {"bank/notes/a": ledger.transact(write)}, True), by="dpo")
         assert b"Quist" not in stored_bytes(ledger_location, tmp_path)

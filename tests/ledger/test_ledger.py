@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from ledger_helpers import BANK, database, grbl_command, rows, traffic
+from ledger_helpers import BANK, Note, database, grbl_command, note, rows, traffic
 
 from grbl_runtime import LedgerError
 from grbl_runtime.ledger import Ledger, Tail
@@ -19,10 +19,6 @@ def ledger(ledger_location):
         yield ledger
 
 
-def note(ledger, stream, **facts):
-    return ledger.transact(lambda txn: txn.append(txn.read(Tail, stream), "note", facts))
-
-
 def test_concurrent_writers_never_fork_a_chain(ledger, ledger_location):
     barrier = threading.Barrier(4)
 
@@ -33,7 +29,7 @@ def test_concurrent_writers_never_fork_a_chain(ledger, ledger_location):
             for _ in range(15):
                 streams = rng.sample(["a/1", "a/2", "a/3"], 2)
                 (own if seed % 2 else ledger).transact(
-                    lambda txn, streams=streams: [txn.append(txn.read(Tail, name), "note", {}) for name in streams]
+                    lambda txn, streams=streams: [txn.add(txn.read(Tail, name), Note()) for name in streams]
                 )
 
     with ThreadPoolExecutor(4) as pool:
@@ -45,12 +41,12 @@ def test_concurrent_writers_never_fork_a_chain(ledger, ledger_location):
 def test_a_commit_runs_again_if_any_stream_that_it_read_has_moved(ledger, ledger_location, streams):
     def total(txn):
         seen = sum(txn.read(Tail, f"a/{n}").seq for n in range(streams))
-        return txn.append(txn.read(Tail, "a/total"), "note", {"seen": seen}).facts["seen"]
+        return txn.add(txn.read(Tail, "a/total"), Note(text=str(seen))).text
 
-    assert ledger.transact(total) == 0
+    assert ledger.transact(total) == "0"
     with Ledger(ledger_location) as other:
         note(other, f"a/{streams - 1}")
-    assert ledger.transact(total) == 1
+    assert ledger.transact(total) == "1"
 
 
 def test_streams_sort_bytewise(ledger):
@@ -63,7 +59,7 @@ def test_streams_sort_bytewise(ledger):
 
 def test_any_text_comes_back_as_it_went_in(ledger):
     text = "\x00\n\\ ' \" %s ? \u2028 🙂"
-    record = ledger.transact(lambda txn: txn.append(txn.read(Tail, "a/1"), "note", {"t": text}, {"t": text}))
+    record = ledger.transact(lambda txn: txn.add(txn.read(Tail, "a/1"), Note(text=text), {"t": text}))
     assert ledger.get(record.id).row == record.row
     assert verify(ledger).records == 1
 
@@ -113,7 +109,7 @@ def test_a_dead_collector_stops_neither_calls_nor_closing(start, monkeypatch, ac
         grbl = start(BANK)
         traffic(grbl)
         grbl.close()
-    assert [record.facts["verdict"] for record in grbl.ledger.find(kind="decision")] == ["allow", "allow"]
+    assert [record.verdict for record in grbl.ledger.find(kind="decision")] == ["allow", "allow"]
 
 
 @pytest.mark.sqlite_only

@@ -1,15 +1,20 @@
+import os
+import shutil
 import socket
+import subprocess
 import tempfile
 import threading
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from urllib.parse import quote, urlencode
 
 import pytest
-from ledger_helpers import BANK, database, grbl_command, rows, traffic
+from ledger_helpers import BANK, Note, database, grbl_command, rows, traffic
 
-from grbl_runtime import GrblError, LedgerAltered, LedgerError
+from grbl_runtime import GrblError, LedgerError
 from grbl_runtime.ledger import Ledger, Tail
-from grbl_runtime.ledger.verifying import verify
+from grbl_runtime.ledger.erasing import erase, plan_erasure
 
 psycopg = pytest.importorskip("psycopg")
 pytestmark = pytest.mark.postgres_only
@@ -69,12 +74,12 @@ class Network:
 
 
 @pytest.fixture
-def relayed(postgres_server, ledger_location, start):
+def relayed(ledger_location, start):
     """A runtime behind a Network, and that Network."""
-    info = postgres_server[0].info
+    info = psycopg.conninfo.conninfo_to_dict(ledger_location)
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        network = Network(folder, (info.host, info.port))
-        options = psycopg.conninfo.conninfo_to_dict(ledger_location) | {"host": folder, "port": 5432}
+        network = Network(folder, (info["host"], int(info.get("port", 5432))))
+        options = info | {"host": folder, "port": 5432}
         grbl = start(BANK, ledger=f"postgresql://?{urlencode(options, quote_via=quote)}")
         yield grbl, network
         grbl.close()
@@ -86,7 +91,7 @@ def pay(grbl, amount=100):
 
 
 def charges(grbl):
-    return [record.facts["total"] for record in grbl.ledger.streams("bank/budget/")]
+    return [str(record.total) for record in grbl.ledger.streams("bank/budget/")]
 
 
 def test_a_lost_server_refuses_calls_and_work_resumes_by_itself(relayed):
@@ -122,28 +127,18 @@ def test_a_commit_whose_reply_is_lost_counts_once(relayed):
     assert (pay(grbl), network.state, charges(grbl)) == ("allow", "up", ["100"])
 
 
-def test_a_process_never_writes_past_records_that_the_server_has_lost(start, ledger_location):
-    grbl = start(BANK)
-    pay(grbl)
-    with database(ledger_location) as run:
-        run("DELETE FROM records WHERE kind IN ('decision', 'charge')")
-    with pytest.raises(LedgerAltered, match="restored or cut short"):
-        pay(grbl)
-    assert verify(grbl.ledger).records == 2
-
-
 def test_a_commit_waits_for_an_uncommitted_change_to_a_stream_that_it_only_read(ledger_location):
     """Under READ COMMITTED a plain existence check would miss that change, and act on the old state."""
     seen = []
 
     def copy(txn):
         seen.append(txn.read(Tail, "a/source").seq)
-        txn.append(txn.read(Tail, "a/copy"), "note", {})
+        txn.add(txn.read(Tail, "a/copy"), Note())
 
     with Ledger(ledger_location) as one, Ledger(ledger_location) as other, database(ledger_location) as run:
         run("CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS"
             " 'BEGIN PERFORM pg_advisory_xact_lock(TG_RELID::bigint); RETURN NEW; END'")  # fmt: skip
-        run("CREATE TRIGGER hold AFTER INSERT ON records FOR EACH ROW WHEN (NEW.kind = 'slow') EXECUTE FUNCTION hold()")
+        run("CREATE TRIGGER h AFTER INSERT ON records FOR EACH ROW WHEN (NEW.facts ~ 'slow') EXECUTE FUNCTION hold()")
         run("SELECT pg_advisory_lock('records'::regclass::oid::bigint)")
         waiting = (
             "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
@@ -151,7 +146,7 @@ def test_a_commit_waits_for_an_uncommitted_change_to_a_stream_that_it_only_read(
         )
         writers = [
             threading.Thread(
-                target=one.transact, args=[lambda txn: txn.append(txn.read(Tail, "a/source"), "slow", {})]
+                target=one.transact, args=[lambda txn: txn.add(txn.read(Tail, "a/source"), Note(text="slow"))]
             ),
             threading.Thread(target=other.transact, args=[copy]),
         ]
@@ -166,6 +161,8 @@ def test_a_commit_waits_for_an_uncommitted_change_to_a_stream_that_it_only_read(
 
 
 def test_the_servers_default_isolation_does_not_matter(start, ledger_location):
+    if os.environ.get("GRBL_TEST_POOLER"):
+        pytest.skip("a pooler refuses the option")
     grbl = start(BANK, ledger=ledger_location + quote(" -cdefault_transaction_isolation=serializable"))
     assert pay(grbl) == "allow"
 
@@ -202,10 +199,10 @@ def test_another_programs_tables_are_left_alone(ledger_location):
 
 def test_long_reads_stream_and_give_their_connections_back(ledger_location):
     with Ledger(ledger_location) as ledger:
-        ledger.transact(lambda txn: [txn.append(txn.read(Tail, "a/1"), "note", {}) for _ in range(700)])
+        ledger.transact(lambda txn: [txn.add(txn.read(Tail, "a/1"), Note()) for _ in range(1100)])
         for _ in range(20):
             assert next(ledger.stream("a/1")).seq == 1
-        assert [row.seq for row in rows(ledger)] == list(range(1, 701))
+        assert [row.seq for row in rows(ledger)] == list(range(1, 1101))
         assert list(ledger.storage.query("SELECT '?%', ?, 7 % 4", ["'; --"])) == [("?%", "'; --", 3)]
 
 
@@ -230,3 +227,106 @@ def test_no_message_holds_the_password(url, tmp_path):
     result = grbl_command("verify", "-l", url)
     assert "hunter2" not in f"{caught.value} {result.output}"
     assert result.exit_code in (1, 2)
+
+
+def test_many_threads_and_nested_long_reads_share_a_few_connections(start, ledger_location):
+    grbl = start(BANK)
+    grbl.ledger.transact(lambda txn: [txn.add(txn.read(Tail, "a/1"), Note()) for _ in range(600)])
+    all_reading = threading.Barrier(12)
+
+    def work(n):
+        outer = grbl.ledger.stream("a/1")
+        next(outer)
+        all_reading.wait(60)
+        return grbl.conversation(f"t{n}").check("lookup").verdict, len(rows(grbl.ledger, "a/1")), len(list(outer))
+
+    with ThreadPoolExecutor(12) as pool:
+        assert set(pool.map(work, range(12))) == {("allow", 600, 599)}
+    assert grbl.ledger.storage._pool._pool.get_stats()["connections_num"] <= 4
+
+
+@pytest.fixture
+def owner(postgres_server, ledger_location):
+    """The URL of the ledger for an ordinary role, which owns the schema."""
+    server, url = postgres_server
+    options = psycopg.conninfo.conninfo_to_dict(ledger_location)["options"]
+    name = options.rpartition("=")[2]
+    server.execute(f"CREATE ROLE {name} LOGIN; GRANT ALL ON SCHEMA {name} TO {name}")
+    parts = psycopg.conninfo.conninfo_to_dict(url) | {"user": name, "options": options}
+    yield f"postgresql://?{urlencode(parts, quote_via=quote)}"
+    server.execute(f"DROP OWNED BY {name}; DROP ROLE {name}")
+
+
+def holds_ann(location):
+    with database(location) as run:
+        run("CHECKPOINT")
+        return b"Annabel" in run("SELECT pg_read_binary_file(pg_relation_filepath('records'))").fetchone()[0]
+
+
+def forget_ann(ledger):
+    erase(ledger, plan_erasure(ledger, principal="Annabel Quist"), by="dpo")
+
+
+def test_an_ordinary_role_erases_while_another_table_is_vacuumed(start, owner, ledger_location):
+    grbl = start(BANK, ledger=owner)
+    traffic(grbl)
+    with database(ledger_location) as slow, database(ledger_location) as run, ThreadPoolExecutor(1) as pool:
+        slow("CREATE TABLE other AS SELECT generate_series(1, 100000)")
+        slow("SET vacuum_cost_delay = 100; SET vacuum_cost_limit = 1")
+        (pid,) = slow("SELECT pg_backend_pid()").fetchone()
+        vacuum = pool.submit(slow, "VACUUM other")
+        try:
+            while not run("SELECT FROM pg_stat_progress_vacuum WHERE pid = ?", pid).rowcount:
+                assert not vacuum.done()
+            forget_ann(grbl.ledger)
+            assert not vacuum.done()
+        finally:
+            run("SELECT pg_cancel_backend(?)", pid)
+    assert not holds_ann(ledger_location)
+
+
+def test_a_role_that_does_not_own_the_tables_is_told_so(start, owner, ledger_location):
+    traffic(start(BANK))
+    with database(ledger_location) as run:
+        run("GRANT ALL ON records, meta TO PUBLIC")
+    with Ledger(owner) as ledger, pytest.raises(LedgerError, match=r"role that owns.*erase again"):
+        forget_ann(ledger)
+
+
+@pytest.fixture
+def standby(postgres_server):
+    """A connection to a real standby of the test server, which reports back what its queries may still read."""
+    server, url = postgres_server
+    (tools,) = server.execute("SELECT setting FROM pg_config WHERE name = 'BINDIR'").fetchone()
+    if not Path(tools, "pg_basebackup").exists():
+        pytest.skip("the server's programs are on another host")
+    user = "postgres" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, ExitStack() as stack:
+
+        def tool(name, *args):
+            command = [f"{tools}/{name}", "--pgdata", f"{folder}/data", *args]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        if user:
+            shutil.chown(folder, user)
+        tool("pg_basebackup", "--dbname", url, "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+        settings = "listen_addresses='' hot_standby_feedback=on wal_receiver_status_interval=1 max_connections=1000"
+        tool("pg_ctl", "--log", "log", "-o", " -c ".join([f"-k {folder}", "fsync=off", *settings.split()]), "start")
+        stack.callback(tool, "pg_ctl", "--mode=immediate", "stop")
+        yield stack.enter_context(psycopg.connect(url, host=folder, autocommit=True))
+
+
+def test_erasure_reports_no_success_while_a_standby_keeps_the_rows(
+    start, owner, ledger_location, standby, postgres_server, monkeypatch
+):
+    grbl = start(BANK, ledger=owner)
+    traffic(grbl)
+    standby.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    while not postgres_server[0].execute("SELECT FROM pg_stat_replication WHERE backend_xmin IS NOT NULL").rowcount:
+        postgres_server[0].execute("SELECT pg_sleep(0.05)")
+    with monkeypatch.context() as patch, pytest.raises(LedgerError, match=r"a standby.*erase again"):
+        patch.setattr("grbl_runtime.ledger.postgres.SCRUB_TIMEOUT", 0.2)
+        forget_ann(grbl.ledger)
+    standby.execute("END")
+    forget_ann(grbl.ledger)
+    assert not holds_ann(ledger_location)

@@ -112,3 +112,39 @@ def test_a_window_agrees_with_a_plain_sum_across_restarts(start, clock):
         fits = amount + sum(spent for at, spent in charges if at > clock.now - 3600) <= 100
         assert (pay(grbl.conversation(str(n), principal="ann"), amount) == "allow") == fits
         charges += [(clock.now, amount)] * fits
+
+
+YEAR = 365 * 86_400
+
+
+@pytest.fixture(params=["one process", "restarts"])
+def pay_at(request, start, clock):
+    """`pay_at(seconds, amount)` pays while the clock reads so many seconds from the start."""
+    began, grbl = clock.now, start(TEXT)
+
+    def pay_at(seconds, amount):
+        clock.now = began + seconds
+        runtime = start(TEXT) if request.param == "restarts" else grbl
+        return pay(runtime.conversation(str(seconds), principal="ann"), amount)
+
+    return pay_at
+
+
+@pytest.mark.parametrize("wrong_readings", [1, 300])
+def test_a_clock_that_ran_ahead_neither_refills_nor_freezes_a_budget(pay_at, start, clock, wrong_readings):
+    assert pay_at(0, 70) == "allow"
+    clock.advance(YEAR)
+    ahead = start(TEXT).conversation("ahead", principal="ann")
+    assert {pay(ahead, 0) for _ in range(wrong_readings - 1)} <= {"allow"}
+    assert [pay_at(YEAR, 10), pay_at(10, 21), pay_at(20, 20)] == ["allow", "deny", "allow"]
+    assert [pay_at(3615, 81), pay_at(3615, 80), pay_at(3630, 21), pay_at(3630, 20)] == ["deny", "allow"] * 2
+    assert [pay_at(8000, 100), pay_at(YEAR + 1, 100)] == ["allow", "allow"]
+
+
+def test_a_budget_that_was_spent_under_a_clock_ahead_is_free_one_window_after_the_next_call(pay_at):
+    assert [pay_at(YEAR, 100), pay_at(0, 1), pay_at(3599, 1), pay_at(3601, 100)] == ["allow", "deny", "deny", "allow"]
+
+
+def test_a_clock_that_fell_behind_hides_no_charge(pay_at):
+    assert [pay_at(0, 70), pay_at(-YEAR, 31), pay_at(1 - YEAR, 20)] == ["allow", "deny", "allow"]
+    assert [pay_at(10, 11), pay_at(10, 10), pay_at(3611, 100)] == ["deny", "allow", "allow"]
