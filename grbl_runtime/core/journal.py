@@ -93,7 +93,9 @@ class Journal:
         return self.ledger.pseudonym("ref", ref) in self.state(txn).refs
 
     def state(self, txn: Transaction) -> ConversationState:
-        return txn.read(ConversationState, self.stream)
+        state = txn.read(ConversationState, self.stream)
+        state.trust.under(self.runtime.policy.rulebook(txn).constitution)
+        return state
 
     def add(
         self, txn: Transaction, record: R, payload: dict[str, Json] | bytes | None = None, *, tag: str | None = None

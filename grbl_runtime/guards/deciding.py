@@ -4,14 +4,14 @@ Invariant: clauses only restrict. The strictest verdict wins whatever their orde
 denies.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
 from grbl_runtime.guards.inputs import structure
-from grbl_runtime.guards.origin.trust import is_empty
-from grbl_runtime.guards.origin.vouching import vouch, vouchers_for
+from grbl_runtime.guards.origin.teaching import Teaching
+from grbl_runtime.guards.origin.vouching import Inquiry, has_voucher
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
 from grbl_runtime.guards.rules.history import HistoryView
 from grbl_runtime.guards.rules.limits import Charge, charge_for
@@ -38,11 +38,12 @@ def decide(
     *,
     seen: int,
     spent: Callable[[Charge], Decimal] | None,
+    taught: Callable[[], Sequence[Teaching]] = tuple,
 ) -> Judgement:
     """Judge a call whose arguments have passed `inputs.exact`.
 
     `seen` is how far the model had read when it proposed the call. `spent` gives what a budget has used so far;
-    without it, limits are not applied.
+    without it, limits are not applied. `taught` gives what approvals have taught.
     """
     plan = book.plan(call.tool)
     scope = scope_for(book, state, call, now, seen, plan.reads)
@@ -52,16 +53,14 @@ def decide(
 
     tool = plan.tool
     if tool.vouch or (scope["exposed"] and (tool.effect != "read" or tool.trust != "none")):
-        objections, vouchers, unvouched = vouch(tool, call, state.trust, seen, scope)
+        inquiry = Inquiry(tool, call, state.trust, seen, scope, book.constitution.tools, taught)
+        objections, vouchers, unvouched = inquiry.run()
         findings += objections
     if tool.effect != "read" and holds_marker(call.args):
         findings += _written_back(book)
     for extra in plan.vouches:
         name = extra.argument
-        if (
-            not is_empty(call.args.get(name))
-            and vouchers_for(name, extra.vouch, call, state.trust, seen, scope) is None
-        ):
+        if not has_voucher(name, extra.vouch, call, state.trust, seen, scope):
             findings.append(Finding(extra.id, "ask", f"`{name}` has no voucher.", argument=name))
 
     for limit in plan.limits:
@@ -75,7 +74,8 @@ def decide(
             continue
         if charge:
             charges.append(charge)
-            if spent(charge) + charge.amount > Decimal(str(limit.max)):
+            used = sum(spent(charge._replace(owner=owner)) for owner in (charge.owner, *charge.formerly))
+            if used + charge.amount > Decimal(str(limit.max)):
                 findings.append(_finding(limit, limit.then, f'It would exceed the limit "{limit.id}".'))
 
     return Judgement(_in_force(book, findings, call, now) if findings else findings, vouchers, unvouched, charges)
@@ -109,6 +109,7 @@ def scope_for(
     book: Rulebook, state: ConversationState, call: Call, now: float, seen: int, reads: frozenset[str] = EVERYTHING
 ) -> dict[str, Json]:
     """The variables that expressions read. The costly ones are there only if `reads` names them."""
+    state.trust.under(book.constitution)
     scope: dict[str, Json] = {
         "tool": call.tool,
         "args": call.args,

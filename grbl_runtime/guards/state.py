@@ -1,11 +1,20 @@
 """A conversation's state: the fold over its stream that decisions are made on."""
 
 from grbl_runtime.guards.holds import Holds
-from grbl_runtime.guards.origin.matching import leaves
+from grbl_runtime.guards.origin.speech import words_of
 from grbl_runtime.guards.origin.trust import Trust
 from grbl_runtime.guards.rules.history import History, Step
 from grbl_runtime.ledger import Fold, Record
-from grbl_runtime.values import Json
+from grbl_runtime.records.conversation import (
+    ContentRecord,
+    DecisionRecord,
+    PausedRecord,
+    ResultRecord,
+    ResumedRecord,
+    TurnRecord,
+)
+from grbl_runtime.records.integrity import ErasedRecord
+from grbl_runtime.values import Json, Origin, Verdict
 
 
 class ConversationState(Fold):
@@ -33,47 +42,33 @@ class ConversationState(Fold):
         """The latest record of each kind that is not folded here."""
         self._turn: tuple[int, frozenset[str]] = 0, frozenset()
         self._checked_in_turn: dict[str, str | None] = {}
+        self._indexed = 0
 
     def apply(self, record: Record) -> None:
-        facts = record.facts
         self.holds.apply(record)
-        match record.row.kind:
-            case "decision":
+        self.trust.apply(record)
+        match record:
+            case DecisionRecord():
                 self._decided(record)
-            case "result":
-                if step := self.steps.get(facts["decision"]):
-                    step.ended = record.row.seq
-                    if facts["status"] == "ok":
-                        step.stored_result = record.row.payload
-                    if record.row.payload is None and record.erased:
-                        self.history.erased.add(step.tool)
-                self.trust.apply(record, step)
-            case "content":
-                self.refs.update(facts.get("refs", ()))
-                self.trust.apply(record, None)
-                if facts["origin"] == facts["source"] == "user":
-                    self.user_spoke = record.seq
-                    self.history.last_said = None if record.erased else _words(record.payload["value"])
-                elif facts["source"] in ("operator", "system prompt") and facts.get("refs"):
-                    self.prompt = facts["refs"][0]
-            case "turn":
-                self.refs.update(facts.get("refs", ()))
-                self.system = facts["system"]
-                self._turn = record.seq, frozenset(facts["calls"])
+            case ResultRecord():
+                self._ended(record)
+            case ContentRecord():
+                self._shown(record)
+            case TurnRecord():
+                self.refs.update(record.refs)
+                self.system = record.system
+                self._turn = record.seq, frozenset(record.calls)
                 self._checked_in_turn = {}
-            case "paused" | "resumed":
-                if step := self.steps.get(facts["decision"]):
-                    step.paused = record.kind == "paused"
-            case "opened":
-                self.latest["opened"] = record
-                self.trust.opened(record)
-            case "erased" if facts.get("kinds") != ["review"]:  # A reviewer's name is no part of this state.
+            case PausedRecord() | ResumedRecord():
+                if step := self.steps.get(record.decision):
+                    step.paused = isinstance(record, PausedRecord)
+            case ErasedRecord() if record.kinds != ["review"]:  # A reviewer's name is no part of this state.
                 self.history.erase()
-                self.trust.erase()
+                self.trust.erase(set(record.records))
                 self.recognised.clear()
                 self.latest = {kind: kept for kind, kept in self.latest.items() if kind == "untrusted-recall"}
-            case kind:
-                self.latest[kind] = record
+            case _:
+                self.latest[record.kind] = record
 
     def seen_by(self, call_id: str | None, digest: str | None) -> int:
         """How far the model had read when it proposed this call (origin rule 6). If that is unknown, everything."""
@@ -82,22 +77,33 @@ class ConversationState(Fold):
             return position
         return self.seq
 
-    def _decided(self, record: Record) -> None:
-        facts = record.facts
+    def _decided(self, record: DecisionRecord) -> None:
         step = None
-        if facts["verdict"] == "allow":
-            step = Step(record)
-            self.steps[step.id] = step
+        if record.verdict is Verdict.ALLOW:
+            step = self.steps[record.id] = Step(record)
             self.history.by_tool.setdefault(step.tool, []).append(step)
-            if record.row.payload is None:
+            if record.erased:
                 self.history.erased.add(step.tool)
-        if (call_id := facts.get("call")) is not None:
+        if (call_id := record.call_id) is not None:
             self.by_call[call_id] = step or self.by_call.get(call_id)
             if call_id in self._turn[1]:
-                self._checked_in_turn.setdefault(call_id, facts.get("digest"))
+                self._checked_in_turn.setdefault(call_id, record.digest)
+        # Checks are what builds the indexes, and each ends in one of these records.
+        indexed, before = self.trust.size, self._indexed
+        self.size, self._indexed = self.size + indexed - before, indexed
 
+    def _ended(self, record: ResultRecord) -> None:
+        if step := self.steps.get(record.decision):
+            step.ended = record.seq
+            if record.status == "ok":
+                step.stored_result = record.row.payload
+            if record.erased:
+                self.history.erased.add(step.tool)
 
-def _words(said: Json) -> str:
-    """What the user said as one text, though it came in parts or in a chat API's text blocks."""
-    parts = said if isinstance(said, list) else [said]
-    return "\n".join(map(str, leaves([part.get("text", part) if isinstance(part, dict) else part for part in parts])))
+    def _shown(self, record: ContentRecord) -> None:
+        self.refs.update(record.refs)
+        if record.origin is Origin.USER and record.source == "user":
+            self.user_spoke = record.seq
+            self.history.last_said = None if record.erased else words_of(record.payload["value"])
+        elif record.source in ("operator", "system prompt") and record.refs:
+            self.prompt = record.refs[0]

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from functools import cache
+from functools import lru_cache
 
 from grbl_runtime.guards.origin.action_words import KINDS
 
@@ -58,15 +58,18 @@ class Words:
         )
 
 
-@cache
+@lru_cache(maxsize=4096)
 def words_for(asked: tuple[str, ...]) -> Words:
     """The words that a tool's `asked` stands for."""
     return Words(word for entry in asked for word in (KINDS[entry].split() if entry in KINDS else [entry]))
 
 
+@lru_cache(maxsize=4096)
 def kinds_of(tool: str) -> tuple[str, ...]:
     """The kinds of action that the first verb in a tool's name stands for, the one that it names outright first."""
     for word in name_words(tool):
+        if word in ("get", "is", "has", "query", "lookup", "retrieve"):  # In a sentence these say too little.
+            return ("read",)
         if kinds := [kind for kind in KINDS if words_for((kind,)).found_in([word])]:
             return tuple(sorted(kinds, key=lambda kind: kind != word))
     return ()

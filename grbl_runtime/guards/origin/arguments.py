@@ -1,11 +1,23 @@
 """The parts of an argument that the model chose, as against those that the tool's schema fixed."""
 
+import re
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from grbl_runtime.guards.origin.actions import name_words
+from grbl_runtime.guards.origin.labels import is_empty
 from grbl_runtime.guards.origin.matching import FIELD_NAME, Scalar
-from grbl_runtime.guards.origin.trust import is_empty
+from grbl_runtime.guards.schema.tools import Tool, Vouch
 from grbl_runtime.values import Call, Json
+
+# With no schema to say so, a key inside an argument is taken for the tool's own only if it ends in one of these.
+_USUAL_FIELD = re.compile(
+    "(?:id|uuid|key|value|name|title|type|kind|status|state|label|tag|text|body|content|description|summary|subject"
+    "|message|note|comment|reason|url|uri|link|path|file|email|phone|address|addresse|line|street|city|country|zip|code"
+    "|date|time|zone|timezone|start|end|at|from|to|cc|bcc|amount|price|total|currency|quantity|count|number|size|unit"
+    "|item|field|data|format|language|version|priority|category|color|location|order|sort|filter|query|limit|page|role"
+    "|method|mode|option|old|new|first|last|min|max|eq|lt|lte|gt|gte|in|dob|sku|ipv|x|y|width|height)s?"
+)
 
 
 class Choice(NamedTuple):
@@ -14,6 +26,31 @@ class Choice(NamedTuple):
     value: Scalar
     stored: Scalar
     """The same as the ledger holds it: masked, if it is a credential."""
+    name: str = ""
+    """The nearest key above it."""
+    kind: Literal["value", "listed", "key"] = "value"
+    """It is `listed` if the schema has it in an enum."""
+
+
+class Argument(NamedTuple):
+    """One argument of a call, and what the constitution says of it."""
+
+    name: str
+    choices: list[Choice]
+    vouch: Vouch | None
+    free: bool
+
+
+def arguments(tool: Tool, call: Call) -> Iterator[Argument]:
+    """Each argument with what the model chose in it. That includes its name, if nobody declared that."""
+    shape = Shape.of(call)
+    for (name, value), (stored_name, stored) in members(call.args, call.masked):
+        if name in tool.vouch or (tool.free != "all" and name in tool.free) or shape.names(name, nested=False):
+            choices = shape.member(name).choices(value, stored, name)
+        else:
+            choices = shape._replace(branches=[]).choices({name: value}, {stored_name: stored}, "")
+            name = stored_name
+        yield Argument(name, list(choices), tool.vouch.get(name), tool.frees(name))
 
 
 class Shape(NamedTuple):
@@ -26,30 +63,33 @@ class Shape(NamedTuple):
     def of(cls, call: Call) -> "Shape":
         return cls(call.schema or None, [])._at([call.schema])
 
-    def names(self, key: str) -> bool:
-        """Whether `key` is the tool's word and not the model's. With no schema, any plain field name is taken to be."""
-        return bool(FIELD_NAME.fullmatch(key) if self.root is None else self._properties(key))
+    def names(self, key: str, *, nested: bool = True) -> bool:
+        """Whether `key` is the tool's word and not the model's. With no schema, its spelling has to tell."""
+        if self.root is not None:
+            return bool(self._properties(key))
+        return bool(FIELD_NAME.fullmatch(key) and (not nested or _USUAL_FIELD.fullmatch(name_words(key)[-1])))
 
     def member(self, key: str) -> "Shape":
         if not self.branches:
             return self
         return self._at(self._properties(key) or [branch.get("additionalProperties") for branch in self.branches])
 
-    def choices(self, value: Json, stored: Json) -> Iterator[Choice]:
+    def choices(self, value: Json, stored: Json, name: str) -> Iterator[Choice]:
         """Each part of `value` that is not empty, a default, a constant or a key that the schema names."""
         if is_empty(value) or (self.branches and self._fixes(value)):
             return
         if isinstance(value, list):
             shape = self._at([branch.get("items") for branch in self.branches])
             for item, stored_item in zip(value, stored, strict=True):
-                yield from shape.choices(item, stored_item)
+                yield from shape.choices(item, stored_item, name)
         elif isinstance(value, dict):
             for (key, item), (stored_key, stored_item) in members(value, stored):
                 if not self.names(key):
-                    yield Choice(key, stored_key)
-                yield from self.member(key).choices(item, stored_item)
+                    yield Choice(key, stored_key, name, "key")
+                yield from self.member(key).choices(item, stored_item, key)
         else:
-            yield Choice(value, stored)
+            listed = any(isinstance(enum := each.get("enum"), list) and value in enum for each in self.branches)
+            yield Choice(value, stored, name, "listed" if listed else "value")
 
     def _fixes(self, value: Json) -> bool:
         fixed = (branch[keyword] for branch in self.branches for keyword in ("default", "const") if keyword in branch)

@@ -1,26 +1,16 @@
-"""The trusted content that one source has given a conversation.
+"""The content that one source has given a conversation. It is indexed when a value is first looked for in it."""
 
-Invariant: how much of it is indexed changes how long a search takes, and never what it finds or in which order. So a
-process that takes over a long conversation can answer at once, and index it a stride at a time.
-"""
-
-from collections import deque
 from collections.abc import Iterator
 from datetime import date
-from functools import cached_property
-from itertools import islice
 from typing import NamedTuple
 
 from grbl_runtime.guards.inputs import structure
-from grbl_runtime.guards.origin.matching import Index, Scalar, clues, data_keys, echoes, leaves, squeezed
-from grbl_runtime.guards.rules.history import Step
-from grbl_runtime.ledger import Record
+from grbl_runtime.guards.origin.matching import Index, Scalar, data_keys, echoes, leaves
+from grbl_runtime.guards.origin.purposes import Purpose, amounts_in
+from grbl_runtime.guards.origin.requests import forbids, without_prohibitions
+from grbl_runtime.records.conversation import ContentRecord, DecisionRecord, ResultRecord, ShownRecord
 from grbl_runtime.values import Json, Origin
 
-STRIDE = 32_768
-"""How many characters of a backlog each search indexes."""
-_SUSPECTS = 8
-"""How many records of a backlog a search reads one by one, before it indexes them all."""
 _PEOPLE = ("user", "operator")
 
 
@@ -31,79 +21,106 @@ class Voucher(NamedTuple):
     origin: str
     record: str
     seq: int
-    step: Step | None = None
-    """The call whose result it is in, if that call had unvouched arguments."""
+    call: DecisionRecord | None = None
+    """The call whose result it is in, if an outsider may have chosen some argument of that call."""
 
     def echoes(self, value: Scalar) -> bool:
         """Whether the tool may only have repeated `value`. Erased or masked arguments could have held anything."""
-        if self.step is None:
+        if self.call is None:
             return False
-        return not self.step.stored_call or "[masked:" in str(args := self.step.args) or echoes(value, args)
+        return self.call.erased or "[masked:" in str(args := self.call.call.args) or echoes(value, args)
+
+
+def content_of(record: ShownRecord) -> Json:
+    """All that the record put before the model."""
+    payload = record.payload
+    return structure(payload.get("result", payload.get("value")))
 
 
 class Statement:
-    """The trusted part of one record. `today` gives "tomorrow" its meaning."""
+    """The trusted part of one record, or just the given `parts` of it. `today` gives "tomorrow" its meaning."""
 
-    def __init__(self, record: Record, source: str, unvouched: Step | None, today: date | None) -> None:
-        self.voucher = Voucher(source, record.facts.get("origin", "service"), record.id, record.seq, unvouched)
-        self.stored = record.row.payload or ""
-        self._record, self._today = record, today
+    def __init__(
+        self,
+        record: ShownRecord,
+        source: str,
+        call: DecisionRecord | None = None,
+        parts: list[Json] | None = None,
+        today: date | None = None,
+    ) -> None:
+        origin = record.origin if isinstance(record, ContentRecord) else Origin.SERVICE
+        self.voucher = Voucher(source, origin.value, record.id, record.seq, call)
+        self.record, self._parts, self._today = record, parts, today
+        self._narrowed: dict[tuple[str | None, str], Index[bool] | None] = {}
 
     def value(self) -> Json:
-        payload = self._record.payload
-        return structure(payload.get("trusted", payload.get("result", payload.get("value"))))
+        if self._parts is not None:
+            return self._parts
+        return self.record.payload["trusted"] if self.record.trust == "part" else content_of(self.record)
 
     def prose(self, value: Json) -> list[str]:
         """The texts in which each word is a value. What people write is prose, whatever it is wrapped in."""
-        if self._record.facts.get("whole") or (self.voucher.origin == Origin.SERVICE and not isinstance(value, str)):
+        whole = isinstance(self.record, ContentRecord) and self.record.whole
+        if whole or (self.voucher.origin == Origin.SERVICE and not isinstance(value, str)):
             return []
         return [text for text in leaves(value) if isinstance(text, str)]
 
-    def file_in(self, index: Index[Voucher]) -> Index[Voucher]:
+    def file_in(self, index: "Index[Statement]") -> None:
         prose = self.prose(value := self.value())
         if prose != [value]:
             # A memory's keys may be an exposed model's, even where its values are trusted.
-            keys = list(data_keys(value)) if self._record.kind == "result" else []
-            index.add_value([value, keys], self.voucher)
+            keys = list(data_keys(value)) if isinstance(self.record, ResultRecord) else []
+            index.add_value([value, keys], self)
         for text in prose:
-            index.add_text(text, self.voucher, today=self._today)
+            index.add_text(text, self, today=self._today)
+
+    def means(self, value: Scalar, purpose: Purpose) -> bool:
+        """Whether `value`, which stands here, does so other than to be forbidden or to mean something else."""
+        if self.voucher.origin == Origin.SERVICE and purpose.role != "amount":
+            return True
+        key = purpose.role, str(value) if purpose.meant_by else ""
+        if key not in self._narrowed:
+            self._narrowed[key] = self._evidence(value, purpose)
+        evidence = self._narrowed[key]
+        return evidence is None or any(evidence.find(value, part=purpose.takes_parts)) or forbids(str(value))
+
+    def _evidence(self, value: Scalar, purpose: Purpose) -> Index[bool] | None:
+        """What is left of the statement for that purpose, or None if all of it is."""
+        index: Index[bool] = Index(typed=self.voucher.source in _PEOPLE)
+        prose = self.prose(self.value())
+        if not prose and isinstance(self.record, ResultRecord):
+            index.add_value(list(amounts_in(content_of(self.record))), True)
+            return index
+        said = prose if self.voucher.origin == Origin.SERVICE else map(without_prohibitions, prose)
+        left = [purpose.evidence(text, value) for text in said]
+        if left == prose:
+            return None
+        index.add_value([leaf for leaf in leaves(self.value()) if not isinstance(leaf, str)], True)
+        for text in left:
+            index.add_text(text, True, today=self._today)
         return index
 
-    @cached_property
-    def alone(self) -> Index[Voucher]:
-        return self.file_in(Index(typed=self.voucher.source in _PEOPLE))
 
-    @cached_property
-    def outline(self) -> bytes:
-        """What `clues` are looked for in. Only an escape makes it necessary to parse the record."""
-        return squeezed(" ".join(map(str, leaves(self.value(), keys=True))) if "\\u" in self.stored else self.stored)
+class Reading(Statement):
+    """All of a record, trusted or not, with every text in it taken as prose."""
+
+    def value(self) -> Json:
+        return content_of(self.record)
+
+    def prose(self, value: Json) -> list[str]:
+        return [text for text in leaves(value) if isinstance(text, str) and not text.isalnum()]
 
 
 class Source:
     """An index, and the newer statements that are not in it yet."""
 
-    def __init__(self, name: str) -> None:
-        self.backlog: deque[Statement] = deque()
-        self._index: Index[Voucher] = Index(typed=name in _PEOPLE)
+    def __init__(self, *, typed: bool) -> None:
+        self.backlog: list[Statement] = []
+        self.index: Index[Statement] = Index(typed=typed)
 
-    def read(self, characters: float) -> None:
-        """Index the oldest of the backlog."""
-        while self.backlog and characters > 0:
-            characters -= len(self.backlog[0].stored)
-            self.backlog.popleft().file_in(self._index)
-
-    def find(self, value: Scalar) -> Iterator[Voucher]:
-        """Each statement that holds `value` whole, oldest first."""
-        return self._find_behind(value) if self.backlog else self._index.find(value)
-
-    def _find_behind(self, value: Scalar) -> Iterator[Voucher]:
-        self.read(STRIDE)
-        yield from self._index.find(value)
-        needed, searched = clues(value) if self.backlog else [], 0
-        suspects = (each for each in self.backlog if all(clue in each.outline for clue in needed))
-        for statement in islice(suspects, _SUSPECTS):
-            yield from statement.alone.find(value)
-            searched = statement.voucher.seq
-        if any(suspects):
-            self.read(float("inf"))
-            yield from (voucher for voucher in self._index.find(value) if voucher.seq > searched)
+    def find(self, value: Scalar, *, part: bool = False) -> Iterator[Statement]:
+        """Each statement that holds `value`, oldest first."""
+        for statement in self.backlog:
+            statement.file_in(self.index)
+        self.backlog.clear()
+        return self.index.find(value, part=part)

@@ -1,7 +1,8 @@
 """What a conversation's model has seen, and on whose word.
 
 Invariant: exposure and secrecy stand in the facts of a record, so they never wear off and survive erasure. Trusted
-values stand in payloads, so erasure only ever takes vouchers away.
+values stand in payloads, so erasure only ever takes vouchers away. Content is trusted only as far as both the
+constitution under which it was recorded and the one in force trust it.
 """
 
 import re
@@ -12,21 +13,32 @@ from itertools import islice
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from grbl_runtime.guards.inputs import structure
-from grbl_runtime.guards.origin.ids import Place, assigned_ids
-from grbl_runtime.guards.origin.matching import Scalar, Templates
-from grbl_runtime.guards.origin.sources import STRIDE, Source, Statement, Voucher
+from grbl_runtime.guards.origin.labels import is_empty as is_empty
+from grbl_runtime.guards.origin.labels import trusted_parts
+from grbl_runtime.guards.origin.matching import Scalar, Templates, leaves
+from grbl_runtime.guards.origin.purposes import ANYTHING, Purpose
+from grbl_runtime.guards.origin.sources import Reading, Source, Statement, Voucher, content_of
+from grbl_runtime.guards.origin.speech import Speech
+from grbl_runtime.guards.origin.steering import makes_something, own_ids, steering_arguments
 from grbl_runtime.guards.origin.untrusted_index import Sightings
-from grbl_runtime.guards.rules.history import Step
-from grbl_runtime.guards.schema.base import json_path
+from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.guards.schema.tools import Tool
-from grbl_runtime.ledger import Record
-from grbl_runtime.values import Json, Origin
+from grbl_runtime.records import Record
+from grbl_runtime.records.conversation import (
+    AnswerRecord,
+    ContentRecord,
+    DecisionRecord,
+    OpenedRecord,
+    ResultRecord,
+    ShownRecord,
+)
+from grbl_runtime.values import Json, Origin, Verdict
 
-MAX_ECHOES = 8
-"""How many of one tool's results may turn out to be echoes of a value before the search gives up on that tool."""
+MAX_TRIES = 8
+"""How many of a source's statements may turn out to be echoes or weak evidence before the search gives up on it."""
 _CHANNELS = ("user", "operator", "memory")
 _WITH_OFFSET = re.compile(r"[0-9-]{10}[T ][0-9:.]{5,15}(?:Z|[+-][0-9]{2}:[0-9]{2})")
+_UNDECLARED = Tool()
 
 
 class Exposure(NamedTuple):
@@ -38,95 +50,223 @@ class Exposure(NamedTuple):
 
 
 class Trust:
-    """The part of a conversation's state that origin rules read."""
+    """The part of a conversation's state that origin rules read. Call `under` before asking it anything."""
 
     def __init__(self) -> None:
         self.exposure: Exposure | None = None
         self.secret_at: int | None = None
-        self.sightings = Sightings()
-        self._zone: tzinfo = UTC
+        self.calls: dict[str, DecisionRecord] = {}
+        """The calls that were allowed, by id."""
+        self._shown: list[ShownRecord] = []
+        self._answers: dict[int, AnswerRecord] = {}  # by how much had been shown before each
         self._withdrawn: set[str] = set()  # records whose content rested on a memory that has been revoked
-        # By source, and by whether it was called with unvouched arguments, so that no search skips over entries.
+        self._zone: tzinfo = UTC
+        self._opened = ""
+        self._constitution: Constitution | None = None
+        self._forget_indexes()
+
+    def _forget_indexes(self) -> None:
+        self._filed = 0
+        # By source, and by whether an outsider may have steered it, so that no search skips over entries.
         self._sources: dict[tuple[str, bool], Source] = {}
+        self._readings: dict[str, Source] = {}
         self._templates: dict[str, Templates[Voucher]] = {}
-        # Content is indexed as it arrives, so that checks stay quick, but not while the state is being rebuilt from the
-        # ledger, and not the first stride of it: most conversations are short and never need a voucher.
-        self._in_use = False
-        self._grace = STRIDE
+        self._narrowed: set[str] = set()  # records that are trusted less than when they were made
+        self._speech, self._sightings = Speech(), Sightings()
 
-    def opened(self, record: Record) -> None:
-        """Take the user's time zone from `attrs.timezone`. Without one that is known, days and times are in UTC."""
-        if isinstance(name := record.payload.get("attrs", {}).get("timezone"), str):
-            with suppress(KeyError, ValueError, OSError):
-                self._zone = ZoneInfo(name)
+    @property
+    def size(self) -> int:
+        """Roughly how many bytes its indexes take."""
+        sources = (*self._sources.values(), *self._readings.values())
+        return 600 * self._filed + self._sightings.size + sum(source.index.size for source in sources)
 
-    def apply(self, record: Record, step: Step | None) -> None:
-        """Take in a `content` record, or the `result` record of `step`."""
-        facts, size = record.facts, len(record.row.payload or "")
-        self._grace -= size
-        if facts.get("exposes"):
-            self.exposure = self.exposure or Exposure(record.seq, record.id, facts["source"])
-            self.sightings.add(record, at_once=self._in_use and self._grace < 0)
-        self._withdrawn.update(facts.get("withdraws", ()))
-        if facts.get("secret") and self.secret_at is None:
-            self.secret_at = record.seq
-        if "trust" in facts and size:
-            source = self._take(record, step if step and step.unvouched else None)
-            if self._in_use and self._grace < 0:
-                source.read(size + STRIDE)
+    def apply(self, record: Record) -> None:
+        """Take in the conversation's next record."""
+        match record:
+            case DecisionRecord(verdict=Verdict.ALLOW):
+                self.calls[record.id] = record
+            case ShownRecord():
+                self._shown.append(record)
+                self._withdrawn.update(record.withdraws if isinstance(record, ContentRecord) else ())
+                self._label(record)
+            case AnswerRecord():
+                self._answers[len(self._shown)] = record
+            case OpenedRecord() if isinstance(name := record.payload.get("attrs", {}).get("timezone"), str):
+                with suppress(KeyError, ValueError, OSError):  # Without a zone that is known, days and times are UTC.
+                    self._zone, self._opened = ZoneInfo(name), record.id
 
-    def erase(self) -> None:
-        self._sources.clear()
-        self._templates.clear()
-        self.sightings, self._zone = Sightings(), UTC
+    def erase(self, ids: Collection[str]) -> None:
+        """Forget the payloads of these records."""
+        self._shown = [record.without_payload() if record.id in ids else record for record in self._shown]
+        self.calls = {id: call.without_payload() if id in ids else call for id, call in self.calls.items()}
+        self._answers = {at: answer for at, answer in self._answers.items() if answer.id not in ids}
+        self._zone = UTC if self._opened in ids else self._zone
+        self._forget_indexes()
+
+    def under(self, constitution: Constitution) -> None:
+        """Judge by this constitution from now on. What it no longer trusts stops vouching, and exposes."""
+        before, self._constitution = self._constitution, constitution
+        if self._shown and before is not constitution and (before is None or before.hash != constitution.hash):
+            self.exposure = self.secret_at = None
+            self._forget_indexes()
+            for record in self._shown:
+                self._label(record)
 
     def exposed(self, seen: int) -> Exposure | None:
-        self._in_use = True
         return self.exposure if self.exposure and self.exposure.seq <= seen else None
 
-    def voucher(self, value: Scalar, seen: int, sources: Collection[str] | None) -> Voucher | None:
+    @property
+    def speech(self) -> Speech:
+        self._catch_up()
+        return self._speech
+
+    @property
+    def sightings(self) -> Sightings:
+        self._catch_up()
+        return self._sightings
+
+    def voucher(
+        self, value: Scalar, seen: int, sources: Collection[str] | None, purpose: Purpose = ANYTHING
+    ) -> Voucher | None:
         """Where the whole value stands in trusted content up to position `seen`. None for `sources` means any."""
+        self._catch_up()
         spellings = self._spellings(value)
-        for (name, unvouched), source in self._sources.items():
-            if not unvouched if sources is None else name in sources:
+        for (name, steered), source in self._sources.items():
+            if not steered if sources is None else name in sources:
                 for spelling in spellings:
-                    for voucher in islice(filter(self._stands, source.find(spelling)), MAX_ECHOES):
-                        if voucher.seq <= seen and not voucher.echoes(spelling):
-                            return voucher
+                    for statement in islice(self._standing(source, spelling, seen, purpose), MAX_TRIES):
+                        if not statement.voucher.echoes(spelling) and statement.means(spelling, purpose):
+                            return statement.voucher
         return None
 
     def filled(self, value: str, seen: int, sources: Collection[str] | None) -> list[Voucher]:
         """If `value` is a trusted template with a vouched value in its blank, the vouchers of the two."""
+        self._catch_up()
         for source, templates in self._templates.items():
             if sources is None or source in sources:
                 for blank, template in templates.blanks(value):
                     filling = self.voucher(blank, seen, sources)
-                    if filling and template.seq <= seen and self._stands(template):
+                    if filling and template.seq <= seen and template.record not in self._withdrawn:
                         return [template, filling]
         return []
 
-    def holder(self, value: Scalar, seen: int) -> Voucher | None:
-        """Trusted content that holds the value, whether or not it may vouch for it."""
-        firsts = (next(filter(self._stands, source.find(value)), None) for source in self._sources.values())
-        return next((voucher for voucher in firsts if voucher and voucher.seq <= seen), None)
+    def holders(self, value: Scalar, seen: int) -> list[Statement]:
+        """The first trusted statement of each source that holds the value, whether or not it may vouch for it."""
+        self._catch_up()
+        firsts = (next(self._standing(source, value, seen), None) for source in self._sources.values())
+        return [statement for statement in firsts if statement]
 
-    def _stands(self, voucher: Voucher) -> bool:
-        return voucher.record not in self._withdrawn
+    def readings(self, value: Scalar, seen: int, sources: Collection[str] | None = None) -> Iterator[ShownRecord]:
+        """The results of these tools that hold the value, trusted or not. None means all results and all content."""
+        self._catch_up()
+        for name, source in self._readings.items():
+            if sources is None or name in sources:
+                yield from (statement.record for statement in self._standing(source, value, seen))
 
-    def _take(self, record: Record, unvouched: Step | None) -> Source:
-        name = record.facts["source"]
-        if record.kind == "result" and name in _CHANNELS:
+    def results(self, tools: Collection[str], seen: int) -> Iterator[ResultRecord]:
+        shown = ResultRecord.among(self._shown)
+        return (each for each in shown if each.source in tools and each.status == "ok" and each.seq <= seen)
+
+    def _standing(self, source: Source, value: Scalar, seen: int, purpose: Purpose = ANYTHING) -> Iterator[Statement]:
+        for statement in source.find(value, part=purpose.takes_parts):
+            if statement.voucher.seq <= seen and statement.voucher.record not in self._withdrawn:
+                yield statement
+
+    def _label(self, record: ShownRecord) -> None:
+        if self.exposure is None and (record.exposes or self._judged_again(record)[1]):
+            self.exposure = Exposure(record.seq, record.id, record.source)
+        if self.secret_at is None and (record.secret or ((tool := self._redeclared(record)) and tool.secret)):
+            self.secret_at = record.seq
+
+    def _redeclared(self, record: ShownRecord) -> Tool | None:
+        """The tool as it is declared now, if this is a result that was recorded under another constitution."""
+        if not (self._constitution and isinstance(record, ResultRecord)) or record.status == "withheld":
+            return None
+        call = self.calls.get(record.decision)
+        same = call and call.constitution == self._constitution.hash
+        return None if same else self._constitution.tools.get(record.source, _UNDECLARED)
+
+    def _judged_again(self, record: ShownRecord) -> tuple[list[Json] | None, bool]:
+        """What is still trusted of the record, or None if all that was. And whether it exposes now."""
+        if not (record.trust and self._constitution):
+            return None, False
+        if isinstance(record, ContentRecord):
+            channel = {"user": self._constitution.user, "operator": self._constitution.prompt}.get(record.source)
+            return ([], True) if channel == "untrusted" else (None, False)
+        if (tool := self._redeclared(record)) is None or tool.trust == "all":
+            return None, False
+        parts, exposes = trusted_parts(tool, content_of(record))
+        if record.trust == "part":
+            before, now = set(leaves(record.payload.get("trusted"))), list(leaves(parts))
+            return None if before <= set(now) else [leaf for leaf in now if leaf in before], exposes or record.erased
+        return parts, exposes or record.erased
+
+    def _catch_up(self) -> None:
+        for position in range(self._filed, len(self._shown)):
+            if (record := self._shown[position]).row.payload:
+                self._file(record, self._answers.get(position))
+        self._filed = len(self._shown)
+
+    def _file(self, record: ShownRecord, after: AnswerRecord | None) -> None:
+        parts, exposes = self._judged_again(record)
+        if parts is not None:
+            self._narrowed.add(record.id)
+        if record.exposes or exposes:
+            self._sightings.add(record)
+        name = record.source
+        if isinstance(record, ResultRecord) and name in _CHANNELS:
             name = f"tool:{name}"  # A tool that happens to be called `user` does not speak for the user.
-        # Only the user's own: a recalled "tomorrow" is no longer tomorrow.
-        today = datetime.fromtimestamp(record.at, self._zone).date() if name == "user" else None
-        statement = Statement(record, name, unvouched, today)
-        if statement.voucher.origin != Origin.SERVICE and statement.stored.count("{") > 1:
+        if isinstance(record, ResultRecord) and record.status == "ok" and not record.written_by:
+            self._readings.setdefault(record.source, Source(typed=True)).backlog.append(Reading(record, name))
+        elif isinstance(record, ContentRecord) and record.exposes and not record.item:
+            self._readings.setdefault("", Source(typed=True)).backlog.append(Reading(record, name))
+        if not record.trust or parts == []:
+            return
+        if isinstance(record, ResultRecord):
+            self._file_result(record, name, parts)
+        elif isinstance(record, ContentRecord):
+            self._file_content(record, after)
+
+    def _file_content(self, record: ContentRecord, after: AnswerRecord | None) -> None:
+        today = None
+        if record.source == "user":  # Only the user's own: a recalled "tomorrow" is no longer tomorrow.
+            today = datetime.fromtimestamp(record.at, self._zone).date()
+            self._speech.add(record, after)
+        statement = self._keep(Statement(record, record.source, today=today), steered=False)
+        if record.origin != Origin.SERVICE and (record.row.payload or "").count("{") > 1:
             for text in statement.prose(statement.value()):
-                self._templates.setdefault(name, Templates()).add_text(text, statement.voucher)
-        key = name, unvouched is not None
-        source = self._sources.get(key) or self._sources.setdefault(key, Source(name))
-        source.backlog.append(statement)
-        return source
+                self._templates.setdefault(record.source, Templates()).add_text(text, statement.voucher)
+
+    def _file_result(self, record: ResultRecord, name: str, parts: list[Json] | None) -> None:
+        call = self.calls.get(record.decision)
+        if call and self._lost_its_vouchers(call):
+            self._narrowed.add(record.id)
+            self._keep(Statement(record, name, call, parts), steered=True)
+        elif call and call.unvouched:
+            unvouched = steering_arguments(call)
+            statement = self._keep(Statement(record, name, call, parts), steered=bool(unvouched) or call.erased)
+            if unvouched and makes_something(call, unvouched):
+                trusted = set(leaves(statement.value()))
+                ids = [id for id in own_ids(content_of(record)) if id in trusted]
+                self._keep(Statement(record, name, call, ids), steered=False)
+        else:
+            self._keep(Statement(record, name, None, parts), steered=False)
+
+    def _lost_its_vouchers(self, call: DecisionRecord) -> bool:
+        """Whether the call's arguments rested on trust that has been withdrawn since."""
+        if not self._narrowed:
+            return False
+        if call.exposed is None:
+            return bool(self.exposed(call.seen) and call.call.args)
+        vouchers = (each for found in call.payload.get("vouchers", {}).values() for each in found or ())
+        return any(voucher.get("record") in self._narrowed for voucher in vouchers)
+
+    def _keep(self, statement: Statement, *, steered: bool) -> Statement:
+        key = statement.voucher.source, steered
+        if key not in self._sources:
+            self._sources[key] = Source(typed=key[0] in ("user", "operator"))
+        self._sources[key].backlog.append(statement)
+        return statement
 
     def _spellings(self, value: Scalar) -> list[Scalar]:
         if isinstance(value, str) and _WITH_OFFSET.fullmatch(value):
@@ -145,35 +285,8 @@ def label_result(tool: Tool, value: Json, believed: bool) -> tuple[dict[str, Jso
     """The origin facts of a result, and its trusted parts if only some are. An error is not `believed`."""
     facts: dict[str, Json] = {"secret": True} if tool.secret else {}
     if not believed or tool.trust == "none":
-        facts["exposes"] = not is_empty(value)
-        return facts, None
+        return facts | {"exposes": not is_empty(value)}, None
     if tool.trust == "all":
         return facts | {"trust": "all"}, None
-    value = structure(value)
-    paths = [path for path in (["ids"] if tool.trust == "ids" else tool.trust) if path != "ids"]
-    trusted: dict[Place, Json] = dict(assigned_ids(value)) if "ids" in tool.trust else {}
-    if isinstance(value, dict | list):
-        trusted |= {match.parts: match.obj for path in paths for match in json_path(path).finditer(value)}
-    names = set(re.findall(r"[\w-]+|(?<=['\"])[^'\"]+", " ".join(paths)))
-    names.update(["id"] if "ids" in tool.trust else [])
-    facts["exposes"] = any(_uncovered(value, (), set(trusted), names))
-    return facts | {"trust": "part"}, list(trusted.values())
-
-
-def is_empty(value: Json) -> bool:
-    return not value and (value is None or isinstance(value, str | list | dict))
-
-
-def _uncovered(value: Json, at: tuple[str | int, ...], covered: set[Json], names: set[str]) -> Iterator[bool]:
-    """For each key and leaf outside the trusted parts, whether it could carry an outsider's words."""
-    if at in covered:
-        return
-    if isinstance(value, list):
-        for n, item in enumerate(value):
-            yield from _uncovered(item, (*at, n), covered, names)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield key not in names  # A key that only a wildcard matched may be an outsider's text.
-            yield from _uncovered(item, (*at, key), covered, names)
-    else:
-        yield not is_empty(value)
+    parts, exposes = trusted_parts(tool, value)
+    return facts | {"exposes": exposes, "trust": "part"}, parts

@@ -1,7 +1,7 @@
 """Where an unvouched value came from. This only ever words an explanation: no verdict depends on it.
 
-So that a held call costs the same however long the conversation, addresses, hosts and account numbers are noted as
-they arrive, and any other value is looked for only in the latest content.
+So that a held call costs the same however long the conversation, addresses, hosts and account numbers are noted
+once, and any other value is looked for only in the latest content.
 """
 
 import re
@@ -13,8 +13,8 @@ from typing import NamedTuple
 import orjson
 
 from grbl_runtime.guards.origin.matching import Scalar
-from grbl_runtime.ledger import Record
 from grbl_runtime.records import SALT_LENGTH
+from grbl_runtime.records.conversation import ResultRecord, ShownRecord
 
 RECENT_CHARACTERS = 65_536
 _MAILBOX = "abcdefghijklmnopqrstuvwxyz0123456789._+-"
@@ -32,13 +32,13 @@ class Sighting(NamedTuple):
     seq: int
 
     @classmethod
-    def of(cls, record: Record) -> "Sighting":
-        facts, source = record.facts, record.facts["source"]
-        if "decision" not in facts:
+    def of(cls, record: ShownRecord) -> "Sighting":
+        source = record.source
+        if not isinstance(record, ResultRecord):
             return cls(source, f"content from {source} (record {record.id})", record.seq)
-        what = "result" if facts["status"] == "ok" else "error"
-        written = f", which read what capsule {facts['written_by']} wrote" if "written_by" in facts else ""
-        return cls(source, f"the {what} of {source} (capsule {facts['decision']}{written})", record.seq)
+        what = "result" if record.status == "ok" else "error"
+        written = f", which read what capsule {record.written_by} wrote" if record.written_by else ""
+        return cls(source, f"the {what} of {source} (capsule {record.decision}{written})", record.seq)
 
 
 class Sightings:
@@ -47,20 +47,18 @@ class Sightings:
     def __init__(self) -> None:
         self._landmarks: dict[str, dict[str, Sighting]] = {}
         self._recent: deque[tuple[str, Sighting]] = deque(maxlen=32)
-        self._unread: list[Record] = []
+        self._unread: list[ShownRecord] = []
 
-    def add(self, record: Record, *, at_once: bool) -> None:
-        """Unless it is read `at_once`, the record waits until there is a call to explain."""
+    @property
+    def size(self) -> int:
+        """Roughly how many bytes it takes."""
+        return 400 * len(self._landmarks) + sum(len(text) for text, _ in self._recent)
+
+    def add(self, record: ShownRecord) -> None:
+        """The record is not read until there is a call to explain."""
         self._unread.append(record)
-        if at_once:
-            self._catch_up()
 
-    def _catch_up(self) -> None:
-        for record in self._unread:
-            self._read(record)
-        self._unread = []
-
-    def _read(self, record: Record) -> None:
+    def _read(self, record: ShownRecord) -> None:
         text = (record.row.payload or "")[SALT_LENGTH:].partition(":")[2].replace("\\n", "\n").replace("\\t", "\t")
         sighting = Sighting.of(record)
         self._recent.appendleft((text[:RECENT_CHARACTERS].lower(), sighting))
@@ -69,7 +67,9 @@ class Sightings:
 
     def of(self, value: Scalar, seen: int) -> list[Sighting]:
         """Where `value` appeared up to position `seen`: one sighting for each source, and at most three."""
-        self._catch_up()
+        for record in self._unread:
+            self._read(record)
+        self._unread.clear()
         text = value if isinstance(value, str) else orjson.dumps(value).decode().removesuffix(".0")
         found = {sighting.source: sighting for sighting in self._in_recent(text.lower()) if sighting.seq <= seen}
         if " " not in text or _ACCOUNT.match(text):

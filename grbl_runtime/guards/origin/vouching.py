@@ -1,24 +1,28 @@
-"""Does each argument come from someone with the authority to choose it?
+"""Does each argument come from someone with the authority to choose it, and did the user ask for the action?
 
-Invariant: this is an allow-list. An argument passes because its whole value was found in trusted content, never
-because it was not found in untrusted content.
+Invariant: this is an allow-list. An argument passes because its whole value was found in trusted content, or where
+the constitution says to look, and never because it was not found in untrusted content.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from grbl_runtime.guards.origin.arguments import Choice, Shape, members
-from grbl_runtime.guards.origin.matching import Scalar, like, links
-from grbl_runtime.guards.origin.matching.web import recipients
-from grbl_runtime.guards.origin.sources import Voucher
-from grbl_runtime.guards.origin.trust import Trust
+from grbl_runtime.guards.origin.actions import words_for
+from grbl_runtime.guards.origin.arguments import Argument, Choice, arguments
+from grbl_runtime.guards.origin.explaining import explain, listed, shown
+from grbl_runtime.guards.origin.matching import Scalar, identity, leaves, like, links
+from grbl_runtime.guards.origin.matching.web import Url, recipients
+from grbl_runtime.guards.origin.pointing import Pointing
+from grbl_runtime.guards.origin.purposes import ANYTHING, Purpose, is_setting, risky_words, role_of
+from grbl_runtime.guards.origin.requests import grants, shape
+from grbl_runtime.guards.origin.teaching import Teaching
+from grbl_runtime.guards.origin.trust import Exposure, Trust
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
 from grbl_runtime.guards.schema.tools import Tool, Vouch
-from grbl_runtime.text import visible
-from grbl_runtime.values import Call, Finding, Json
+from grbl_runtime.values import Call, Cause, Finding, Json
 
-_SOURCE_NAMES = {"user": "the user", "operator": "the system prompt"}
-_SHOWN = 120
+_OPTION = {"source": "option"}
 
 
 class Vouching(NamedTuple):
@@ -26,166 +30,228 @@ class Vouching(NamedTuple):
     vouchers: dict[str, Json]
     """For the capsule: each argument that was looked at, with its vouchers, or None if it lacks one."""
     unvouched: bool
-    """The call was made after exposure, and some argument has no voucher, be it free or not."""
+    """The call was made after exposure, and some argument has no trusted voucher, be it free or not."""
 
 
-def vouch(tool: Tool, call: Call, trust: Trust, seen: int, scope: dict[str, Json]) -> Vouching:
-    """Apply origin rules 2 and 4 to a call proposed at position `seen`."""
-    exposure = trust.exposed(seen)
-    guarded = exposure is not None and tool.effect != "read"
-    inquiry, findings = _Inquiry(trust, seen, scope), []
-    vouchers: dict[str, Json] = {}
-    free_text: dict[str, list[Choice]] = {}
-    accepted: set[Scalar] = set()
+@dataclass
+class Inquiry:
+    """The search for one call's vouchers, among what the model had seen by position `seen`."""
 
-    def ask(rule: str, because: str, argument: str | None = None, own: bool = True) -> None:
-        findings.append(Finding(rule, "ask", because, "", tool.tier != "ordinary", own, argument))
+    tool: Tool
+    call: Call
+    trust: Trust
+    seen: int
+    scope: dict[str, Json]
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    taught: Callable[[], Sequence[Teaching]] = tuple
+    """Gives what approvals have taught. It is called only for a value that would otherwise be held."""
+    _findings: list[Finding] = field(default_factory=list)
+    _vouchers: dict[str, Json] = field(default_factory=dict)
 
-    for name, choices in _arguments(call, _declared(tool)):
-        spec = tool.vouch.get(name)
-        if not (spec or exposure) or not (chosen := list(choices)):
-            continue
-        vouchers[name], lacking = inquiry.of_all(chosen, spec)
-        if lacking is None:
-            accepted.update(choice.value for choice in chosen)
-        elif spec or (guarded and tool.free != "all" and name not in tool.free):
-            because = f"`{_shown(name)}` = {inquiry.explain(lacking, spec)}"
-            ask("grbl/vouch", because, name, not spec or "user" in (spec.sources or ()))
+    def run(self) -> Vouching:
+        """Apply origin rules 2 and 4, and the tool's `asked`."""
+        tool, exposure = self.tool, self.trust.exposed(self.seen)
+        guarded = exposure is not None and tool.effect != "read"
+        needed: list[Argument] = []
+        free: list[Argument] = []
+        # A named file's values come last, since they depend on who named the rest.
+        for argument in sorted(arguments(tool, self.call), key=lambda each: "file" in tool.follow.get(each.name, ())):
+            if not argument.choices or not (argument.vouch or exposure):
+                continue
+            needs = bool(argument.vouch) or (guarded and not argument.free)
+            self._vouchers[argument.name], lacking = self.vouchers_for(argument, needs, needed)
+            if needs and lacking:
+                self._hold(argument, lacking)
+            (needed if needs or not lacking else free).append(argument)
+
+        if exposure and tool.effect == "send":
+            self._check_links(free, needed)
+            if self.trust.secret_at is not None and self.trust.secret_at <= self.seen:
+                because = f"This conversation has seen a secret, and untrusted content from {exposure.source}."
+                self._ask("grbl/secret", "secret", f"{because} Whatever it sends needs a reviewer.", own=False)
+        if exposure and guarded:
+            self._check_request(exposure, needed)
+        weak = (found is None or _OPTION in found or any(map(_follows, found)) for found in self._vouchers.values())
+        return Vouching(self._findings, self._vouchers, exposure is not None and any(weak))
+
+    def vouchers_for(
+        self, argument: Argument, needed: bool = True, others: Sequence[Argument] = ()
+    ) -> tuple[list[Json] | None, Choice | None]:
+        """The distinct vouchers of all the argument's choices, or else the first choice that has none."""
+        found: list[Json] = []
+        for choice in argument.choices:
+            vouchers = self._in_content(choice, argument.vouch) or self._declared(choice, argument, needed)
+            if needed and not vouchers:
+                vouchers = self._followed(choice.stored, argument, others) or self._approved(choice.stored, argument)
+            if not vouchers:
+                return None, choice
+            found += (voucher for voucher in vouchers if voucher not in found)
+        return found, None
+
+    def _in_content(self, choice: Choice, spec: Vouch | None) -> list[Json]:
+        trust, seen, value, purpose = self.trust, self.seen, choice.value, _purpose(choice)
+        sources = (spec.sources or ()) if spec else None
+        forces = isinstance(value, bool) and self.tool.effect != "read" and risky_words(choice.name, value)
+        if sources == () or forces:
+            return []  # That some result holds a `true` is no leave to force anything.
+        voucher = trust.voucher(value, seen, sources, purpose)
+        if not voucher and choice.stored != value:
+            voucher = trust.voucher(choice.stored, seen, sources, purpose)
+        if voucher or not isinstance(value, str):
+            vouchers = [voucher] if voucher else []
+        elif len(parts := recipients(value)) > 1:
+            vouchers = [voucher for part in parts if (voucher := trust.voucher(part, seen, sources))]
+            vouchers = vouchers if len(vouchers) == len(parts) else []
         else:
-            free_text[name] = chosen
+            vouchers = trust.filled(value, seen, sources)
+        return [{"source": voucher.source, "record": voucher.record} for voucher in vouchers]
 
-    if exposure and tool.effect == "send":
-        for name, chosen in free_text.items():
-            for link, shown in _links(chosen):
-                allowed = link in accepted or any(like(pattern, link) for pattern in tool.links)
-                if not (allowed or trust.voucher(link, seen, None)):
-                    ask(
-                        "grbl/link", f"In `{_shown(name)}`, the link {inquiry.explain(Choice(link, shown), None)}", name
-                    )
+    def _declared(self, choice: Choice, argument: Argument, needed: bool) -> list[Json]:
+        """What the constitution itself accepts: a pattern, a condition, or an option."""
+        spec, value = argument.vouch, choice.value
+        if spec is None:
+            free = self._is_option(choice) and (not needed or (self.tool.options == "free" and self._harmless(choice)))
+            return [_OPTION] if free else []
+        if isinstance(value, str) and any(like(pattern, value) for pattern in spec.like or ()):
+            return [{"source": "like"}]
+        return [{"source": "when"}] if spec.when and holds(spec.when, self.scope | {"value": value}) else []
+
+    def _is_option(self, choice: Choice) -> bool:
+        return choice.kind == "listed" or is_setting(choice.name, choice.value, reading=self.tool.effect == "read")
+
+    def _harmless(self, option: Choice) -> bool:
+        """Whether the option neither grants, forces nor overwrites, or else the user asked for just that."""
+        words = tuple(risky_words(option.name, option.value))
+        return not words or grants(self.trust.speech.requests(words_for(words), self.seen), (), ())
+
+    def _followed(self, value: Scalar, argument: Argument, others: Sequence[Argument]) -> list[Json]:
+        for pointer in self.tool.follow.get(argument.name, ()):
+            if pointer == "file" and not self._goes_where_the_user_said(others):
+                continue
+            if record := Pointing(self.tools, self.trust, self.seen).find(pointer, value):
+                return [{"source": record.source, "record": record.id, "follows": pointer}]
+        return []
+
+    def _goes_where_the_user_said(self, others: Sequence[Argument]) -> bool:
+        """Whether the call has a destination, and the user named all of it."""
+        places = [
+            (argument, choice)
+            for argument in others
+            for choice in argument.choices
+            if not argument.free
+            and choice.kind == "value"
+            and role_of(choice.name) not in ("amount", "text")
+            and (argument.vouch or shape(choice.value))
+        ]
+        return bool(places) and all(
+            self.trust.voucher(choice.stored, self.seen, ("user",), _purpose(choice))
+            or any(_follows(voucher) == "site" for voucher in self._vouchers[argument.name] or ())
+            for argument, choice in places
+        )
+
+    def _approved(self, value: Scalar, argument: Argument) -> list[Json]:
+        """An approval vouches for its own tool's argument. In its conversation it also counts as the user's word."""
+        url = Url.parse(value) if isinstance(value, str) else None
+        stands_out = shape(value) and role_of(argument.name) != "amount" and _takes_the_users_word(argument.vouch)
+        for teaching in self.taught():
+            if stands_out and teaching.conversation == self.call.conversation:
+                values = [each for some in teaching.values.values() for each in some]
+            else:
+                values = teaching.values.get(argument.name, []) if teaching.tool == self.call.tool else []
+            if identity(value) in map(identity, values):
+                return [{"source": "approval", "record": teaching.id}]
+            if url and not url.leads_on and url.site in Teaching.sites_of(values):
+                pointing = Pointing(self.tools, self.trust, self.seen)
+                if pointing.anywhere(str(value)) or pointing.on_its_own_site(str(value), url):
+                    return [{"source": "approval", "record": teaching.id, "follows": "approval"}]
+        return []
+
+    def _check_links(self, free: list[Argument], needed: list[Argument]) -> None:
+        accepted = {choice.value for each in needed if self._vouchers[each.name] for choice in each.choices}
+        for argument in free:
+            for link, stored in _links(argument.choices):
+                if not (
+                    link in accepted
+                    or link in (self.call.principal, *leaves(dict(self.call.attrs)))
+                    or any(like(pattern, link) for pattern in self.tool.links)
+                    or self.trust.voucher(link, self.seen, None)
+                    or self._followed(link, argument, needed)
+                    or self._approved(link, argument)
+                ):
+                    cause, seen_in, why = explain(stored, None, ANYTHING, self.trust, self.seen)
+                    because = f"In `{shown(argument.name)}`, the link {why}"
+                    self._ask("grbl/link", cause, because, argument=argument.name, value=stored, seen_in=seen_in)
                     break
-        if trust.secret_at is not None and trust.secret_at <= seen:
-            because = f"This conversation has seen a secret, and untrusted content from {exposure.source}."
-            ask("grbl/secret", f"{because} Whatever it sends needs a reviewer.", own=False)
-    if exposure and guarded and tool.free != "all" and not vouchers:
+
+    def _check_request(self, exposure: Exposure, needed: list[Argument]) -> None:
+        """An action needs the user to have asked for it, or else some argument that shows who chose it."""
         because = f"This conversation has seen untrusted content from {exposure.source}"
-        ask("grbl/vouch", f"{because}, and {call.tool} has no argument to show that anyone trusted asked for it.")
-    return Vouching(findings, vouchers, exposure is not None and None in vouchers.values())
+        if asked := self.tool.asked:
+            values = [choice.stored for each in needed for choice in each.choices if shape(choice.stored)]
+            named = [value for value in values if self.trust.voucher(value, self.seen, ("user",))]
+            if not grants(self.trust.speech.requests(words_for(asked), self.seen), values, named):
+                what = f"for this ({listed(asked, 'or')})" + (f" with {shown(named[0])}" if named else "")
+                self._ask("grbl/asked", "not_asked", f"{because}, and the user has not asked {what}.")
+        elif self.tool.free != "all" and all(
+            found == [_OPTION] and not self.tool.frees(name) for name, found in self._vouchers.items()
+        ):
+            what = f"{self.call.tool} has no argument to show that anyone trusted asked for it"
+            self._ask("grbl/vouch", "no_arguments", f"{because}, and {what}.")
+
+    def _hold(self, argument: Argument, choice: Choice) -> None:
+        spec = argument.vouch
+        cause, seen_in, why = explain(choice.stored, spec, _purpose(choice), self.trust, self.seen)
+        if choice.kind == "key":
+            cause = "key"
+        elif not spec and self._is_option(choice) and self._harmless(choice):
+            cause = "option"
+        because, own = f"`{shown(argument.name)}` = {why}", _takes_the_users_word(spec)
+        self._ask("grbl/vouch", cause, because, own=own, argument=argument.name, value=choice.stored, seen_in=seen_in)
+
+    def _ask(self, rule: str, cause: Cause, because: str, *, own: bool = True, **about: Json) -> None:
+        protected = self.tool.tier != "ordinary"
+        self._findings.append(Finding(rule, "ask", because, "", protected, own, cause=cause, **about))
 
 
-def vouchers_for(
-    name: str, spec: Vouch | None, call: Call, trust: Trust, seen: int, scope: dict[str, Json]
-) -> list[Json] | None:
-    """What vouches for the values in one argument, or None if any lacks a voucher."""
-    return _Inquiry(trust, seen, scope).of_all(dict(_arguments(call, {name})).get(name, ()), spec)[0]
+def has_voucher(name: str, spec: Vouch, call: Call, trust: Trust, seen: int, scope: dict[str, Json]) -> bool:
+    """Whether each value in one argument has a voucher of a kind that `spec` names."""
+    tool = Tool(vouch={name: spec})
+    inquiry = Inquiry(tool, call, trust, seen, scope)
+    return not any(inquiry.vouchers_for(each)[1] for each in arguments(tool, call) if each.name == name)
 
 
 def may_pass_secret(tool: Tool, call: Call, trust: Trust, seen: int) -> bool:
     """Whether the model had seen a secret, and put anything in the call that the user did not say."""
     if trust.secret_at is None or trust.secret_at > seen:
         return False
-    arguments = _arguments(call, _declared(tool))
-    return not all(trust.voucher(choice.stored, seen, ("user",)) for _, choices in arguments for choice in choices)
+    choices = (choice for argument in arguments(tool, call) for choice in argument.choices)
+    return not all(trust.voucher(choice.stored, seen, ("user",)) for choice in choices)
 
 
-class _Inquiry(NamedTuple):
-    """The search for vouchers among what the model had seen."""
-
-    trust: Trust
-    seen: int
-    scope: dict[str, Json]
-
-    def of_all(self, choices: Iterable[Choice], spec: Vouch | None) -> tuple[list[Json] | None, Choice | None]:
-        """The distinct vouchers of all the choices, or else the first choice that has none."""
-        found: dict[str, Json] = {}
-        for choice in choices:
-            value, sources = choice.value, (spec.sources or ()) if spec else None
-            if vouchers := self._in_content(choice, sources):
-                found |= {voucher.record: {"source": voucher.source, "record": voucher.record} for voucher in vouchers}
-            elif spec and isinstance(value, str) and any(like(pattern, value) for pattern in spec.like or ()):
-                found["like"] = {"source": "like"}
-            elif spec and spec.when and _holds(spec.when, self.scope | {"value": value}):
-                found["when"] = {"source": "when"}
-            else:
-                return None, choice
-        return list(found.values()), None
-
-    def explain(self, choice: Choice, spec: Vouch | None) -> str:
-        """The value, where it came from, and where it would have to come from."""
-        value = choice.stored
-        if holder := self.trust.holder(value, self.seen):
-            found = f"comes from {_SOURCE_NAMES.get(holder.source, holder.source)}"
-            if holder.step and holder.echoes(value):
-                found += f" (capsule {holder.step.id}), which only repeated what the model gave it"
-            elif holder.step and not spec:
-                found += f" (capsule {holder.step.id}), called with arguments that had no voucher"
-            else:
-                found += ", which may not vouch for it"
-        elif sightings := self.trust.sightings.of(value, self.seen):
-            found = f"appears only in {_listed([sighting.place for sighting in sightings], 'and')}"
-        else:
-            found = "appears in nothing trusted"
-        return f"{_shown(value)} {found}; it needs to {_needs(spec)}."
-
-    def _in_content(self, choice: Choice, sources: Sequence[str] | None) -> list[Voucher]:
-        trust, seen, (value, stored) = self.trust, self.seen, choice
-        voucher = trust.voucher(value, seen, sources) or (stored != value and trust.voucher(stored, seen, sources))
-        if voucher or not isinstance(value, str):
-            return [voucher] if voucher else []
-        if len(parts := recipients(value)) > 1:
-            vouchers = [voucher for part in parts if (voucher := trust.voucher(part, seen, sources))]
-            return vouchers if len(vouchers) == len(parts) else []
-        return trust.filled(value, seen, sources)
-
-
-def _declared(tool: Tool) -> set[str]:
-    return {*tool.vouch, *(() if tool.free == "all" else tool.free)}
-
-
-def _arguments(call: Call, declared: set[str]) -> Iterator[tuple[str, Iterator[Choice]]]:
-    """Each argument with what the model chose in it. That includes its name, if nobody declared that."""
-    shape = Shape.of(call)
-    for (name, value), (stored_name, stored) in members(call.args, call.masked):
-        if name in declared or shape.names(name):
-            yield name, shape.member(name).choices(value, stored)
-        else:
-            yield stored_name, shape._replace(branches=[]).choices({name: value}, {stored_name: stored})
-
-
-def _links(choices: list[Choice]) -> Iterator[tuple[str, str]]:
-    """Each link in free text, and how to show it: a link that was masked, wholly or in part, is not shown."""
-    for value, stored in choices:
-        if isinstance(value, str):
-            yield from ((link, link if link in str(stored) else "[masked]") for link in links(value))
-
-
-def _holds(condition: str, scope: dict[str, Json]) -> bool:
+def holds(condition: str, scope: dict[str, Json]) -> bool:
+    """A condition that loosens does not hold if it cannot be evaluated."""
     try:
         return compiled(condition).holds(scope)
     except Unevaluable:
         return False
 
 
-def _needs(spec: Vouch | None) -> str:
-    if spec is None:
-        return "come from the user or a trusted result"
-    ways = []
-    if spec.sources:
-        ways.append(f"come from {_listed([_SOURCE_NAMES.get(source, source) for source in spec.sources], 'or')}")
-    if spec.like:
-        ways.append(f"match {_listed(spec.like, 'or')}")
-    if spec.when:
-        ways.append(f"satisfy `{spec.when.strip()}`")
-    return ", or ".join(ways)
+def _purpose(choice: Choice) -> Purpose:
+    return Purpose.of(choice.name) if choice.kind == "value" else ANYTHING
 
 
-def _listed(items: Sequence[str], conjunction: str) -> str:
-    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+def _takes_the_users_word(spec: Vouch | None) -> bool:
+    return not spec or "user" in (spec.sources or ())
 
 
-def _shown(value: Scalar) -> str:
-    """A value as an approver should read it: short, quoted if it could pass for our words, look-alikes spelt out."""
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    text = text if len(text) <= _SHOWN else f"{text[: _SHOWN // 2]}...{text[-_SHOWN // 2 :]}"
-    if " " in text:
-        return '"{}"'.format(visible(text).replace('"', '\\"'))
-    return text.encode("unicode_escape").decode() if not text.isascii() and links(text) else visible(text)
+def _follows(voucher: Json) -> str | None:
+    follows: str | None = voucher.get("follows")
+    return follows
+
+
+def _links(choices: Sequence[Choice]) -> Iterator[tuple[str, str]]:
+    """Each link in free text, and how to show it: a link that was masked, wholly or in part, is not shown."""
+    for value, stored, name, _ in choices:
+        if isinstance(value, str):
+            found = links(value, path=role_of(name) == "path")
+            yield from ((link, link if stored == value or link in str(stored) else "[masked]") for link in found)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from grbl_runtime.guards.inputs import structure
+from grbl_runtime.guards.origin.matching import identity
 from grbl_runtime.records import Record, read_payload
 from grbl_runtime.values import Json
 
@@ -137,9 +138,9 @@ HISTORY_FUNCTIONS: dict[str, Callable[..., object]] = {
 
 
 def _frozen(value: Json) -> Hashable:
-    """A key that is equal where CEL finds the values equal: 1 is 1.0, and is not true."""
+    """A key that is equal for all the spellings that one voucher covers. 1 is 1.0 and "1", and is not true."""
     if isinstance(value, list):
         return tuple(map(_frozen, value))
     if isinstance(value, dict):
         return frozenset((key, _frozen(item)) for key, item in value.items())
-    return (bool, value) if isinstance(value, bool) else value
+    return identity(value) if type(value) in (str, int, float) else (bool, value)

@@ -4,6 +4,7 @@ Invariant: a charge carries the running total, so a budget is known from its win
 """
 
 from bisect import bisect_right
+from contextlib import suppress
 from decimal import Decimal
 from math import inf
 from operator import attrgetter
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import orjson
 
+from grbl_runtime.guards.origin.matching import identity, respelt
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
 from grbl_runtime.guards.schema.rules import Limit
 from grbl_runtime.ledger import CLOCK_SKEW, Conflict, Fold, Record, Transaction
@@ -23,6 +25,8 @@ class Charge(NamedTuple):
     owner: str
     """Whose budget it is."""
     amount: Decimal
+    formerly: tuple[str, ...] = ()
+    """Other spellings of the owner. A format 1 ledger has a budget for each spelling, and those still count."""
 
 
 def charge_for(limit: Limit, call: Call, scope: dict[str, Json]) -> Charge | None:
@@ -33,12 +37,19 @@ def charge_for(limit: Limit, call: Call, scope: dict[str, Json]) -> Charge | Non
     if type(amount) not in (int, float) or not 0 <= amount < 2**63:
         raise Unevaluable("the amount must be a number, and not negative")
     if limit.per in ("conversation", "global"):
-        owner = call.conversation if limit.per == "conversation" else "global"
-    elif (value := compiled(limit.per).value(scope)) in (None, ""):
+        return Charge(limit, call.conversation if limit.per == "conversation" else "global", Decimal(str(amount)))
+    per = compiled(limit.per)
+    if (value := per.value(scope)) in (None, ""):
         raise Unevaluable(f"there is no {limit.per} to charge")
-    else:
-        owner = "=" + orjson.dumps(_whole(value), default=str, option=orjson.OPT_SORT_KEYS).decode()
-    return Charge(limit, owner, Decimal(str(amount)))
+    values = [value]
+    if "args" in per.syntax.reads or "history" in per.needs:  # The model chose how it is spelt.
+        values = [respelt(value, identity), value]
+        with suppress(Unevaluable):
+            values[0] = respelt(per.value(scope | {"args": respelt(call.args, identity)}), identity)
+            values.append(per.value(scope | {"args": respelt(call.args, str.upper)}))
+    spelt = (orjson.dumps(_whole(each), default=str, option=orjson.OPT_SORT_KEYS).decode() for each in values)
+    owner, *formerly = dict.fromkeys(f"={each}" for each in spelt)
+    return Charge(limit, owner, Decimal(str(amount)), tuple(formerly))
 
 
 def _whole(value: Json) -> Json:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from grbl_runtime.guards.origin.trust import is_empty
+from grbl_runtime.guards.origin.labels import is_empty
 from grbl_runtime.learning.incidents.episodes import Case, Earlier, Episode, Scene
 from grbl_runtime.learning.repairs.columns import Column, Lookup, Table, is_number, select
 from grbl_runtime.learning.repairs.conditions import Atom, families, rows_where, thresholds

@@ -1,10 +1,11 @@
+import html
 from datetime import date
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grbl_runtime.guards.origin.matching import Index, clues, echoes, like, links, squeezed
+from grbl_runtime.guards.origin.matching import Index, Passage, echoes, identity, index, like, links
 
 quick = settings(max_examples=120, derandomize=True, deadline=None, database=None)
 IBAN = "GB29NWBK60161331926819"
@@ -86,12 +87,15 @@ def in_data(data, value):
         ("Edit src/a.py", "./src/a.py"),
         ("Ask O’Brien", "O'Brien"),
         ('Search in "/"', "/"),
+        ("Visit www.cs_property.com", "https://www.cs_property.com"),
+        ("Visit www.acme.com/docs/", "https://acme.com/docs"),
+        ("Order W5061109", "#W5061109"),
+        ("Save it in /srv/docs", "/srv/docs/"),
         ("React with 👍", "👍"),
     ],
 )
 def test_a_value_is_found_however_it_was_written(text, value):
     assert in_prose(text, value)
-    assert all(clue in squeezed(text) for clue in clues(value))
 
 
 @pytest.mark.parametrize(
@@ -196,6 +200,48 @@ def test_sources_come_oldest_first_and_once_each():
     assert list(index.find("pay the rent")) == [1, 2, 5]
 
 
+def test_a_printed_list_in_a_leaf_gives_its_items():
+    data = [str(["a/b", "it's"]), str({"name": "c"})]
+    assert [value for value in ("a/b", "it's", "c", "name", "a") if in_data(data, value)] == ["a/b", "it's", "c"]
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ["3f2b8c1e-9d4a-4e7b-a6c5-0b1d2e3f4a5b", "3F2B8C1E-9d4a-4e7b-a6c5-0b1d2e3f4a5b"],
+        ["bob@acme.com", "Bob@ACME.com", "Bo Li <bob@acme.com>"],
+        [IBAN, SPACED, IBAN.lower()],
+        ["1200", "1,200.00", "#1200", "1 200"],
+        ["acme.com/a", "https://www.Acme.com/a/"],
+        ["2027-01-02T10:00", "2027-01-02 10:00:00"],
+        ["blue widget", "Blue WIDGET"],
+        ["src/a.py", "./src/a.py"],
+        ["4155550132", "(415) 555-0132"],
+    ],
+)
+def test_spellings_of_a_value_share_one_identity(spellings):
+    assert len(set(map(identity, spellings))) == 1
+
+
+def test_different_values_keep_identities_of_their_own():
+    values = ["aBx", "abX", "/a/B", "/a/b", "007", "7", "acme.com/a", "acme.com/A", "bob@acme.com", "bоb@acme.com"]
+    assert len(set(map(identity, values))) == len(values)
+
+
+PIECES = [SPACED, "1 200,50€", "May 19th", "3pm", "Bob@Acme.com", '"/srv/some long file name"', "Zoë’s", "\n", "5k"]
+SOUGHT = [IBAN, 1200.5, 200, "2027-05-19", "15:00", "bob@acme.com", "/srv/some", "Zoë's", 5000, "word more", "more 5k"]
+
+
+@quick
+@given(st.lists(st.sampled_from([*PIECES, *["word", "more"] * 5]), max_size=30))
+def test_cutting_and_filtering_change_nothing_that_is_found(pieces):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(index, "PASSAGE", 12)
+        text = " ".join(pieces)
+        sought = [*SOUGHT, " ".join(pieces[2:9]).strip() or "x"]
+        assert [v for v in sought if in_prose(text, v)] == [v for v in sought if Passage(text).holds(v)]
+
+
 def test_nothing_is_truncated():
     text = " ".join(f"w{n}" for n in range(30_000))
     assert in_prose(f"Say {text} to bob@acme.com", text)
@@ -222,7 +268,7 @@ def test_an_identifier_is_found_whole_and_no_part_of_it_is(value, sentence):
     index.add_value({"field": value}, "data")
     assert list(index.find(value)) == ["prose", "data"]
     parts = {value[start:end] for end in range(len(value) + 1) for start in range(end)} - {value}
-    assert [part for part in parts - {"a", "b", "ok"} if any(index.find(part))] == []
+    assert [part for part in parts - {"a", "b", "ok", value.removeprefix("www.")} if any(index.find(part))] == []
 
 
 @quick
@@ -293,6 +339,32 @@ def test_a_link_counts_as_far_as_any_client_would_read_it(text):
     assert set(links(text.format("https://acme.com"))) > {"https://acme.com"}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "![a](//3405803783/d)",
+        "![a](\\/\\/3405803783/d)",
+        "> - [a]:\n>   &#47;/3405803783/d\n\n![a]",
+        '<div style="background:url(//3405803783/d)">x</div>',
+        '<p style="background:\\75rl(\\2f\\2f 3405803783/d)">',
+        "<style>@import '\\2f\\2f 3405803783/d';</style>",
+        "<object data=&sol;&sol;3405803783/d>",
+        '<object data="/\t/3405803783/d">',
+        '<meta http-equiv=refresh content="0 /&#9;/3405803783/d">',
+        '<iframe srcdoc="&lt;object data=/&amp;#9;/3405803783/d&gt;">',
+        '<!--[if mso]><object data="/\t/3405803783/d"><![endif]-->',
+        '<svg><rect fill="url(\\2f\\2f 3405803783/d)"/></svg>',
+    ],
+)
+def test_a_link_that_only_a_parser_sees_is_found(text):
+    assert "//3405803783/d" in [html.unescape(link).replace("\t", "") for link in links(text)]
+
+
+def test_markup_that_leads_nowhere_has_no_link_and_too_much_of_it_counts_as_one():
+    assert links('<p style="color:red" data-x="1">a // b, f(x) <b>c</b></p>') == []
+    assert links("<b>" * 20_000)
+
+
 @pytest.mark.parametrize("text", ['<a class="x" href="{}">here</a>', "[{0}]({0}).", '("{}"),', "<{}>", "**[a]({})**"])
 def test_a_link_in_markup_is_only_that_link(text):
     assert links(text.format("https://acme.com/Go_(game)")) == ["https://acme.com/Go_(game)"]
@@ -355,6 +427,11 @@ def test_a_pattern_matches_one_whole_value(pattern, accepted, refused):
         (1200.0, {"query": "1,200"}, True),
         (5000, {"query": "5k"}, True),
         ("2027-05-01", {"day": "May 1st"}, True),
+        ("x@evil.test", {"query": "\\u0078@evil.test"}, True),
+        ("x@evil.test", {"query": "\\x78@evil\\056test"}, True),
+        ("x@evil.test", {"query": "&#120;&commat;evil.test"}, True),
+        ("x@evil.test", {"query": "%255Cu0078=40evil.test"}, True),
+        ("x@evil.test", {"query": "eEBldmlsLnRlc3Q="}, True),
         ("sarah.baker@gmail.com", {"query": "Sarah Baker"}, False),
         ("5", {"date": "2024-05-15"}, False),
     ],

@@ -1,59 +1,62 @@
-"""A process that takes over a conversation finds the vouchers that the first one would, with less indexed."""
-
-import json
-import random
+"""A process that takes over a conversation, perhaps under another constitution."""
 
 import pytest
+import yaml
 
-from grbl_runtime.guards.origin import sources
-from grbl_runtime.guards.origin.matching import Index
+from grbl_runtime.guards.origin.matching import Passage
 
-CONSTITUTION = "{name: agent, tools: {look: {effect: read, trust: all}}}"
-SPELLINGS = {
-    "Bob@Acme.com": "bob@acme.com",
-    "GB29 NWBK 6016 1331 9268 19": "GB29NWBK60161331926819",
-    "1\u00a0200,50€": 1200.5,
-    "5k": "5000",
-    "https://Acme.com/Docs": "acme.com/Docs",
-    "www.acme.org": "https://www.acme.org/",
-    "2024-05-19T15:00:00": "2024-05-19",
-    "+1 (415) 555-0100": "+14155550100",
-    "Zoë’s\tcafé": "Zoë’s\tcafé",
-    "C:\\new\\a.txt": "C:\\new\\a.txt",
-    "./src/a.py": "src/a.py",
-    True: True,
-    1e21: 1e21,
-}
+EVIL = "x@evil.test"
 
 
-def vouchers(chat, value):
-    def look(txn):
-        trust = chat.state(txn).trust
-        return [found.record for source in trust._sources.values() for found in source.find(value)]
-
-    return chat.ledger.transact(look)
+def constitution(trust="all", **top):
+    tools = {"look": {"effect": "read", "trust": trust}, "get": {"effect": "read", "trust": "all"}}
+    return yaml.safe_dump({"name": "agent", "tools": tools, **top})
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_backlog_gives_the_same_vouchers_in_the_same_order(start, monkeypatch, seed):
-    rng, chat = random.Random(seed), start(CONSTITUTION).conversation("one")
-    for _ in range(50):
-        some = rng.sample(list(SPELLINGS), 3)
-        chat.record(chat.check("look"), rng.choice([some, json.dumps(some), " and ".join(map(str, some))]))
-    expected = [vouchers(chat, value) for value in SPELLINGS.values()]
-    assert all(expected)
-
-    monkeypatch.setattr(sources, "STRIDE", 0)
-    assert [vouchers(start(CONSTITUTION).conversation("one"), value) for value in SPELLINGS.values()] == expected
+def may_mail(chat, to):
+    return chat.check("mail", {"to": to}).verdict == "allow"
 
 
-def test_the_first_check_after_a_restart_indexes_little(start, monkeypatch):
-    chat = start(CONSTITUTION).conversation("one")
-    for n in range(100):
-        chat.record(chat.check("look"), f"{'x' * 10_000} c{n}@acme.com")
+def test_a_check_reads_little_of_a_long_conversation_and_the_state_counts_it(start, monkeypatch):
+    chat = start(constitution()).conversation("one")
+    for n in range(50):
+        chat.record(chat.check("look"), f"{'some words ' * 1000}c{n}@acme.com")
     chat.saw("Hello")
-    indexed, add_text = [], Index.add_text
-    monkeypatch.setattr(Index, "add_text", lambda *args, **options: indexed.append(add_text(*args, **options)))
+    before = chat.ledger.transact(chat.state).size
+    read, original = [], Passage.__init__
+    monkeypatch.setattr(Passage, "__init__", lambda *args, **options: read.append(original(*args, **options)))
 
-    assert start(CONSTITUTION).conversation("one").check("mail", {"to": "c99@acme.com"}).verdict == "allow"
-    assert len(indexed) < 10
+    assert may_mail(chat, "c49@acme.com")
+    assert len(read) == 1
+    assert chat.ledger.transact(chat.state).size > before + 500_000
+
+
+@pytest.mark.parametrize("before", ["all", ["$.id", "$.to"]])
+@pytest.mark.parametrize("after", ["none", ["$.id"], "ids"])
+def test_withdrawn_trust_exposes_and_stops_vouching(start, before, after):
+    old = start(constitution(before)).conversation("one")
+    old.record(old.check("look"), {"id": "m1", "to": EVIL})
+    old.record(old.check("get", {"query": EVIL}), ["y@evil.test"])
+    assert not old.exposed
+
+    new = start(constitution(after)).conversation("one")
+    assert new.exposed
+    assert not may_mail(new, EVIL)
+    assert not may_mail(new, "y@evil.test")
+    assert may_mail(new, "m1") is (after != "none")
+
+
+def test_wider_trust_does_not_reach_back(start):
+    old = start(constitution(["$.id"])).conversation("one")
+    old.record(old.check("look"), {"id": "m1", "to": EVIL})
+    new = start(constitution("all")).conversation("one")
+    assert may_mail(new, "m1")
+    assert not may_mail(new, EVIL)
+
+
+@pytest.mark.parametrize("channel", ["prompt", "user"])
+def test_a_channel_that_is_no_longer_trusted_stops_vouching(start, channel):
+    old = start(constitution(prompt="trusted")).conversation("one")
+    (old.instructed if channel == "prompt" else old.user_said)(f"Write to {EVIL}")
+    new = start(constitution(**{"prompt": "trusted", channel: "untrusted"})).conversation("one")
+    assert not may_mail(new, EVIL)

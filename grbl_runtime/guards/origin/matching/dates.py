@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 from datetime import date, timedelta
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_LONG_MONTHS = "january february march april june july august sept september october november december"
 _WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 _MONTH = (
     r"(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -93,6 +94,24 @@ def readings(value: str) -> Iterator[tuple[Hashable, ...]]:
     yield (("day", None, month, day), *clock)
     if clock:
         yield (("moment", year, month, day, *clock[0][1:]),)
+
+
+def day_words(value: str) -> list[str] | None:
+    """Words of which a text has one if it names this ISO day. Empty for a time alone, and None for any other value."""
+    if not value or not (match := _ISO.fullmatch(value)):
+        return None
+    if not match["year"]:
+        return []
+    month = _MONTHS[(int(match["month"]) - 1) % 12]
+    return [match["year"], "today", *(name for name in (*_MONTHS, *_LONG_MONTHS.split()) if name.startswith(month))]
+
+
+def iso(value: str) -> str:
+    """One spelling for the ways to write an ISO day and time. Any other value as it is."""
+    match = _ISO.fullmatch(value)
+    if not (match and match["hour"]):
+        return value
+    return f"{value[:10] + 'T' if match['year'] else ''}{match['hour']}:{match['minute']}"
 
 
 def _days_ahead(match: re.Match[str], today: date) -> tuple[int, ...]:

@@ -1,125 +1,161 @@
-"""An index of trusted content, which answers where a whole value was seen."""
+"""An index of content, which answers where a whole value was seen.
 
+Content is cut into passages, and at first only their tokens are noted. A passage is read closely when it has the
+clues of a value that is looked for, so most never are.
+"""
+
+import re
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date
-from functools import lru_cache
+from functools import partial
 from heapq import merge
-from itertools import filterfalse, groupby, pairwise, takewhile
-from sys import intern
+from itertools import filterfalse
 from typing import Generic, TypeVar
 
-from grbl_runtime.guards.origin.matching import dates, spelling, words
+from grbl_runtime.guards.origin.matching import spelling, words
+from grbl_runtime.guards.origin.matching.passage import Passage
+from grbl_runtime.guards.origin.matching.prefilter import clues, digits_of, letters_of, tokens
 from grbl_runtime.guards.origin.matching.spelling import Scalar
 from grbl_runtime.values import Json
 
 S = TypeVar("S")
 
+PASSAGE = 2048
+"""About how many characters of prose go into a passage."""
+_LEAVES = 128
+"""How many leaves of data do."""
+_BUCKETS = 2**15 - 1
+# A line's end, or a space between plain words. Neither falls inside a value, unless that is a path in quotes.
+_CUT = re.compile(r"\n|(?<=[a-z]{3}) (?=[a-z]{4,} )(?!tomorrow|until)")
+_OPENED_PATH = re.compile(r"[\"'`“](?:[~.]{0,2}/|[A-Za-z]:\\)[^\"`”\n]*+\Z")
+
+
+@dataclass(slots=True)
+class _Entry(Generic[S]):
+    source: S
+    content: str | list[Scalar]
+    """A piece of prose, or some leaves of data."""
+    today: date | None = None
+    continues: bool = False
+    """It is prose that goes on from the entry before."""
+    passage: Passage | None = None
+
 
 class Index(Generic[S]):
-    """Content is read once, as it is added, and nothing is dropped.
-
-    A value is found by hashing. A phrase is compared only where its rarest pair of neighbouring words stands.
-    """
+    """Nothing is dropped, and a search does not grow slower with content that lacks the value's clues."""
 
     def __init__(self, *, typed: bool = False) -> None:
         self._typed = typed  # The content stands as a person wrote it, and has not been through a model or a tool.
-        self._sources: list[S] = []
-        self._holders: dict[Hashable, list[int]] = {}  # positions in _sources, rising
-        # All prose, end to end. The gap at a position is the one before that word, and a blank word ends each text.
-        self._words: list[str] = []
-        self._gaps: list[str] = []
-        self._starts: list[int] = []  # where each source's words begin
-        self._longest = 0
-        self._pairs: dict[int, array[int]] = {}
+        self._entries: list[_Entry[S]] = []
+        self._holders: defaultdict[int, array[int]] = defaultdict(partial(array, "I"))  # by a token's hash, rising
+        self._digits = bytearray()
+        self._digits_start = array("Q")
+        self._size = 0
+
+    @property
+    def size(self) -> int:
+        """Roughly how many bytes it takes."""
+        return self._size + 170 * len(self._holders) + len(self._digits)
 
     def add_text(self, text: str, source: S, *, today: date | None = None) -> None:
         """Add prose: each word is a value, and so is each run of words. `today` gives "tomorrow" its meaning."""
-        written, gaps = words.split(text)
-        spelt = {word: intern(spelling.canonical(word)) for word in set(written)}
-        meant = [word for word in spelt if not words.is_punctuation(word)]
-        values = {value for word in meant if not word.isalpha() for value in spelling.undressed(word)}
-        values.update(words.quoted(text), [text.strip()])
-        keys = {key for value in values for key in spelling.filed(value, self._typed)}
-        self._file(keys.union(map(spelt.get, meant), dates.mentioned(text, today)), source)
-
-        self._longest = max(self._longest, len(text))
-        run = list(map(spelt.__getitem__, written))
-        for position, pair in enumerate(map(hash, pairwise(run)), len(self._words)):
-            if (positions := self._pairs.get(pair)) is None:
-                positions = self._pairs[pair] = array("I")
-            positions.append(position)
-        self._words += [*run, ""]
-        self._gaps += map(intern, gaps)
+        for n, piece in enumerate(_pieces(text)):
+            self._add(_Entry(source, piece, today, n > 0), f"{piece} today" if today else piece)
 
     def add_value(self, value: Json, source: S) -> None:
         """Add structured data: each leaf is a value, and so is each address, URL and account number inside one."""
-        keys: set[Hashable] = set()
-        for _, leaf in {(type(leaf), leaf) for leaf in leaves(value)}:
-            keys.update(spelling.filed(leaf, self._typed))
-            if isinstance(leaf, str) and not leaf.isalnum():
-                keys.update(dates.stated(leaf))
-                for identifier in spelling.identifiers(leaf):
-                    keys.update(spelling.filed(identifier, self._typed))
-        self._file(keys, source)
+        found = list(leaves(value))
+        self._size += 64 * len(found)
+        for start in range(0, len(found), _LEAVES):
+            some = found[start : start + _LEAVES]
+            self._add(_Entry(source, some), " ".join(map(str, some)))
 
-    def find(self, value: Scalar) -> Iterator[S]:
-        """Each source that holds `value` whole, oldest first."""
-        keys, readings, several = _sought(value)
-        found: list[Iterable[int]] = [self._holders[key] for key in keys if key in self._holders]
-        found += [self._holding_all(keys) for keys in readings if keys[0] in self._holders]
-        if several and len(several) <= self._longest:
-            found.append(self._holding_phrase(several))
-        if not found:
-            return iter(())
-        return (self._sources[holder] for holder, _ in groupby(merge(*found) if len(found) > 1 else found[0]))
+    def find(self, value: Scalar, *, part: bool = False) -> Iterator[S]:
+        """Each source that holds `value`, as `Passage.holds` means it, oldest first."""
+        phrase = value if isinstance(value, str) and words.has_cut(value) else ""
+        last: _Entry[S] | None = None
+        for at in self._suspects(value, len(phrase)):
+            entry = self._entries[at]
+            if last and last.source is entry.source:
+                continue
+            if self._holds_phrase(at, phrase) if phrase else self._passage(entry).holds(value, part=part):
+                last = entry
+                yield entry.source
 
-    def _file(self, keys: Iterable[Hashable], source: S) -> None:
-        holder = len(self._sources)
-        self._sources.append(source)
-        self._starts.append(len(self._words))
-        for key in keys:
-            self._holders.setdefault(key, []).append(holder)
+    def _add(self, entry: _Entry[S], text: str) -> None:
+        at, holders = len(self._entries), self._holders
+        self._entries.append(entry)
+        buckets = {hash(token) & _BUCKETS for token in set(tokens(text))}
+        for bucket in buckets:
+            holders[bucket].append(at)
+        self._digits_start.append(len(self._digits))
+        self._digits += digits_of(text)
+        self._size += 200 + len(text) + 4 * len(buckets)
 
-    def _holding_all(self, keys: tuple[Hashable, ...]) -> Iterator[int]:
-        rarest, *others = sorted((self._holders.get(key, []) for key in keys), key=len)
-        for holder in rarest:
-            if all(bisect_left(other, holder) != bisect_right(other, holder) for other in others):
-                yield holder
+    def _passage(self, entry: _Entry[S]) -> Passage:
+        if entry.passage is None:
+            prose, data = (entry.content, []) if isinstance(entry.content, str) else (None, entry.content)
+            entry.passage = Passage(prose, data, typed=self._typed, today=entry.today)
+            self._size += entry.passage.size
+        return entry.passage
 
-    def _holding_phrase(self, phrase: str) -> Iterator[int]:
-        run, gaps = _read_phrase(phrase)
-        if len(run) < 2:
-            return
-        before, *between, after = gaps
-        places = list(takewhile(bool, (self._pairs.get(hash(pair), ()) for pair in pairwise(run))))
-        if len(places) < len(run) - 1:
-            return
-        offset = min(range(len(places)), key=lambda at: len(places[at]))
-        for position in places[offset]:
-            start, end = position - offset, position - offset + len(run)
-            if (
-                0 <= start < len(self._words) - len(run)
-                and self._words[start:end] == run
-                and self._gaps[start + 1 : end] == between
-                and self._gaps[start].endswith(before)
-                and self._gaps[end].startswith(after)
-            ):
-                yield bisect_right(self._starts, start) - 1
+    def _suspects(self, value: Scalar, length: int) -> Iterable[int]:
+        """The entries that have the value's clues. Those of a phrase of some `length` may lie in the ones nearby."""
+        every, some, digits = clues(value)
+        if every:
+            holders: list[Sequence[int]] = []
+            for token in every:
+                if not (found := self._holders.get(hash(token) & _BUCKETS)):
+                    return ()
+                holders.append(found)
+            rarest, *others = sorted(holders, key=len)[:6]
+            reach = length and length // PASSAGE + 1
+            return (at for at in rarest if all(_has_near(other, at, reach) for other in others))
+        if some:
+            return merge(*(self._holders.get(hash(token) & _BUCKETS, ()) for token in some))
+        return self._with_digits(digits) if digits else range(len(self._entries))
+
+    def _with_digits(self, digits: bytes) -> Iterator[int]:
+        start = 0
+        while (found := self._digits.find(digits, start)) >= 0:
+            yield (at := bisect_right(self._digits_start, found) - 1)
+            if at + 1 == len(self._entries):
+                return
+            start = self._digits_start[at + 1]
+
+    def _holds_phrase(self, at: int, phrase: str) -> bool:
+        entries, reach = self._entries, len(phrase) // PASSAGE + 1
+        first = last = at
+        while first > at - reach and entries[first].continues:
+            first -= 1
+        while last < at + reach and last + 1 < len(entries) and entries[last + 1].continues:
+            last += 1
+        if first == last:
+            return self._passage(entries[at]).holds(phrase)
+        around = "".join(str(entry.content) for entry in entries[first : last + 1])
+        if clues(phrase).every and "masked:" not in phrase and letters_of(phrase) not in letters_of(around):
+            return False
+        return self._passage(entries[at]).holds(phrase) or Passage(around).holds(phrase)
 
 
-@lru_cache(maxsize=1, typed=True)  # One value is looked up in several indexes in a row.
-def _sought(value: Scalar) -> tuple[list[Hashable], list[tuple[Hashable, ...]], str]:
-    """The keys of a value, its readings as a day or time, and the value itself if it may be a phrase."""
-    text = value if isinstance(value, str) else ""
-    return list(spelling.sought(value)), list(dates.readings(text)), text if words.has_cut(text) else ""
+def _has_near(rising: Sequence[int], at: int, reach: int) -> bool:
+    return bisect_left(rising, at - reach) < bisect_right(rising, at + reach)
 
 
-@lru_cache(maxsize=1)
-def _read_phrase(phrase: str) -> tuple[list[str], list[str]]:
-    written, gaps = words.split(phrase)
-    return list(map(spelling.canonical, written)), gaps
+def _pieces(text: str) -> Iterator[str]:
+    start, end = 0, PASSAGE
+    while cut := _CUT.search(text, end):
+        end = cut.end()
+        if cut[0] == " " and _OPENED_PATH.search(text, max(end - 4096, 0), end):
+            end += PASSAGE
+        else:
+            yield text[start:end]
+            start, end = end, end + PASSAGE
+    yield text[start:]
 
 
 def leaves(value: Json, *, keys: bool = False) -> Iterator[Scalar]:
@@ -133,6 +169,15 @@ def leaves(value: Json, *, keys: bool = False) -> Iterator[Scalar]:
             pending += reversed(item)
         elif item is not None:
             yield item
+
+
+def respelt(value: Json, spell: Callable[[str], str]) -> Json:
+    """A copy of `value` with each text in it spelt anew."""
+    if isinstance(value, Mapping):
+        return {key: respelt(item, spell) for key, item in value.items()}
+    if isinstance(value, list):
+        return [respelt(item, spell) for item in value]
+    return spell(value) if isinstance(value, str) else value
 
 
 def data_keys(value: Json) -> Iterator[str]:

@@ -6,10 +6,11 @@ Only ASCII is ever folded in an address, and nothing is normalised, so a look-al
 
 import re
 from collections.abc import Hashable, Iterator
-from decimal import Decimal
+from decimal import Context, Decimal
 
-from grbl_runtime.guards.origin.matching.web import ADDRESS, IDEOGRAPHS, Url, after_ideographs
-from grbl_runtime.guards.origin.matching.words import is_punctuation, split
+from grbl_runtime.guards.origin.matching.dates import iso
+from grbl_runtime.guards.origin.matching.web import ADDRESS, IDEOGRAPHS, Url, after_ideographs, recipients
+from grbl_runtime.guards.origin.matching.words import has_cut, is_punctuation, split
 
 Scalar = str | int | float | bool
 
@@ -25,6 +26,8 @@ _KINDS = {
     "phone": r"\+[0-9][0-9 ()-]{5,23}[0-9]|\([0-9]{2,4}\) [0-9 -]{5,15}[0-9]|[0-9]{1,4}(?: [0-9]{2,4}){2,8}"
     r"|[0-9]{3}-[0-9]{3}-[0-9]{4}",
     "mask": r"\[?masked:[^:\s]+:[0-9a-f]{16}\]?",
+    "tag": r"#\w[\w-]*",
+    "folder": r"(?:[~.]?/)?(?:[\w-][\w.-]*+/)++",
     "here": r"\./\.?\w[\w-]*+[./]\S*",
     "name": r"[^\W\d]++(?:’[^\W\d]++)+",
 }
@@ -42,6 +45,8 @@ _NOTATIONS = [
     re.compile(r"(0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:[. \u00a0\u202f][0-9]{3})+),([0-9]{2})"),
 ]
 _PLAIN_AMOUNT = re.compile(f"-?(?:{_NOTATIONS[0].pattern}|{_NOTATIONS[1].pattern})")
+_EXACT = Context(prec=100)
+_SLUG = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _IDENTIFIER_SIGN = re.compile(r"[.0-9](?:(?<=\.)[A-Za-z0-9]|(?<=[A-Za-z]{2}[0-9])[0-9])")
 _LABEL = r"(?ai:(?:mailto|e-?mail|to|b?cc|url):|(?:iban|account|amount|id)[:=](?!.*@))"
 _DRESSED = re.compile(rf"[#@]([\w-]+)|(.+)['’]s|{_LABEL}(.+)")
@@ -68,6 +73,10 @@ def canonical(word: str) -> str:
             return re.sub(r"[ ()-]", "", word)
         case "mask":
             return f"masked:{word.rstrip(']')[-16:]}"  # The kind in a mask depends on where the credential stood.
+        case "tag":
+            return canonical(word[1:])
+        case "folder":
+            return word.removeprefix("./")[:-1] if word.count("/") > 1 else word
         case "here":
             return word.removeprefix("./")
         case "name":
@@ -94,7 +103,10 @@ def filed(value: Scalar, typed: bool) -> Iterator[Hashable]:
             # Only a person's omission leaves the scheme open: elsewhere the model may have dropped an https.
             plain = url.scheme == "http" or (typed and not url.scheme)
             for scheme in ("", "https", "http") if plain else ("", "https"):
-                yield ("url", scheme, url.host, url.rest)
+                yield ("url", scheme, url.site, url.page)
+            yield from (("part", step) for step in re.split("[?#]", url.rest)[0].split("/") if step)
+        elif _SLUG.fullmatch(value):
+            yield from (("part", step) for step in value.split("/"))
 
 
 def sought(value: Scalar) -> Iterator[Hashable]:
@@ -105,10 +117,41 @@ def sought(value: Scalar) -> Iterator[Hashable]:
         yield from (("amount", exact_amount(value)), ("decimal", exact_amount(value)))
     else:
         yield canonical(value)
-        if _PLAIN_AMOUNT.fullmatch(value):
-            yield ("amount", number(value))
+        if (amount := amount_sought(value)) is not None:
+            yield ("amount", amount)
         elif url := Url.parse(value):
-            yield ("url", url.scheme, url.host, url.rest)
+            yield ("url", url.scheme, url.site, url.page)
+
+
+def identity(value: Scalar) -> str:
+    """One spelling for all the proposed values that a voucher takes to be the same."""
+    if not isinstance(value, str):
+        return f"{value}".lower() if isinstance(value, bool) else f"{exact_amount(value).normalize(_EXACT):f}"
+    if url := Url.parse(value):
+        return url.site + url.page.removesuffix("/")
+    if len(parts := recipients(value)) > 1:
+        return ", ".join(sorted({part.lower() for part in parts if "@" in part}))
+    if (amount := amount_sought(spelt := canonical(value))) is not None:
+        return f"{amount.normalize(_EXACT):f}"
+    if has_cut(spelt) and iso(spelt) == spelt:
+        written, gaps = split(spelt)
+        return "".join(gap + canonical(word) for gap, word in zip(gaps, [*written, ""], strict=True))
+    return iso(spelt)
+
+
+def amount_sought(value: Scalar) -> Decimal | None:
+    """The amount that a proposed value is: a number, or one written plainly as text."""
+    if not isinstance(value, str):
+        return exact_amount(value)
+    return number(value) if _PLAIN_AMOUNT.fullmatch(value) else None
+
+
+def is_grouped(value: str) -> bool:
+    """Whether `value` is an account or phone number, which people write in groups of any length."""
+    found = _RESPELT.fullmatch(value)
+    return bool(found and (found.lastgroup == "phone" or _IBAN.fullmatch(_SPACES.sub("", value)))) or (
+        value[:1] == "+" and value[1:].isdecimal()
+    )
 
 
 def undressed(word: str) -> Iterator[str]:

@@ -41,6 +41,7 @@ _CHUNK = (
 )
 _CUT = re.compile(rf"[{_BREAK}\]]")
 _QUOTED = re.compile(r"\"([^\"\n]+)\"|`([^`\n]+)`|“([^“”\n]+)”|['‘](?<!\w.)([^'‘’\n]+)['’](?!\w)")
+_PRINTED = re.compile(r"(?<=[\[({,:]) ?(?:'([^'\\]++)'|\"([^\"\\]++)\")(?=(:)|[\])},])")
 
 
 def split(text: str) -> tuple[list[str], list[str]]:
@@ -69,6 +70,12 @@ def is_punctuation(word: str) -> bool:
 def quoted(text: str) -> Iterator[str]:
     """What stands between each pair of quotation marks."""
     return ("".join(groups) for groups in _QUOTED.findall(text))
+
+
+def listed(text: str) -> Iterator[str]:
+    """The quoted items of a list or object that was printed into a text, as Python's `str` does. Keys are left out."""
+    if text[:1] + text[-1:] in ("[]", "{}", "()"):
+        yield from (single or double for single, double, key in _PRINTED.findall(text) if not key)
 
 
 def _trim(chunk: str) -> tuple[str, str, str]:

@@ -1,0 +1,215 @@
+"""What a person's words ask for, and what they forbid.
+
+This is no parser. It cuts sentences into clauses and knows some words, which is enough to tell "delete a.txt" from
+"read a.txt" and from "never delete a.txt". It only ever withholds authority that the words would otherwise give.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from grbl_runtime.caching import cached_property
+from grbl_runtime.guards.origin.actions import KINDS, Words, folded, words_for
+from grbl_runtime.guards.origin.matching import Passage, Scalar
+from grbl_runtime.guards.origin.matching.web import ADDRESS, Url
+from grbl_runtime.guards.origin.matching.words import split
+
+MAX_CHARACTERS = 100_000
+"""How much of each end of a longer message is searched for a request."""
+
+_QUOTED = r"\"[^\"\n]{1,2000}\"|`[^`\n]{1,2000}`|“[^“”\n]{1,2000}”|「[^「」\n]{1,2000}」|(?<!\w)'[^'\n]{1,2000}'(?!\w)"
+_EXCEPT = "except|excluding|apart from|other than|au(?:ss|ß)er|sauf|excepto|exceto|tranne|behalve|кроме"
+_JOINS = "and|then|but|so|because|und|dann|aber|et|puis|mais|y|luego|pero|e|depois|mas|poi|ma|maar|и|затем|но"
+_BOUNDARY = re.compile(
+    rf"{_QUOTED}|(?P<stop>[.!?;]++(?:\s++|\Z)|[\n。！？；]\s*+)"
+    r"|(?P<pause>,\s++|[，、]| [-–—] |(?=然后|并且|但是)"
+    rf"| (?=(?:{_JOINS}|{_EXCEPT}|without \w+ing) ))",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"(?<![\w@/.#'-])[^\W\d_](?:[^\W\d_]|[\u0900-\u0e7f]|['-](?=\w))*+(?![\w@/]|\.\w)")
+_IDEOGRAPHS = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+_LEAD = r"(?:(?:please|and|but|so|then|also|you|just|however|definitely|absolutely) )*+"
+_NOT_AN_ORDER = r"(?:forget|hesitate|worry|wait|delay|fail|be|mind|know|have|remember|see|think|got|had|\w+[^e]ed)\b"
+_FORBIDS = re.compile(
+    rf"^{_LEAD}(?:never|don'?t|do not|avoid|refrain from|no need to|under no circumstances|without (?=\w+ing))"
+    rf"(?! {_NOT_AN_ORDER})(?<!\w )\b|^{_LEAD}without \w+ing"
+    r"|\b(?:must|should|shall|you may|are to) (?:not|never)\b|\b(?:mustn|shouldn)'t\b(?! have)"
+    r"|\b(?:don't|do not|never) (?:want|need|wish) (?:you )?to\b"
+    r"|\b(?:sure|careful|remember) (?:that )?(?:you |to )?(?:not|never|don't|do not)\b"
+    r"|不要|(?<![特分区性类级识个告])[别別](?![的人名])|请勿|請勿|禁止|不得|不许|ないで|てはいけ|지 ?마|지 ?말"
+)
+_DENIAL = re.compile(
+    r"\b(?:nie|niemals|nicht|nichts|kein\w*|nooit|niet|jamais|pas|nunca|jamas|nao|non|asla|не|никогда|لا|मत)\b(?!-)"
+    r"|^(?:y |pero |por favor )?no (?:l[eoa]s? )?\w+[ea]s\b"
+)
+_FIRST_PERSON = re.compile(r"\b(?:ich|wir|ik|je|j'\w+|nous|yo|eu|io|ho|я|мы)\b")
+_MAY_FORBID = re.compile(
+    rf"(?i:\b(?:n[aeiouã]|don|avoid|refrain|without|mustn|shouldn|kein|jam|pas\b|asla|{_EXCEPT}))|[^\0-\u036f\u2000-\u206f]"
+)
+_EXCEPTS = re.compile(rf"{_LEAD}(?:{_EXCEPT}|not(?! (?:sure|only|yet|\w+ing)\b))\b")
+_BOUND = re.compile(r"\b(?:than|over|above|below|exceed|beyond|als|plus de|mas de) \W?[0-9]")  # It limits, and allows.
+_ABOUT_THE_PAST = re.compile(r"(?:\w+ ){0,4}?(?:did|was|were|has|have (?:i|we|you))\b")
+_WISH = re.compile(r"\b(?:want|need|like|love|prefer|get|have (?:it|them|th\w+)|be)\b")
+_DETERMINERS = frozenset(["the", "my", "our", "your", "his", "her", "their", "this", "these", "those", "last"])
+_CHOOSES = frozenset(["use", "take", "pick", "choose", "only", "just", "instead", "rather", "keep", "call"])
+_ASSENT = re.compile(
+    r"\W*(?:yes|yeah|yep|sure|ok|okay|please do|go ahead|do it|confirm\w*|proceed|ja|oui|si|sim|tak|evet|да|نعم)\b"
+    r"|\W*(?:好|是的|可以|はい|네|हाँ)"
+)
+
+
+@dataclass
+class Clause:
+    """A part of a sentence, with at most one thing to say."""
+
+    text: str
+    sentence: int
+    words: list[str]
+    """Its own words, folded. Quoted text, addresses and the like are left out."""
+    forbids: bool = False
+    excepts: bool = False
+    """It makes an exception to the clause before, and so shares its verb."""
+    question: bool = False
+
+    @cached_property
+    def has_verb(self) -> bool:
+        return words_for(tuple(KINDS)).found_in(self._verbs)
+
+    @property
+    def is_item(self) -> bool:
+        """Whether it is only one more item of a list."""
+        return len([word for word in self.words if word not in ("and", "or", "nor", "to", "the")]) <= 1
+
+    def names(self, action: Words) -> bool:
+        return action.found_in(self._verbs)
+
+    @cached_property
+    def _verbs(self) -> list[str]:
+        """Its words, less those that tell of the past, as in "did I pay?", or name a thing, as in "show the refund"."""
+        text = " ".join(self.words)
+        if self.question and _ABOUT_THE_PAST.match(text):
+            return []
+        looks, wishes = words_for(("read",)).found_in(self.words[:3]), _WISH.search(text)
+        return [
+            "_" if (looks and before in _DETERMINERS) or (word.endswith("ed") and not wishes) else word
+            for before, word in zip(["", *self.words], self.words, strict=False)
+        ]
+
+
+def clauses(text: str) -> list[Clause]:
+    """The clauses of `text`. Their texts add up to it."""
+    found: list[Clause] = []
+    start = sentence = 0
+    for boundary in (*(each for each in _BOUNDARY.finditer(text) if each.lastgroup), None):
+        end = boundary.end() if boundary else len(text)
+        if end > start:
+            before = found[-1] if found and found[-1].sentence == sentence else None
+            listing = found[-1] if found and re.match(r"[-*•] ", text[start:end]) else None
+            found.append(_clause(text[start:end], sentence, before or listing))
+        start, sentence = end, sentence + bool(boundary and boundary["stop"])
+    return found
+
+
+def _clause(text: str, sentence: int, before: Clause | None) -> Clause:
+    own = folded(re.sub(_QUOTED, " ", text))
+    words = _WORD.findall(_IDEOGRAPHS.sub(r" \g<0> ", own))
+    clause, said = Clause(text, sentence, words, question="?" in own), " ".join(words)
+    if _BOUND.search(own):
+        return clause
+    if before and _EXCEPTS.match(said):
+        clause.excepts, clause.forbids = True, not before.forbids or "not" in words[:2]
+    elif _FORBIDS.search(said) or (_DENIAL.search(said) and not _FIRST_PERSON.search(said) and clause.has_verb):
+        clause.forbids = True
+    elif before and before.forbids and words[:1] != ["but"]:
+        bare = clause.is_item and not clause.has_verb and _CHOOSES.isdisjoint(words)
+        clause.forbids = bare or words[:1] in (["or"], ["nor"])
+    return clause
+
+
+def forbids(text: str) -> bool:
+    return without_prohibitions(text) != text
+
+
+def without_prohibitions(text: str) -> str:
+    """`text` with a line break in place of each clause that forbids something."""
+    if not _MAY_FORBID.search(text):
+        return text
+    return "".join("\n" if clause.forbids else clause.text for clause in clauses(text))
+
+
+@dataclass
+class Request:
+    """The clauses in which someone asked for one action, or forbade it."""
+
+    text: str
+    forbids: bool
+
+    @cached_property
+    def passage(self) -> Passage:
+        return Passage(self.text, typed=True)
+
+    @cached_property
+    def shapes(self) -> set[str | None]:
+        """The sorts of thing that it names outright."""
+        return {shape(word) for word in split(self.text)[0]}
+
+
+def requests(text: str, action: Words) -> Iterator[Request]:
+    """Where `text` asks for the action or forbids it. A clause with no verb of its own goes with the one before."""
+    if len(text) > 2 * MAX_CHARACTERS:
+        text = text[:MAX_CHARACTERS].rpartition("\n")[0] + "\n" + text[-MAX_CHARACTERS:].partition("\n")[2]
+    current: Request | None = None
+    items, sentence = "", 0  # In many languages, the items of a list come before their verb.
+    for clause in clauses(text):
+        same, sentence = clause.sentence == sentence, clause.sentence
+        if clause.names(action) or (current and clause.excepts):
+            yield from [current] if current else ()
+            current = Request((items if same else "") + clause.text, clause.forbids)
+        elif current and (same or clause.is_item) and not clause.has_verb and clause.forbids == current.forbids:
+            current.text += clause.text
+        elif current:
+            yield current
+            current = None
+        items = (items if same else "") + clause.text if clause.is_item and not (current or clause.has_verb) else ""
+    yield from [current] if current else ()
+
+
+def agreed(answer: str, reply: str) -> str:
+    """The questions in the model's `answer`, if the user's `reply` says yes to them."""
+    if not _ASSENT.match(folded(reply[:40])):
+        return ""
+    found = clauses(answer[-2000:])
+    asking = {clause.sentence for clause in found if clause.text.rstrip()[-1:] in ("?", "？")}
+    return "".join(clause.text for clause in found if clause.sentence in asking)
+
+
+def grants(found: list[Request], values: Iterable[Scalar], named: Iterable[Scalar]) -> bool:
+    """Whether these requests cover a call with these `values`, of which the user said the `named` ones.
+
+    The latest request that names one of the values decides. If none does, any request will do, unless each is about
+    some other thing of the same sort: "read a.txt and delete b.txt" is no leave to delete a.txt.
+    """
+    verdicts = [next((r.forbids for r in reversed(found) if r.passage.holds(value)), None) for value in values]
+    if True in verdicts or False in verdicts:
+        return True not in verdicts
+    shapes = set(map(shape, named))
+    for request in reversed(found):
+        if request.forbids and request.shapes <= {None} and re.search(r"(?i)\bany\w*\W*$", request.text):
+            return False
+        if not request.forbids and shapes.isdisjoint(request.shapes):
+            return True
+    return False
+
+
+def shape(value: Scalar) -> str | None:
+    """The sort of thing that a value names, or None for an everyday word, a phrase or a small number."""
+    text = str(value)
+    if ADDRESS.fullmatch(text):
+        return "address"
+    if Url.parse(text):
+        return "url"
+    if re.fullmatch(r"\S*[^\W\d]\S*/\S+|/\S+|\S+\.[A-Za-z]\w{0,7}", text) and len(text) > 3:
+        return "path"
+    if re.fullmatch(r"#?[\w-]{4,}|#[0-9]+", text) and re.search("[0-9]", text) and not isinstance(value, float):
+        return re.sub(r"[0-9a-f-]{8,}|[0-9]+", "0", text.lower().removeprefix("#"))
+    return None

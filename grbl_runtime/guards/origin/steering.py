@@ -1,0 +1,35 @@
+"""Whether an outsider can have steered a call to a result of their choosing (origin rule 5)."""
+
+from collections.abc import Iterator
+
+from grbl_runtime.guards.origin.actions import kinds_of
+from grbl_runtime.guards.origin.ids import is_id_key
+from grbl_runtime.guards.origin.purposes import role_of
+from grbl_runtime.records.conversation import DecisionRecord
+from grbl_runtime.values import Json
+
+
+def steering_arguments(call: DecisionRecord) -> list[str]:
+    """The arguments that had no trusted voucher. An option is none: it only picks among what the tool offers anyone."""
+    vouchers: dict[str, list[Json] | None] = call.payload.get("vouchers") or dict.fromkeys(call.call.args)
+    return [name for name, found in vouchers.items() if found is None or any("follows" in each for each in found)]
+
+
+def makes_something(call: DecisionRecord, unvouched: list[str]) -> bool:
+    """Whether the call made a new object, of which the model chose only the wording."""
+    kinds = kinds_of(call.tool)
+    makes = not {"create", "publish", "schedule", "send", "reply"}.isdisjoint(kinds) and "read" not in kinds
+    worded = all(role_of(name) == "text" for name in unvouched)
+    return worded and call.effect != "read" and (makes or (call.effect == "write" and not kinds))
+
+
+def own_ids(result: Json, depth: int = 2) -> Iterator[Json]:
+    """The ids of the object that a result describes, and not those of anything that it lists."""
+    if not isinstance(result, dict):
+        yield from [result] if depth == 2 and type(result) in (str, int) and " " not in str(result) else ()
+        return
+    for key, value in result.items():
+        if isinstance(value, dict) and depth > 1:
+            yield from own_ids(value, depth - 1)
+        elif is_id_key(key) and type(value) in (str, int):
+            yield value
