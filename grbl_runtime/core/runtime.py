@@ -76,6 +76,10 @@ class BaseRuntime:
         """`wait_for`, without blocking the event loop."""
         return await self.approvals.await_for(id, timeout)
 
+    def sign(self, purpose: str, text: str) -> str:
+        """A signature for state that a framework or a client keeps. Every process with the key gives the same."""
+        return self.ledger.pseudonym(purpose, text)
+
     @property
     def rulebook(self) -> Rulebook:
         """The constitution in force with its active repairs, as the ledger has them now."""
