@@ -12,7 +12,7 @@ from typing import NamedTuple
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.origin.teaching import Teaching
 from grbl_runtime.guards.origin.vouching import Inquiry, has_voucher
-from grbl_runtime.guards.rules.cel import Unevaluable, compiled
+from grbl_runtime.guards.rules.cel import Undecided, Unevaluable, compiled
 from grbl_runtime.guards.rules.history import HistoryView
 from grbl_runtime.guards.rules.limits import Charge, charge_for
 from grbl_runtime.guards.rules.rulebook import EVERYTHING, Group, Rulebook
@@ -174,5 +174,7 @@ def _finding(clause: Rule | Limit, then: Action, default: str) -> Finding:
 
 
 def _broken(clause: Rule | Limit, error: Unevaluable) -> Finding:
+    if isinstance(error, Undecided) and isinstance(clause, Rule) and clause.at == "call":
+        return _finding(clause, "ask", "")._replace(because=f"{error}.".capitalize(), instead="", failed=True)
     because = f'Could not evaluate "{clause.id}": {error}.'
     return Finding(clause.id, "deny", because, clause.instead, clause.tier != "ordinary", failed=True)

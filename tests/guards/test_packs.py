@@ -72,6 +72,14 @@ def test_a_missing_mistyped_or_unreadable_argument_is_denied(start, include, nam
     assert chat.check("another_tool", {}).verdict == "allow"
 
 
+def test_a_command_that_the_grammar_cannot_read_asks(start):
+    grbl = start(agent(SHELL))
+    held = grbl.conversation("t").check("tool", {"command": "l\\\ns"})
+    assert (held.verdict, held.reason) == ("ask", "The command uses syntax that cannot be read with certainty.")
+    grbl.approve(held.id, by="bob")
+    assert grbl.conversation("t").check("tool", held.args).verdict == "allow"
+
+
 def test_results_are_redacted_and_answers_only_when_asked(start):
     text = f"Ann (ann@acme.com) has {KEY}"
     grbl = start(agent("secrets", "personal"))
