@@ -76,8 +76,6 @@ class Check:
     def run(self, span: Span) -> Decision:
         chat, started, self._span = self.chat, perf_counter(), span
         decision = chat.ledger.transact(self._commit)
-        if self._run:
-            self._run.committed()
         if self._only_objections and decision.verdict is _ALLOW:
             return decision
         declared = self._tool is not UNDECLARED

@@ -72,7 +72,7 @@ class ModelCall:
 
     def finishing(self, reply: Reply, screened: Iterable[Message] | None = None) -> Steps[Shown]:
         """What `finish` does."""
-        yield from self._saw_hosted(reply.hosted)
+        yield from self.saw_hosted(reply.hosted)
         shown, ids = Shown(reply.text), [call.id for call in reply.calls]
         if screened is None:
             if reply.text and self.is_answer(calls=bool(ids)):
@@ -81,6 +81,7 @@ class ModelCall:
         manifest = " ".join([tool.version for tool in self._tools]) or None
         yield from self._reading.replied(screened, ids, reply.model, manifest)
         if self._route is not None and self._counts:
+            self._counts = False  # A hook may change the reply, which is then recorded again.
             self._route.answered(reply._replace(text=shown.text).step)
         return shown
 
@@ -90,8 +91,14 @@ class ModelCall:
 
     def screen(self, answer: object, hosted: Sequence[Json] = ()) -> Steps[Shown]:
         """Record a text or a structured answer, after the `hosted` parts of its reply."""
-        yield from self._saw_hosted(hosted)
+        yield from self.saw_hosted(hosted)
         return (yield from step(record_answer, self._chat, answer))[0]
+
+    def saw_hosted(self, parts: Sequence[Json]) -> Steps[None]:
+        """Record a reply's hosted parts. Not every provider shows them, so having offered such a tool counts too."""
+        if not self._hosted_seen and (parts or any(tool.hosted for tool in self._tools)):
+            yield from self._reading.hosted(parts)
+            self._hosted_seen = True
 
     def sent(self, messages: Iterable[Message], prompt: str = "") -> Steps[None]:
         """Record what the model was really sent, if other hooks had their turn after this call began."""
@@ -165,12 +172,6 @@ class ModelCall:
         return ShadowDriver(
             self._shadow, self._messages, self._own_prompt, tools, lambda name: self._briefed(route.variant(name))
         )
-
-    def _saw_hosted(self, parts: Sequence[Json]) -> Steps[None]:
-        """Not every provider shows that it used a hosted tool, so having offered one counts too."""
-        if not self._hosted_seen and (parts or any(tool.hosted for tool in self._tools)):
-            yield from self._reading.hosted(parts)
-            self._hosted_seen = True
 
 
 def refuse_unguarded(constitution: Constitution, names: Iterable[str], why: str) -> None:

@@ -162,9 +162,6 @@ class Reading:
         if self._tools is not None:
             self.lessons = self._brief(txn, self._tools)
 
-    def committed(self, *, renewed: bool = False) -> None:
-        self._current = renewed
-
     def renewed(self) -> None:
         """Say that a transaction with `renew` has gone through."""
         self._current = True

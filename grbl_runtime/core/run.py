@@ -142,9 +142,9 @@ class BaseRun:
         """A mark to keep beside a recorded message, by which any process knows it. Any change voids it."""
         return self._reading.receipt(message)
 
-    def answer(self, answer: object) -> Steps[Shown]:
-        """Record an answer that is no model's reply, such as an output function's."""
-        return (yield from step(record_answer, self._chat, answer))[0]
+    def answer(self, answer: object, *, record: bool = True) -> Steps[Shown]:
+        """Record an answer that is no model's reply, such as an output function's. Or only see what would be shown."""
+        return (yield from step(record_answer, self._chat if record else self._chat.fork(), answer))[0]
 
     def beside(self, source: str, args: Mapping[str, Json], value: Json) -> Steps[Shown]:
         """Record untrusted content that comes beside a result of `source`, under that tool's result rules."""
@@ -155,6 +155,10 @@ class BaseRun:
         if not hasattr(self._reading, "rulebook"):
             yield from step(self._chat.ledger.transact, self._reading.renew)
         return self._reading.rulebook
+
+    def checks_answers(self) -> Steps[bool]:
+        """Whether to record answers. A sub-agent answers to a model, so only an answer rule makes it."""
+        return not self.nested or bool((yield from self.rulebook()).at_answer)
 
     def mark(self, ref: str) -> Steps[bool]:
         """Leave a mark in the conversation. True only the first time, so a resume ticket can be spent once."""

@@ -85,7 +85,7 @@ def record_result(
 
     shown, serialised = chat.ledger.transact(commit)
     if run:
-        run.committed(renewed=True)
+        run.renewed()
     chat.telemetry.content(span, "gen_ai.tool.call.result", serialised)
     return shown
 

@@ -195,8 +195,13 @@ class GuardedCall:
     def foresee(self, args: object, schema: Schema = None) -> Steps[Pause | Refuse | None]:
         """Hold or deny the call now, if `start` would. None records nothing and authorises nothing."""
         yield from self._before
-        decision = yield from step(lambda args: self._new_check(args, schema, False).objection(self.span), args)
-        return (yield from self._stopped(decision)) if decision else None
+        span = self.span if self._entered else self._new_span()
+        decision = yield from step(lambda args: self._new_check(args, schema, False).objection(span), args)
+        if decision is None:
+            return None  # A span that never ends is never sent, so the call has only the one that its start makes.
+        if not self._entered:
+            span.end()
+        return (yield from self._stopped(decision))
 
     def decline(self, by: str | None = None, note: str = "") -> Steps[None]:
         """File the framework's own "no" against whatever holds this call."""
@@ -218,8 +223,7 @@ class GuardedCall:
         return Refuse(text, decision)
 
     def __enter__(self) -> Self:
-        chat = self._chat
-        self.span = chat.telemetry.start("execute_tool", str(self.tool)[:MAX_NAME], chat.stream, self.call_id)
+        self.span = self._new_span()
         self._token = context.attach(trace.set_span_in_context(self.span)) if self.span.is_recording() else None
         self._scope.__enter__()
         self._entered = True
@@ -241,6 +245,14 @@ class GuardedCall:
                 await arun_steps(self._interrupted(error))
         finally:
             self._leave()
+
+    def _new_span(self) -> trace.Span:
+        """Where the framework has its own span for this call, a second `execute_tool` would count it twice."""
+        chat, tool = self._chat, str(self.tool)[:MAX_NAME]
+        above = getattr(trace.get_current_span(), "attributes", None) or {}
+        traced = (above.get("gen_ai.operation.name"), above.get("gen_ai.tool.name")) == ("execute_tool", tool)
+        operation = "grbl.guard" if traced and "grbl.verdict" not in above else "execute_tool"
+        return chat.telemetry.start(operation, tool, chat.stream, self.call_id)
 
     def _new_check(self, args: object, schema: Schema, retry: bool) -> Check:
         return Check(

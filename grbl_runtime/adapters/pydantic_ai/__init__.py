@@ -7,8 +7,8 @@ if not find_spec("pydantic_ai"):
         'The Pydantic AI adapter needs the "pydantic-ai" extra: reinstall grbl-runtime with [pydantic-ai].'
     )
 
-from grbl_runtime.adapters.common import retrieved
 from grbl_runtime.adapters.pydantic_ai.approvals import reviewed
 from grbl_runtime.adapters.pydantic_ai.capability import GrblCapability, current_conversation
+from grbl_runtime.core.messages import retrieved
 
 __all__ = ["GrblCapability", "current_conversation", "retrieved", "reviewed"]

@@ -1,23 +1,18 @@
 """A held call as one of Pydantic AI's deferred approvals, there and back."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_ai import ApprovalRequired, DeferredToolRequests, DeferredToolResults, ToolApproved, ToolDenied
 from pydantic_ai.messages import ToolCallPart
 
-from grbl_runtime.adapters.common.approvals import ANSWER, question
 from grbl_runtime.adapters.pydantic_ai.internals import Context, has_approval_handler, output_can_pause
+from grbl_runtime.core.resuming import ANSWER
 from grbl_runtime.errors import UsageError
-
-if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
 
 KEY = "grbl"
 """Where a question stands in a deferred call's metadata, and its answer in that of the results."""
-_RESUME = f"deferred_tool_results=reviewed(requests, {ANSWER})"
+RESUME = f"deferred_tool_results=reviewed(requests, {ANSWER})"
 
 
 def reviewed(requests: DeferredToolRequests, *answers: Mapping[str, Any]) -> DeferredToolResults:
@@ -60,10 +55,9 @@ def can_pause(ctx: Context) -> bool:
     return output_can_pause(ctx) or (not ctx.tool_call_approved and has_approval_handler(ctx))
 
 
-def pause(chat: Conversation, capsule: str, problem: str | None, edited: dict[str, Any] | None) -> ApprovalRequired:
+def deferral(question: dict[str, Any], edited: dict[str, Any] | None) -> ApprovalRequired:
     """The history keeps the model's own arguments, so an edit that is held in its turn travels with the question."""
-    asked = question(chat, capsule, problem, _RESUME)
-    return ApprovalRequired({KEY: asked if edited is None else asked | {"edited": edited}})
+    return ApprovalRequired({KEY: question if edited is None else question | {"edited": edited}})
 
 
 def edited_arguments(ctx: Context, call: ToolCallPart) -> dict[str, Any] | None:

@@ -1,12 +1,9 @@
-"""The GrblCapability class: which of Pydantic AI's hooks does what."""
+"""Which of Pydantic AI's hooks does what."""
 
-from __future__ import annotations
-
-import asyncio
 from abc import ABC
 from collections.abc import Awaitable, Callable, Mapping
 from copy import copy
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 from pydantic_ai import AgentRunResult, CallDeferred
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
@@ -16,19 +13,17 @@ from pydantic_ai.output import OutputContext
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset
 
-from grbl_runtime.adapters.common import Identify, Setup, apply_answers, conversation_for, refuse_unguarded
+from grbl_runtime.adapters.common.setup import Identify, Setup
 from grbl_runtime.adapters.pydantic_ai.approvals import answer_in
-from grbl_runtime.adapters.pydantic_ai.calls import Backstop, Passage, arguments, passage
 from grbl_runtime.adapters.pydantic_ai.internals import Context, Tool, only_dispatches, output_function_names
+from grbl_runtime.adapters.pydantic_ai.model_calls import WatchedModel
 from grbl_runtime.adapters.pydantic_ai.outputs import Output
-from grbl_runtime.adapters.pydantic_ai.replies import Witness
-from grbl_runtime.adapters.pydantic_ai.run import Run
-from grbl_runtime.core.runtime import Runtime
+from grbl_runtime.adapters.pydantic_ai.runs import AgentRun
+from grbl_runtime.adapters.pydantic_ai.tool_calls import AgentToolCall, Backstop, arguments, call_in
+from grbl_runtime.core.model_call import refuse_unguarded
+from grbl_runtime.core.steps import arun_steps
 from grbl_runtime.errors import UsageError
-from grbl_runtime.ledger import offload
-
-if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
+from grbl_runtime.runtime import Conversation, Runtime
 
 Args = dict[str, Any]
 Handler = Callable[[Any], Awaitable[Any]]
@@ -41,7 +36,7 @@ class GrblCapability(AbstractCapability[Any]):
     the models of the constitution's successions. One instance serves any number of agents, runs and tenants.
     """
 
-    _run: Run
+    _agent: AgentRun
     """Only the copy that `for_run` makes has one."""
 
     def __init__(
@@ -67,21 +62,20 @@ class GrblCapability(AbstractCapability[Any]):
             kind = "A realtime session skips" if ctx.realtime else "Durable execution replays"
             raise UsageError(f"{kind} the hooks that GrblCapability depends on, so it cannot be guarded.")
         guard = copy(self)
-        chat = conversation_for(self.grbl, str(ctx.conversation_id), self.identify, ctx)
-        guard._run = Run(chat, ctx, self._setup.router, self.models)
+        guard._agent = AgentRun(self._setup.run(str(ctx.conversation_id), ctx), ctx, self.models)
         return guard
 
     async def before_run(self, ctx: Context) -> None:
         if len(_guards(ctx)) > 1:
             raise UsageError("This run has two GrblCapability. Give one, either to the agent or to the run.")
-        await self._run.reading.begin()
+        await arun_steps(self._agent.history.begin())
 
     async def after_run(self, ctx: Context, *, result: AgentRunResult[Any]) -> AgentRunResult[Any]:
-        await self._run.end(result.all_messages())
+        await self._agent.end(result.all_messages())
         return result
 
     async def on_run_error(self, ctx: Context, *, error: BaseException) -> NoReturn:
-        await self._run.end(self._run.history)
+        await self._agent.end(self._agent.messages)
         raise error
 
     # Requests to the model
@@ -89,27 +83,29 @@ class GrblCapability(AbstractCapability[Any]):
     async def wrap_model_request(
         self, ctx: Context, *, request_context: ModelRequestContext, handler: Handler
     ) -> ModelResponse:
-        if not (self._setup.linted or self._run.nested):  # A capability is not told the tools until the first run.
+        if not (self._setup.linted or self._agent.run.nested):  # A capability learns the tools in its first run.
             names = [tool.name for tool in request_context.model_request_parameters.function_tools]
             self._setup.lint([*names, *output_function_names(ctx)])
-        return await self._run.request(ctx, request_context, handler)
+        return await self._agent.request(ctx, request_context, handler)
 
     async def before_model_request(self, ctx: Context, request_context: ModelRequestContext) -> ModelRequestContext:
-        return await self._run.prepare(ctx, request_context)
+        return await self._agent.prepare(ctx, request_context)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        self._run.attempted_by(model)
-        return Witness(model, self._run.exchange) if self._run.exchange else None
+        if (latest := self._agent.latest) is None:
+            return None
+        latest.attempted_by(model)
+        return WatchedModel(model, latest)
 
     async def after_model_request(
         self, ctx: Context, *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        return await self._run.exchange.settle(response) if self._run.exchange else response
+        return await self._agent.latest.settle(response) if self._agent.latest else response
 
     # Tool calls
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
-        return Backstop(toolset, self._run.reading) if hasattr(self, "_run") else None
+        return Backstop(toolset, self._agent.run) if hasattr(self, "_agent") else None
 
     async def wrap_tool_validate(
         self, ctx: Context, *, call: ToolCallPart, tool_def: ToolDefinition, args: str | Args, handler: Handler
@@ -118,55 +114,56 @@ class GrblCapability(AbstractCapability[Any]):
             return await handler(args)
         except Exception as error:
             if ctx.tool_call_approved:  # An edit replaces the held call, even if it is not valid.
-                await asyncio.to_thread(apply_answers, self._run.chat, call.tool_call_id, [answer_in(ctx)])
+                held = self._agent.run.tool_call(call.tool_name, call.tool_call_id, can_pause=False)
+                await arun_steps(held.resume([answer_in(ctx)]))
             await self._refuse_early_deferral(getattr(error, "deferral", error), tool_def)
             raise
 
     async def wrap_tool_execute(
         self, ctx: Context, *, call: ToolCallPart, tool_def: ToolDefinition, args: Args, handler: Handler
     ) -> Any:
-        run = self._run
-        run.history = ctx.messages
-        if run.exchange:
-            await run.exchange.settle_stream()
+        agent = self._agent
+        agent.messages = ctx.messages
+        if agent.latest:
+            await agent.latest.settle_stream()
         if (tool := _tool(ctx, call)) and only_dispatches(tool):
             return await handler(args)
-        current = Passage(run.reading, ctx, call.tool_name, call.tool_call_id)
+        current = AgentToolCall(agent.run, ctx, call.tool_name, call.tool_call_id)
         try:
-            result = await current.run(lambda: handler(args))
+            result = await current.around(lambda: handler(args))
         except CallDeferred as deferral:
-            if not current.running:
+            if not current.call.running:
                 await self._refuse_early_deferral(deferral, tool_def)
             raise
-        run.reading.answered(call.tool_call_id)
+        agent.history.answered.add(call.tool_call_id)
         return result
 
     async def before_tool_execute(
         self, ctx: Context, *, call: ToolCallPart, tool_def: ToolDefinition, args: Args
     ) -> Args:
-        if current := self._passage(call):
+        if current := self._current(call):
             await current.admit(arguments(_tool(ctx, call), args), tool_def.parameters_json_schema, call)
         return args
 
     async def after_tool_execute(
         self, ctx: Context, *, call: ToolCallPart, tool_def: ToolDefinition, args: Args, result: Any
     ) -> Any:
-        return await current.show(result) if (current := self._passage(call)) else result
+        return await current.show(result) if (current := self._current(call)) else result
 
     async def on_tool_execute_error(
         self, ctx: Context, *, call: ToolCallPart, tool_def: ToolDefinition, args: Args, error: Exception
     ) -> NoReturn:
-        if current := self._passage(call):
+        if current := self._current(call):
             await current.fail(error)
         raise error
 
-    def _passage(self, call: ToolCallPart) -> Passage | None:
-        current = passage.get()
-        return current if current and current.reading is self._run.reading and current.name == call.tool_name else None
+    def _current(self, call: ToolCallPart) -> AgentToolCall | None:
+        current = call_in(self._agent.run)
+        return current if current and current.call.tool == call.tool_name else None
 
     async def _refuse_early_deferral(self, error: object, tool: ToolDefinition) -> None:
         if isinstance(error, CallDeferred) and error.kind == "external":
-            constitution = await offload(lambda: self.grbl.constitution)
+            constitution = (await arun_steps(self._agent.run.rulebook())).constitution
             refuse_unguarded(constitution, [tool.name], "it is deferred before its check, and not by its own body")
 
     # The output
@@ -174,19 +171,16 @@ class GrblCapability(AbstractCapability[Any]):
     async def wrap_output_validate(
         self, ctx: Context, *, output_context: OutputContext, output: str | Args, handler: Handler
     ) -> Any:
-        return await self._output(ctx, output_context).validate(output, handler)
+        return await Output(self._agent, ctx, output_context).validate(output, handler)
 
     async def wrap_output_process(
         self, ctx: Context, *, output_context: OutputContext, output: Any, handler: Handler
     ) -> Any:
-        return await self._output(ctx, output_context).process(output, handler, nested=self._run.nested)
+        return await Output(self._agent, ctx, output_context).process(output, handler)
 
     async def before_output_process(self, ctx: Context, *, output_context: OutputContext, output: Any) -> Any:
-        await self._output(ctx, output_context).admit(output)
+        await Output(self._agent, ctx, output_context).admit(output)
         return output
-
-    def _output(self, ctx: Context, context: OutputContext) -> Output:
-        return Output(self._run.reading, self._run.exchange, ctx, context)
 
 
 class _AnyOther(ABC):  # noqa: B024
@@ -200,7 +194,7 @@ class _AnyOther(ABC):  # noqa: B024
 def current_conversation(ctx: Context) -> Conversation:
     """The conversation of a guarded run, in any tool, hook or instructions function that has its `RunContext`."""
     for guard in _guards(ctx):
-        return guard._run.chat
+        return guard._agent.run.chat
     raise UsageError("This run is not guarded: give its agent `capabilities=[GrblCapability(grbl)]`.")
 
 

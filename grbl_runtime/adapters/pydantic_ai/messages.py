@@ -1,9 +1,7 @@
-"""Pydantic AI's messages in the adapters' common terms.
+"""Pydantic AI's messages in the core's terms.
 
 Each part is a message of its own, because the framework and its UI adapters merge and split whole messages freely.
 """
-
-from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
@@ -23,9 +21,8 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import PydanticSerializationError, from_json, to_jsonable_python
 
-from grbl_runtime.adapters.common import Message
-from grbl_runtime.adapters.common.texts import as_text
 from grbl_runtime.adapters.pydantic_ai.internals import STATUS_TEXTS
+from grbl_runtime.core.messages import Message, as_text
 from grbl_runtime.values import Json
 
 Part = ModelRequestPart | ModelResponsePart
@@ -48,7 +45,9 @@ def translate(part: Any) -> Message | None:
     """None for a part that holds nobody's words."""
     match part.part_kind:
         case "tool-return":
-            return None if type(part.content) is str and part.content in STATUS_TEXTS else result_message(part.content)
+            if type(part.content) is str and part.content in STATUS_TEXTS:
+                return None
+            return result_message(part.content)._replace(call_id=part.tool_call_id)
         case "tool-call" | "builtin-tool-call":
             return Message("assistant", _spelling(part.args), f"{part.tool_name} {part.tool_call_id}")
         case "text" | "thinking":

@@ -1,8 +1,5 @@
 """A run's output: the function that it may go to, which is a call, and the final value, which is an answer."""
 
-from __future__ import annotations
-
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -11,14 +8,13 @@ from pydantic_ai import ModelRetry, ToolDenied
 from pydantic_ai.messages import is_multi_modal_content
 from pydantic_ai.output import OutputContext
 
-from grbl_runtime.adapters.common import refuse_unguarded
-from grbl_runtime.adapters.common.answers import Unfit, checks_answers, rebuilt
-from grbl_runtime.adapters.pydantic_ai.calls import Passage, passage
+from grbl_runtime.adapters.common.answers import Unfit, rebuilt
 from grbl_runtime.adapters.pydantic_ai.internals import Context, functions_in_a_union, output_function
 from grbl_runtime.adapters.pydantic_ai.messages import result_message
-from grbl_runtime.adapters.pydantic_ai.reading import Reading
-from grbl_runtime.adapters.pydantic_ai.replies import Exchange
-from grbl_runtime.ledger import offload
+from grbl_runtime.adapters.pydantic_ai.runs import AgentRun
+from grbl_runtime.adapters.pydantic_ai.tool_calls import AgentToolCall, call_in
+from grbl_runtime.core.model_call import refuse_unguarded
+from grbl_runtime.core.steps import arun_steps
 from grbl_runtime.values import Json
 
 Process = Callable[[Any], Awaitable[Any]]
@@ -28,12 +24,11 @@ _UNFIT = "This answer was withheld. A rule removed a part that it cannot do with
 
 
 class Output:
-    """One candidate for a run's output. `exchange` is the request that it came from, if this run made one."""
+    """One candidate for a run's output."""
 
-    def __init__(self, reading: Reading, exchange: Exchange | None, ctx: Context, context: OutputContext) -> None:
-        self._reading, self._chat, self._exchange = reading, reading.chat, exchange
-        self._ctx, self._context = ctx, context
-        self._screened = exchange.screened if exchange else None
+    def __init__(self, agent: AgentRun, ctx: Context, context: OutputContext) -> None:
+        self._run, self._request, self._ctx, self._context = agent.run, agent.latest, ctx, context
+        self._screened = agent.latest.screened if agent.latest else None
         self._call_id = context.tool_call.tool_call_id if context.tool_call else None
 
     async def validate(self, output: Any, handler: Process) -> Any:
@@ -47,10 +42,10 @@ class Output:
             faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['type']}" for fault in error.errors()]
             raise self._retry(f"The output is not valid. {'; '.join(faults)}") from None
 
-    async def process(self, output: Any, handler: Process, *, nested: bool) -> Any:
+    async def process(self, output: Any, handler: Process) -> Any:
         """The output after its function, its validators and the answer rules. Raises ModelRetry if it is refused."""
-        ctx, exchange = self._ctx, self._exchange
-        rulebook = exchange.rulebook if exchange else await offload(lambda: self._chat.runtime.rulebook)
+        ctx, run = self._ctx, self._run
+        rulebook = await arun_steps(run.rulebook())
         refuse_unguarded(rulebook.constitution, functions_in_a_union(ctx, self._context), _UNION)
         function = output_function(ctx, self._context, output)
         checked = function is not None and function.name not in rulebook.constitution.unguarded
@@ -58,31 +53,30 @@ class Output:
             if checked or rulebook.at_answer:
                 raise ModelRetry("Nothing is shown or run before it is checked.")  # The stream skips this piece.
             return await handler(output)
-        if exchange:
-            await exchange.settle_stream()
+        if self._request:
+            await self._request.settle_stream()
         result = await (self._call(function.name, output, handler) if function and checked else handler(output))
-        if result is None or is_multi_modal_content(result) or not checks_answers(rulebook, nested=nested):
+        if result is None or is_multi_modal_content(result) or not await arun_steps(run.checks_answers()):
             return result
         if self._screened and isinstance(result, str) and result == self._screened.answer:
             return result
-        answering = asyncio.to_thread if rulebook.at_answer else offload
-        return self._fitted(result, await answering(self._chat.answer, result))
+        return self._fitted(result, (await arun_steps(run.answer(result))).value)
 
     async def admit(self, output: Any) -> None:
         """Check the function's arguments, after the last hook that could change them."""
-        current = passage.get()
-        if isinstance(current, _FunctionCall) and current.reading is self._reading and not current.running:
+        current = call_in(self._run)
+        if isinstance(current, _FunctionCall) and not current.call.running:
             function = output_function(self._ctx, self._context, output)
             await current.admit(function.args if function else {}, function and function.schema)
 
     async def _call(self, name: str, output: Any, handler: Process) -> Any:
-        call = _FunctionCall(self._reading, self._ctx, name, self._call_id)
+        function = _FunctionCall(self._run, self._ctx, name, self._call_id)
 
         async def rest() -> tuple[Any, Json]:
             result = await handler(output)
-            return result, await call.finish(result) if call.running else result
+            return result, (await function.call.afinish(result)).value if function.call.running else result
 
-        outcome = await call.run(rest)
+        outcome = await function.around(rest)
         if isinstance(outcome, ToolDenied):
             raise ModelRetry(outcome.message)
         return self._fitted(*outcome)
@@ -98,9 +92,11 @@ class Output:
             raise self._retry(shown if isinstance(shown, str) else _UNFIT) from None
 
     def _retry(self, reason: str) -> ModelRetry:
-        self._reading.passed_on(result_message(reason))
+        self._run.passed_on(result_message(reason))
         return ModelRetry(reason)
 
 
-class _FunctionCall(Passage):
-    """The passage of an output function, as against that of a tool which submits an output."""
+class _FunctionCall(AgentToolCall):
+    """The call of an output function, as against that of a tool which submits an output."""
+
+    resumable = False
