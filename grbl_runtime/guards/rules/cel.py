@@ -53,6 +53,8 @@ VARIABLES = {
     "answer": _T.DYN,
     "value": _T.DYN,
 }
+_UNCERTAIN = "\x01"
+"""Marks the message of an Uncertain, since the engine keeps nothing else of an exception."""
 
 _history: ContextVar[HistoryView] = ContextVar("grbl_history")
 
@@ -118,9 +120,8 @@ class Program:
         if type(value) is bool:
             return value
         if outcome.type() == _T.ERROR:
-            # The engine keeps only the name of a helper's exception, after a code of its own.
-            uncertain = value.partition(": ")[2].startswith(f"{Uncertain.__name__}: ")
-            raise (Undecided if uncertain else Unevaluable)(_run_error(value))
+            uncertain = value.partition(": ")[2].startswith(_UNCERTAIN)
+            raise (Undecided if uncertain else Unevaluable)(_run_error(value.replace(_UNCERTAIN, "")))
         return outcome.plain_value()
 
     def holds(self, scope: Mapping[str, Json]) -> bool:
@@ -168,7 +169,7 @@ def regex(pattern: str | bytes) -> Any:
 @cache
 def _environment(*, running: bool) -> cel.Env:
     """One environment checks expressions. Another runs them, as it may not declare what the engine already has."""
-    functions = [_declare(name, helper, helper) for name, helper in HELPERS.items()]
+    functions = [_declare(name, helper, _marking(helper)) for name, helper in HELPERS.items()]
     functions += [_declare(name, method, _on_history(method), 1) for name, method in HISTORY_FUNCTIONS.items()]
     functions += [_declare(function.__name__, function, function) for function in (_matches, *FUNCTIONS)]
     if running:
@@ -194,6 +195,16 @@ def _environment(*, running: bool) -> cel.Env:
 
 def _matches(text: str, pattern: str) -> bool:
     return regex(pattern.encode()).search(text.encode()) is not None
+
+
+def _marking(helper: Callable[..., object]) -> Callable[..., object]:
+    def call(*args: object) -> object:
+        try:
+            return helper(*args)
+        except Uncertain as error:
+            raise ValueError(f"{_UNCERTAIN}{error}") from None
+
+    return call
 
 
 def _on_history(method: Callable[..., object]) -> Callable[..., object]:
@@ -234,7 +245,7 @@ def _compile_error(text: str) -> str:
 
 def _run_error(text: str) -> str:
     cause = re.sub(
-        r"^[A-Z_]+: (\w+Error: |Uncertain: )?",
+        r"^[A-Z_]+: (\w+Error: )?",
         "",
         text.partition("\n")[0].replace("_matches", "matches").replace("_divide", "/"),
     )
