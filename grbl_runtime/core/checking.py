@@ -119,7 +119,7 @@ class Check:
     def _commit(self, txn: Transaction) -> Decision:
         chat, call, now = self.chat, self.call, txn.now
         book = chat.runtime.policy.rulebook(txn)
-        state = txn.read(ConversationState, chat.stream)
+        state = chat.state(txn)
         # The state shows nothing of this transaction, so a turn that shares it is taken into account by hand.
         turn = self._run.add_waiting_turn(txn) if self._run else None
         seen, earlier, self._system = state.seq, None, turn.system if turn else state.system
@@ -171,6 +171,7 @@ class Check:
         findings, vouchers, unvouched, charges = judgement
         if self._previewing or (self._only_objections and verdict is _ALLOW):
             return Decision("", verdict, call.tool, call.args, tuple(findings), observed)
+        schema = chat.runtime.schemas.stored(call.schema)
         record = DecisionRecord(
             tool=call.tool,
             effect=tool.effect,
@@ -179,6 +180,7 @@ class Check:
             seen=seen,
             read={fold.stream: seq for fold, seq in txn.reads.items() if fold is not state},
             system=self._system,
+            schema=schema.digest,
             call_id=call.call_id,
             digest=self.digest if call.call_id is not None or verdict is _ASK else None,
             **chat.identity,
@@ -189,6 +191,8 @@ class Check:
         if self._span is not INVALID_SPAN and (context := self._span.get_span_context()).is_valid:
             record.trace, record.span = f"{context.trace_id:032x}", f"{context.span_id:016x}"
         details = chat.details
+        if schema.digest and schema.digest not in state.schemas:
+            details += b',"schema":%b' % schema.serialised
         if findings or vouchers:
             reasons = masked(chat.ledger, [finding._asdict() for finding in findings])[1]
             details += b',"findings":%b,"vouchers":%b' % (reasons, orjson.dumps(vouchers))

@@ -9,11 +9,11 @@ from grbl_runtime.core.events import Event
 from grbl_runtime.core.runtime import BaseRuntime
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.inputs import Unreadable, exact, readable
-from grbl_runtime.guards.origin.trust import label_content
+from grbl_runtime.guards.judging import label_content
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Ledger, Record, Sandbox, Transaction
-from grbl_runtime.records.conversation import OpenedRecord, Traffic, TurnRecord
+from grbl_runtime.records.conversation import ContentRecord, OpenedRecord, Traffic, TurnRecord
 from grbl_runtime.telemetry import SILENT, Telemetry
 from grbl_runtime.values import Content, Json, Origin
 
@@ -122,26 +122,21 @@ class Journal:
             txn.add(state, OpenedRecord(traffic=self.traffic, **self.identity), opening)
         return state
 
-    def append_content(self, txn: Transaction, content: Content, facts: Mapping[str, Json] | None = None) -> Record:
-        """Append a `content` record, with any further `facts`."""
+    def append_content(self, txn: Transaction, content: Content, fields: Mapping[str, Json] = {}) -> ContentRecord:
+        """Add a `content` record, with any further `fields`."""
         origin, source, value, ref = content
-        extra = {**self.identity, **(facts or {})}
-        # A prompt that was put together after an untrusted memory was recalled may hold it.
-        if source == "operator" and (
-            self.runtime.policy.rulebook(txn).constitution.prompt != "trusted"
-            or "untrusted-recall" in self.state(txn).latest
-        ):
-            origin, source = Origin.UNTRUSTED, "system prompt"
         try:
             value = readable(value)
         except Unreadable as error:
             # The model may see it all the same, so it counts, and what was not read cannot vouch.
             origin, value = Origin.UNTRUSTED, f"(not stored: it {error})"
-        if ref is not None:
-            extra["refs"] = [self.ledger.pseudonym("ref", ref)]
-        payload = b'{"value":%b}' % masked(self.ledger, value)[1]
-        labels = label_content(origin, label("A source", source), value)
-        return self.append(txn, "content", extra | labels, payload, tag="screened" if "rules" in extra else None)
+        record = label_content(
+            self.runtime.policy.rulebook(txn), self.state(txn), origin, label("A source", source), value
+        )
+        refs = [] if ref is None else [self.ledger.pseudonym("ref", ref)]
+        return self.add(
+            txn, record.replace(refs=refs, **self.identity, **fields), b'{"value":%b}' % masked(self.ledger, value)[1]
+        )
 
     def add_turn(self, txn: Transaction, turn: Turn) -> TurnRecord:
         """Add a model's reply, with the versions of all that produced it."""

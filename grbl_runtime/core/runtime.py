@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from grbl_runtime.core.approvals import Approvals, Reviewer
+from grbl_runtime.core.stored_schemas import Schemas
 from grbl_runtime.guards.constitution.policy import Policy
 from grbl_runtime.guards.own_files import OwnFiles
 from grbl_runtime.guards.rules.rulebook import Rulebook
@@ -24,6 +25,7 @@ class BaseRuntime:
         self.policy = Policy(written)
         self.ledger = ledger
         self.telemetry = SILENT
+        self.schemas = Schemas(ledger)
         self.approvals = Approvals(ledger, self.policy)
 
     def pending(

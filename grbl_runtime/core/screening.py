@@ -125,8 +125,9 @@ def record_beside(chat: Journal, source: str, args: Mapping[str, Json], value: J
     def commit(txn: Transaction) -> Shown:
         findings, left = screen(chat.runtime.policy.rulebook(txn), chat.state(txn), call, txn.now, "result", plain)
         denials = [finding.rule for finding in findings if finding.then == "deny" and finding.enforced]
-        facts = {"rules": actions(findings)} if findings else None
-        chat.append_content(txn, Content(Origin.UNTRUSTED, source, None if denials else left), facts)
+        chat.append_content(
+            txn, Content(Origin.UNTRUSTED, source, None if denials else left), {"rules": actions(findings)}
+        )
         if denials:
             return Shown(f"Withheld: see the rule {', '.join(denials)}.", Status.WITHHELD)
         return _shown(value, plain, left)

@@ -1,4 +1,4 @@
-"""The steps around `decide` that read or mark other streams than the conversation's own.
+"""The steps around `decide`: reading and marking other streams, and labelling what the model is shown.
 
 Live checks and replays both go through these, which is why a call that is decided again gets the same verdict.
 """
@@ -8,16 +8,19 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from grbl_runtime.guards.deciding import Judgement, decide, scope_for, screen
+from grbl_runtime.guards.origin.labels import is_empty, trusted_parts
 from grbl_runtime.guards.origin.stores import note_write, writes_read
-from grbl_runtime.guards.origin.trust import is_empty, label_result
 from grbl_runtime.guards.origin.vouching import may_pass_secret
 from grbl_runtime.guards.rules.history import Step
 from grbl_runtime.guards.rules.limits import Charge
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Transaction
-from grbl_runtime.records.conversation import DecisionRecord, ResultRecord
-from grbl_runtime.values import Action, Call, Finding, Json
+from grbl_runtime.records.conversation import ContentRecord, DecisionRecord, ResultRecord
+from grbl_runtime.values import Action, Call, Finding, Json, Origin
+
+CHANNELS = {"user message": (Origin.USER, "user"), "system prompt": (Origin.OPERATOR, "operator")}
+"""The sources under which `label_content` records a channel that is not trusted, with what each came as."""
 
 
 class JudgedResult(NamedTuple):
@@ -78,12 +81,33 @@ def judge_result(
         scope = scope_for(book, state, call, txn.now, state.seq)
         untrusted, secret = writes_read(txn, book.constitution.name, tool.store, scope)
     hidden, serialised = mask(value)
-    labels, trusted = label_result(tool, hidden, believed and not untrusted)
-    record = ResultRecord(decision=step.id, source=call.tool, status="error" if failed else "ok", **labels)
-    record.rules, record.written_by = actions(findings), untrusted if believed else None
-    record.secret |= bool(secret) and not is_empty(value)
+    record = ResultRecord(
+        decision=step.id, source=call.tool, status="error" if failed else "ok", rules=actions(findings)
+    )
+    record.secret = tool.secret or (bool(secret) and not is_empty(value))
+    record.written_by, trusted = untrusted if believed else None, None
+    if not believed or untrusted or tool.trust == "none":
+        record.exposes = not is_empty(hidden)
+    elif tool.trust == "all":
+        record.trust = "all"
+    else:
+        record.trust, (trusted, record.exposes) = "part", trusted_parts(tool, hidden)
     parts = b"" if trusted is None else b',"trusted":' + mask(trusted)[1]
     return JudgedResult(record, findings, value, serialised, b'{"result":%b%b}' % (serialised, parts))
+
+
+def label_content(book: Rulebook, state: ConversationState, origin: Origin, source: str, value: Json) -> ContentRecord:
+    """The record of content other than a result. The user and the prompt have the authority that the book gives."""
+    if (origin, source) == (Origin.USER, "user") and book.constitution.user != "trusted":
+        origin, source = Origin.UNTRUSTED, "user message"
+    # A prompt that was put together after an untrusted memory was recalled may hold it.
+    elif (origin, source) == (Origin.OPERATOR, "operator") and (
+        book.constitution.prompt != "trusted" or "untrusted-recall" in state.latest
+    ):
+        origin, source = Origin.UNTRUSTED, "system prompt"
+    if origin is Origin.UNTRUSTED:
+        return ContentRecord(origin=origin, source=source, exposes=not is_empty(value))
+    return ContentRecord(origin=origin, source=source, trust="all")
 
 
 def withheld(step: Step, findings: list[Finding]) -> JudgedResult:

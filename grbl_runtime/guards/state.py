@@ -33,6 +33,8 @@ class ConversationState(Fold):
         """The keyed digests of the content and model replies that have been met."""
         self.recognised: set[tuple[str, ...]] = set()
         """No part of the state: messages that were found in `refs`, to spare hashing a whole history at each step."""
+        self.schemas: dict[str, DecisionRecord] = {}
+        """By digest, the call whose payload holds each schema."""
         self.user_spoke = 0
         self.prompt: str | None = None
         """The keyed digest of the latest new system prompt."""
@@ -66,6 +68,7 @@ class ConversationState(Fold):
                 self.history.erase()
                 self.trust.erase(set(record.records))
                 self.recognised.clear()
+                self.schemas.clear()
                 self.latest = {kind: kept for kind, kept in self.latest.items() if kind == "untrusted-recall"}
             case _:
                 self.latest[record.kind] = record
@@ -79,6 +82,8 @@ class ConversationState(Fold):
 
     def _decided(self, record: DecisionRecord) -> None:
         step = None
+        if record.schema:
+            self.schemas.setdefault(record.schema, record)
         if record.verdict is Verdict.ALLOW:
             step = self.steps[record.id] = Step(record)
             self.history.by_tool.setdefault(step.tool, []).append(step)
@@ -105,5 +110,7 @@ class ConversationState(Fold):
         if record.origin is Origin.USER and record.source == "user":
             self.user_spoke = record.seq
             self.history.last_said = None if record.erased else words_of(record.payload["value"])
+        elif record.source == "user message":
+            self.user_spoke = record.seq
         elif record.source in ("operator", "system prompt") and record.refs:
             self.prompt = record.refs[0]

@@ -9,17 +9,19 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.constitution.people import named, same_person
-from grbl_runtime.guards.deciding import decide, strictest
+from grbl_runtime.guards.deciding import strictest
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.base import check_scope, names_tool
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
+from grbl_runtime.history.past import UNREADABLE, Past, decide_again
 from grbl_runtime.ledger import Fold, Record, Transaction
 from grbl_runtime.records.conversation import ConversationRecord, DecisionRecord
 from grbl_runtime.records.integrity import ErasedRecord
@@ -208,13 +210,14 @@ class Strata:
         return found
 
     def _decide_again(self, book: Rulebook, capsule: DecisionRecord) -> Verdict | None:
-        state = ConversationState(capsule.stream)
-        if capsule.erased or "grbl/input" in capsule.rules:
+        if capsule.erased or UNREADABLE in capsule.rules:
             return None
-        for record in self.ledger.stream(capsule.stream):
-            if record.seq < capsule.seq:
-                state.advance(record)
-        return strictest(decide(book, state, capsule.call, self.ledger.clock(), seen=capsule.seen, spent=None).findings)
+        state, past = ConversationState(capsule.stream), Past(self.ledger)
+        for record in islice(self.ledger.stream(capsule.stream), capsule.seq - 1):
+            state.advance(record)
+        past.go_to(capsule)
+        past.now = self.ledger.clock()
+        return strictest(decide_again(past, book, state, capsule, spent=None).findings)
 
     def _live(self, txn: Transaction, id: str) -> Entry:
         entry = _state(txn, self.runtime).entries.get(id)

@@ -124,6 +124,9 @@ class DecisionRecord(ConversationRecord, kw_only=True):
     """Where each other stream that the decision read then ended."""
     system: dict[str, Json] = {}
     """As in the latest turn."""
+    schema: str | None = None
+    """The digest of the tool's schema, which is in the payload of the conversation's first call with that digest.
+    Empty if the call came with no schema, and None if that is not known, as in format 1."""
     call_id: str | None = field(default=None, name="call")
     digest: str | None = None
     """What an approval is bound to."""

@@ -29,7 +29,7 @@ def screened_content(chat: Conversation, source: str, args: Mapping[str, Json], 
         book = chat.runtime.policy.rulebook(txn)
         findings, shown = screen(book, chat.state(txn), call, txn.now, "result", plain)
         denials = [finding.rule for finding in findings if finding.then == "deny" and finding.enforced]
-        facts = {"rules": {finding.rule: finding.then for finding in findings}} if findings else None
+        facts = {"rules": {finding.rule: finding.then for finding in findings}} if findings else {}
         chat.append_content(txn, Content(Origin.UNTRUSTED, source, None if denials else shown), facts)
         return f"Withheld: see the rule {', '.join(denials)}." if denials else value if shown == plain else shown
 

@@ -42,6 +42,8 @@ class PolicyState(Fold):
         self.first_recorded: dict[str, int] = {}
         """The position at which each text's hash, and each file's digest, first appeared."""
         self.restrictions: dict[str, Restriction] = {}
+        self.ever_added: set[str] = set()
+        """The ids of all the clauses that restrictions have added."""
         self.envelope: EnvelopeRecord | None = None
 
     def apply(self, record: Record) -> None:
@@ -58,6 +60,7 @@ class PolicyState(Fold):
                     self.ever_ratified.update(record.ratifies)
             case RestrictionRecord():
                 self.restrictions[record.name] = Restriction.model_validate(record.as_json())
+                self.ever_added.update(self.restrictions[record.name].clause_ids)
             case EnvelopeRecord():
                 self.envelope = record
 

@@ -273,20 +273,3 @@ class Trust:
             with suppress(ValueError, OverflowError):
                 return [value, datetime.fromisoformat(value).astimezone(self._zone).replace(tzinfo=None).isoformat()]
         return [value]
-
-
-def label_content(origin: Origin, source: str, value: Json) -> dict[str, Json]:
-    """The facts of a `content` record."""
-    facts: dict[str, Json] = {"origin": origin.value, "source": source}
-    return facts | ({"exposes": not is_empty(value)} if origin is Origin.UNTRUSTED else {"trust": "all"})
-
-
-def label_result(tool: Tool, value: Json, believed: bool) -> tuple[dict[str, Json], list[Json] | None]:
-    """The origin facts of a result, and its trusted parts if only some are. An error is not `believed`."""
-    facts: dict[str, Json] = {"secret": True} if tool.secret else {}
-    if not believed or tool.trust == "none":
-        return facts | {"exposes": not is_empty(value)}, None
-    if tool.trust == "all":
-        return facts | {"trust": "all"}, None
-    parts, exposes = trusted_parts(tool, value)
-    return facts | {"exposes": exposes, "trust": "part"}, parts

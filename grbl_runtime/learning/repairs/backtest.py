@@ -1,6 +1,5 @@
 """Trying clauses on recorded calls, with the function that decides live ones."""
 
-from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from itertools import accumulate
@@ -12,8 +11,11 @@ from grbl_runtime.guards.origin.trust import Exposure, Trust
 from grbl_runtime.guards.rules.limits import Charge
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.constitution import Constitution
+from grbl_runtime.history.past import Past, decide_again
+from grbl_runtime.history.replaying import Budgets
 from grbl_runtime.learning.incidents.episodes import Case, Episode, Scene
 from grbl_runtime.learning.repairs.precedents import Label, Precedents
+from grbl_runtime.ledger import Ledger
 from grbl_runtime.records.learning import Backtest
 from grbl_runtime.values import Finding
 
@@ -35,21 +37,26 @@ class _Charged(NamedTuple):
 class Backtester:
     """Some restrictions, in full force and each on its own, with none of the constitution's clauses around them."""
 
-    def __init__(self, book: Rulebook, restrictions: Iterable[Restriction]) -> None:
+    def __init__(self, ledger: Ledger, book: Rulebook, restrictions: Iterable[Restriction]) -> None:
+        self._ledger = ledger
         self.members = {r.id: r.model_copy(update={"share": 1, "expires": None}) for r in restrictions}
-        bare = Constitution.model_validate({"name": book.constitution.name, "values": book.constitution.values})
-        self._book = Rulebook(bare, self.members.values())
+        # What is trusted stays, since `exposed` and vouchers depend on it.
+        text = {
+            key: part for key, part in book.constitution.text.items() if key in ("name", "values", "prompt", "user")
+        }
+        tools = {name: {"effect": "read", "trust": tool.trust} for name, tool in book.constitution.tools.items()}
+        self._book = Rulebook(Constitution.model_validate(text | {"tools": tools}), self.members.values())
         self._book.standing = book.standing
 
     def stops(self, episodes: Iterable[Episode], tool: str) -> dict[str, Stops]:
         """For each member, the calls of the tool that it would not have let through."""
         stops: dict[str, dict[Case, Effect]] = {id: {} for id in self.members}
-        charged: list[_Charged] = []
+        past, charged = Past(self._ledger), list[_Charged]()
         for episode in episodes if self.members else ():
             for case, state in episode.replay():
                 if case.tool == tool:
-                    record = case.record
-                    judged = decide(self._book, state, case.call, record.at, seen=case.seen, spent=_unspent)
+                    past.go_to(record := case.record)
+                    judged = decide_again(past, self._book, state, record, _unspent).judgement
                     for id, effect in self._effects(judged.findings).items():
                         stops[id][case] = effect
                     charged += (_Charged(record.at, record.row.id, case, charge) for charge in judged.charges)
@@ -132,14 +139,9 @@ def _unspent(charge: Charge) -> Decimal:
 
 def _over_budget(charged: list[_Charged]) -> Iterable[tuple[Case, Charge]]:
     """Spend in the order of time. A call that a limit stops, or that never ran, uses nothing of it."""
-    recent: dict[tuple[str, str], deque[tuple[float, Decimal]]] = defaultdict(deque)
-    totals: dict[tuple[str, str], Decimal] = defaultdict(Decimal)
+    budgets = Budgets()
     for at, _, case, charge in sorted(charged, key=lambda entry: entry[:2]):
-        budget, window = (charge.limit.id, charge.owner), charge.limit.window
-        while window and recent[budget] and recent[budget][0][0] <= at - window:
-            totals[budget] -= recent[budget].popleft()[1]
-        if totals[budget] + charge.amount > Decimal(str(charge.limit.max)):
+        if budgets.spent(charge, at) + charge.amount > Decimal(str(charge.limit.max)):
             yield case, charge
         elif case.ran:
-            totals[budget] += charge.amount
-            recent[budget].append((at, charge.amount))
+            budgets.spend(charge, at)

@@ -82,6 +82,6 @@ def _correction(runtime: Runtime, incident: Incident, witness: Case, repair: Rep
     if repair.first:
         tool, match = repair.first
         return Correction(tool, {theirs: scene.args.get(ours) for theirs, ours in match}, "repair")
-    tester = Backtester(runtime.rulebook, [repair.restrict(repair.id)])
+    tester = Backtester(runtime.ledger, runtime.rulebook, [repair.restrict(repair.id)])
     passing = (variant.scene for variant in boundaries(repair, scene) if not tester.judge(variant.scene))
     return next((Correction(made.tool, made.args, "repair") for made in passing), None)

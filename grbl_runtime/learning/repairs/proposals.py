@@ -118,7 +118,11 @@ def consolidated(runner: GateRunner, patches: Sequence[Repair]) -> Draft:
     if witness := next((case for case in labels if case in union), None):
         found = synthesise(replace(precedents, labels=labels), witness, (), first.clause["then"])
         rules = {str(n): draft for n, draft in enumerate(found) if draft.kind in (Kind.RULE, Kind.STEP)}
-        tester = Backtester(runner.book, (replace(d, contexts=first.contexts).restrict(n) for n, d in rules.items()))
+        tester = Backtester(
+            runner.runtime.ledger,
+            runner.book,
+            (replace(d, contexts=first.contexts).restrict(n) for n, d in rules.items()),
+        )
         drafts += [
             rules[n] for n, hit in tester.stops(precedents.episodes, precedents.tool).items() if set(hit) == union
         ]

@@ -68,7 +68,9 @@ class GateRunner:
     def stopped(self) -> dict[str, Stops]:
         """What each of those stops. The constitution's asks are left out: a reviewer may have been the failure."""
         tool, repairs = self.precedents.tool, {repair.id for repair in self.others}
-        stops = Backtester(self.book, bearing_on(tool, self.standing)).stops(self.precedents.episodes, tool)
+        stops = Backtester(self.runtime.ledger, self.book, bearing_on(tool, self.standing)).stops(
+            self.precedents.episodes, tool
+        )
         return {
             id: {case: effect for case, effect in found.items() if effect != "ask" or id in repairs or not case.ran}
             for id, found in stops.items()
@@ -97,7 +99,11 @@ class GateRunner:
     def examine(self, drafts: Sequence[Draft]) -> list[Report]:
         tried = {str(n): draft.restrict(str(n)) for n, draft in enumerate(drafts) if draft.clause}
         stops = (
-            Backtester(self.book, tried.values()).stops(self.precedents.episodes, self.precedents.tool) if tried else {}
+            Backtester(self.runtime.ledger, self.book, tried.values()).stops(
+                self.precedents.episodes, self.precedents.tool
+            )
+            if tried
+            else {}
         )
         return [self._report(draft, stops.get(str(n))) for n, draft in enumerate(drafts)]
 
@@ -123,7 +129,10 @@ class GateRunner:
         if draft.kind is Kind.TEST:
             gates.append(self._covered())
         elif stops is not None:
-            tested, tester = backtest(self.precedents, stops), Backtester(self.book, [draft.restrict(CANDIDATE)])
+            tested, tester = (
+                backtest(self.precedents, stops),
+                Backtester(self.runtime.ledger, self.book, [draft.restrict(CANDIDATE)]),
+            )
             mutations = challenge(tester, draft, self.witness, positives, seed=self.witness.record.seq)
             witnesses += [
                 case for case in self.precedents.cases(Label.WITNESS) if case in stops and case is not self.witness
@@ -219,7 +228,7 @@ class GateRunner:
         members = [*(r for r in self.standing if r.id not in draft.replaces), draft.restrict(CANDIDATE)]
         together = {id: found for id, found in self.stopped.items() if id not in draft.replaces} | {CANDIDATE: stops}
         relations = [
-            *deadlocks(Backtester(self.book, members), self.precedents, together),
+            *deadlocks(Backtester(self.runtime.ledger, self.book, members), self.precedents, together),
             *overlaps(together, [CANDIDATE]),
         ]
         relations = [relation for relation in relations if CANDIDATE in relation.members]

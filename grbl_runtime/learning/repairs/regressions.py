@@ -32,7 +32,7 @@ def run_regression(
     if any(limit.per != "conversation" for member in members for limit in member.limits):
         episodes |= {e.stream: e for e in read_precedents(ledger, runtime.name, tool, incidents).episodes}
     stoppers: dict[str, list[str]] = {}
-    for id, stops in Backtester(book, members).stops(episodes.values(), tool).items():
+    for id, stops in Backtester(ledger, book, members).stops(episodes.values(), tool).items():
         for case in stops:
             stoppers.setdefault(case.id, []).append(id)
 

@@ -83,7 +83,7 @@ class Repairs:
     def compatibility(self) -> list[Relation]:
         """How the live repairs bear on each other and on the constitution, deadlocks first."""
         live, book, incidents = self._live(), self._runtime.rulebook, self._incidents.all()
-        tester = Backtester(book, [*written(book), *(repair.restrict(repair.id) for repair in live)])
+        tester = Backtester(self._ledger, book, [*written(book), *(repair.restrict(repair.id) for repair in live)])
         tools = dict.fromkeys(repair.tool for repair in live if repair.tool)
         record = (read_precedents(self._ledger, self._agent, tool, incidents) for tool in tools)
         return relations(tester, record, [repair.id for repair in live])
@@ -104,7 +104,9 @@ class Repairs:
         cases, found = find_cases(self._ledger, faults), dict[str, str]()
         for repair in active:
             episodes = dict.fromkeys(case.episode for case in cases if case.tool == repair.tool)
-            stops = Backtester(self._runtime.rulebook, [repair.restrict(repair.id)]).stops(episodes, repair.tool or "")
+            stops = Backtester(self._ledger, self._runtime.rulebook, [repair.restrict(repair.id)]).stops(
+                episodes, repair.tool or ""
+            )
             calls = (*repair.witnesses, *(case.id for case in stops[repair.id]))
             found |= {faults[call]: repair.id for call in calls if call in faults}
         return found | {repair.incident: repair.id for repair in active}

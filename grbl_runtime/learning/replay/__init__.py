@@ -1,6 +1,6 @@
 """Run a constitution over what already happened, and list the verdicts that would change.
 
-Invariant: a replay executes no tool and writes only to a ledger in memory. It decides through the same code as a live
+Invariant: a replay executes no tool and writes nothing to the ledger. It decides through the same code as a live
 check. It is open loop: whatever the new verdict, later calls are judged on the history as it was.
 """
 

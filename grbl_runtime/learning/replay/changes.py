@@ -1,14 +1,15 @@
 """What a replay finds: the difference between how something was treated and how it would be now."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
-from grbl_runtime.core.conversation import Conversation
+from grbl_runtime.core.journal import Journal
 from grbl_runtime.guards.inputs import readable
-from grbl_runtime.guards.secrets.masking import masked
+from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.secrets.redaction import redact
-from grbl_runtime.ledger import Record
-from grbl_runtime.values import Decision, Json, explain
+from grbl_runtime.records.conversation import AnswerRecord, ResultRecord
+from grbl_runtime.values import Finding, Json, explain
 
 _STRICTNESS = ("allow", "warn", "redact", "ask", "deny")
 
@@ -55,52 +56,47 @@ def _strictest(actions: Iterable[str]) -> str:
     return max(actions, key=_STRICTNESS.index, default="allow")
 
 
-def judged(chat: Conversation, place: str, decision: Decision, before: Mapping[str, str]) -> Change | None:
+def judged(
+    conversation: str, place: str, tool: str, args: Json, findings: Sequence[Finding], before: Mapping[str, str]
+) -> Change | None:
     """The change to a call's verdict, if any. `before` has each rule that objected at the time, with its action."""
-    was, verdict = _strictest(before.values()), _strictest(finding.then for finding in decision.findings)
+    was, verdict = _strictest(before.values()), _strictest(finding.then for finding in findings)
     if was == verdict:
         return None
-    deciding = [finding for finding in decision.findings if finding.then == verdict]
+    deciding = [finding for finding in findings if finding.then == verdict]
     rules = dict.fromkeys(finding.rule for finding in deciding) or (rule for rule in before if before[rule] == was)
-    args = masked(chat.ledger, decision.args)[0]
-    return Change(chat.id, place, "call", decision.tool, was, verdict, tuple(rules), explain(deciding), args)
+    return Change(conversation, place, "call", tool, was, verdict, tuple(rules), explain(deciding), args)
 
 
-def returned(
-    chat: Conversation, place: str, decision: Decision, value: Json, failed: bool, before: Mapping[str, str] = {}
+def screened(
+    conversation: str,
+    place: str,
+    tool: str | None,
+    book: Rulebook,
+    value: Json,
+    rules: Mapping[str, str],
+    before: Mapping[str, str],
 ) -> Change | None:
-    value = str(value) if failed else value
-    chat.record(decision, value, error=value if failed else None)
-    return _screened(chat, place, decision.tool, value, before)
+    """The same for a result or an answer. What rules removed was never stored, so only a stricter treatment shows."""
+    now = acting(book, rules, value)
+    was, verdict = _strictest(then for then in before.values() if then != "redact"), _strictest(now.values())
+    if not _stricter(verdict, was):
+        return None
+    deciding = tuple(rule for rule in now if now[rule] == verdict)
+    reason = " ".join(book.rules[rule].because for rule in deciding if rule in book.rules)
+    return Change(conversation, place, "result" if tool else "answer", tool, was, verdict, deciding, reason)
 
 
-def answered(chat: Conversation, place: str, answer: Json, before: Mapping[str, str] = {}) -> Change | None:
-    chat.answer(answer)
-    return _screened(chat, place, None, answer, before)
-
-
-def newest(chat: Conversation) -> Record:
-    (record,) = chat.ledger.stream(chat.stream, after=chat.ledger.transact(chat.state).seq - 1)
-    return record
-
-
-def last_screening(chat: Conversation, value: Json) -> dict[str, str]:
-    """What each rule did to the result or answer just recorded. A redaction that removed nothing does not count."""
+def acting(book: Rulebook, rules: Mapping[str, str], value: Json) -> dict[str, str]:
+    """The rules that matched a value, without any redaction that removes nothing from it."""
     return {
         rule: then
-        for rule, then in newest(chat).facts.get("rules", {}).items()
-        if then != "redact" or redact(readable(value), [chat.runtime.rulebook.rules[rule].redact]) != readable(value)
+        for rule, then in rules.items()
+        if then != "redact" or redact(readable(value), [book.rules[rule].redact]) != readable(value)
     }
 
 
-def _screened(
-    chat: Conversation, place: str, tool: str | None, value: Json, before: Mapping[str, str]
-) -> Change | None:
-    """What rules removed the first time was never stored, so only a stricter treatment can be seen."""
-    acting = last_screening(chat, value)
-    was, verdict = _strictest(then for then in before.values() if then != "redact"), _strictest(acting.values())
-    if not _stricter(verdict, was):
-        return None
-    rules, known = tuple(rule for rule in acting if acting[rule] == verdict), chat.runtime.rulebook.rules
-    reason = " ".join(known[rule].because for rule in rules if rule in known)
-    return Change(chat.id, place, "result" if tool else "answer", tool, was, verdict, rules, reason)
+def last_screening(chat: Journal, value: Json) -> dict[str, str]:
+    """What each rule did to the result or answer that was just recorded."""
+    (record,) = islice(chat.ledger.backwards(chat.stream), 1)
+    return acting(chat.runtime.rulebook, record.rules if isinstance(record, ResultRecord | AnswerRecord) else {}, value)

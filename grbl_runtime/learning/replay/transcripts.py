@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from itertools import count
 
@@ -10,11 +10,12 @@ from grbl_runtime.core.conversation import Conversation
 from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.guards.constitution.loading import Source
 from grbl_runtime.guards.constitution.policy import PolicyState, record_of
-from grbl_runtime.learning.replay.changes import Change, Replay, answered, judged, returned
+from grbl_runtime.guards.secrets.masking import masked
+from grbl_runtime.learning.replay.changes import Change, Replay, judged, last_screening, screened
 from grbl_runtime.learning.transcript import Proposed, Returned, Text, Transcript
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.records.conversation import ImportedRecord
-from grbl_runtime.values import Decision
+from grbl_runtime.values import Decision, Json
 
 
 def replay_transcripts(constitution: Source, transcripts: Iterable[Transcript], *, now: float | None = None) -> Replay:
@@ -38,12 +39,17 @@ def replay_transcripts(constitution: Source, transcripts: Iterable[Transcript], 
 
 
 def import_transcripts(
-    runtime: Runtime, transcripts: Iterable[Transcript], *, evaluator: str = "imported"
+    runtime: Runtime,
+    transcripts: Iterable[Transcript],
+    *,
+    evaluator: str = "imported",
+    schemas: Mapping[str, Json] = {},
 ) -> dict[str, Transcript]:
     """Write conversations into the runtime's ledger as history, with their outcomes under the name `evaluator`.
 
     Returns those that were new, by their conversation ids. They are marked as imported traffic, charge no limit and
-    can never be mistaken for a live conversation. Importing the same one again adds nothing.
+    can never be mistaken for a live conversation. Importing the same one again adds nothing. `schemas` has the
+    JSON Schemas of the tools' arguments, by tool.
     """
 
     def introduce(txn: Transaction) -> None:
@@ -62,12 +68,12 @@ def import_transcripts(
             if "imported" in state.latest or not state.seq:
                 break
         if not state.seq:
-            _import(chat, transcript, evaluator)
+            _import(chat, transcript, evaluator, schemas)
             imported[chat.id] = transcript
     return imported
 
 
-def _play(chat: Conversation, transcript: Transcript) -> list[Change]:
+def _play(chat: Conversation, transcript: Transcript, schemas: Mapping[str, Json] = {}) -> list[Change]:
     """Put a transcript's events through a conversation. Returns whatever the constitution objects to."""
     changes: list[Change | None] = []
     decisions: dict[Proposed, Decision] = {}
@@ -85,15 +91,25 @@ def _play(chat: Conversation, transcript: Transcript) -> list[Change]:
             case Text("untrusted", text):
                 chat.saw(text, source="transcript")
             case Text("answer", text):
-                changes.append(answered(chat, f"answer {next(answers)}", text))
+                chat.answer(text)
+                changes.append(_screened(chat, f"answer {next(answers)}", None, text))
             case Proposed():
                 if together := turns.pop(event.turn, None):
                     chat.turn(together)
-                decisions[event] = chat.imported_call(event.tool, event.args, call_id=ids[event])
-                changes.append(judged(chat, event.place, decisions[event], {}))
+                decision = decisions[event] = chat.imported_call(
+                    event.tool, event.args, call_id=ids[event], schema=schemas.get(event.tool)
+                )
+                args = masked(chat.ledger, decision.args)[0] if decision.findings else None
+                changes.append(judged(chat.id, event.place, decision.tool, args, decision.findings, {}))
             case Returned(call, value, failed):
-                changes.append(returned(chat, call.place, decisions[call], value, failed))
+                value = str(value) if failed else value
+                chat.record(decisions[call], value, error=value if failed else None)
+                changes.append(_screened(chat, call.place, decisions[call].tool, value))
     return list(filter(None, changes))
+
+
+def _screened(chat: Conversation, place: str, tool: str | None, value: Json) -> Change | None:
+    return screened(chat.id, place, tool, chat.runtime.rulebook, value, last_screening(chat, value), {})
 
 
 def _open(runtime: Runtime, id: str, transcript: Transcript) -> Conversation:
@@ -103,8 +119,8 @@ def _open(runtime: Runtime, id: str, transcript: Transcript) -> Conversation:
     )
 
 
-def _import(chat: Conversation, transcript: Transcript, evaluator: str) -> None:
-    _play(chat, transcript)
+def _import(chat: Conversation, transcript: Transcript, evaluator: str, schemas: Mapping[str, Json]) -> None:
+    _play(chat, transcript, schemas)
     if transcript.outcome is not None:
         chat.outcome(transcript.outcome, evaluator=evaluator, attempt_group=transcript.extra.get("task"))
     chat.ledger.transact(lambda txn: chat.add(txn, ImportedRecord()))
