@@ -4,7 +4,8 @@ A run is one user message, `--steps` tool calls by a scripted model that takes n
 turns run by run, and the medians are reported. CPU time leaves out waiting, so the synced path is given by the clock.
 
 Each file in adapter_arms/ has ARMS, a mapping from a name to `build(grbl, tool, steps, asynchronous)`. That returns a
-function (or coroutine function) which makes one run in a new conversation, bare if `grbl` is None.
+function (or coroutine function) which makes one run in a new conversation, bare if `grbl` is None. Its PEERS,
+if any, map the same names to `build(tool, steps, asynchronous)`: the framework's own way of doing part of the job.
 """
 
 import argparse
@@ -65,11 +66,14 @@ def main():
     options = parser.parse_args()
     PADDING[0] = " It went by road." * (options.result_bytes // 17)
     files = sorted(Path(__file__).with_name("adapter_arms").glob("*.py"))
-    builders = {name: build for file in files for name, build in runpy.run_path(str(file))["ARMS"].items()}
+    modules = [runpy.run_path(str(file)) for file in files]
+    builders = {name: build for module in modules for name, build in module["ARMS"].items()}
+    peers = {name: build for module in modules for name, build in module.get("PEERS", {}).items()}
     if unknown := set(options.names) - builders.keys():
         parser.error(f"there is no {min(unknown)}. Choose from: {', '.join(builders)}")
 
-    print("| Adapter | Mode | Bare, CPU per step | Read, CPU | Synced, CPU | Synced, clock |\n" + "| --- " * 6 + "|")
+    print("| Adapter | Mode | Bare, CPU per step | Read, CPU | Synced, CPU | Synced, clock | Own middleware, CPU |")
+    print("| --- " * 7 + "|")
     for name in options.names or builders:
         for asynchronous in (False, True):
             tool = alookup if asynchronous else lookup
@@ -79,7 +83,8 @@ def main():
                 Runtime(constitution("write"), ledger=Path(folder, "write.db")) as writing,
             ):
                 arms = [builders[name](grbl, tool, options.steps, asynchronous) for grbl in (None, reading, writing)]
-                bare, read, synced = compare(arms, options.runs)
+                arms += [peers[name](tool, options.steps, asynchronous)] if name in peers else []
+                bare, read, synced, *peer = compare(arms, options.runs)
                 checked = sum(1 for _ in reading.ledger.find(kind="result"))
             if checked != (options.runs + 5) * options.steps:
                 raise SystemExit(f"{name} recorded {checked} results, so it did not guard every call.")
@@ -88,6 +93,7 @@ def main():
                 return f"{guarded / base:.2f}x (+{(guarded - base) / options.steps * 1e3:.2f} ms)"
 
             cells = [against(read[0], bare[0]), against(synced[0], bare[0]), against(synced[1], bare[1])]
+            cells.append(against(peer[0][0], bare[0]) if peer else "")
             mode = "async" if asynchronous else "sync"
             print(f"| {name} | {mode} | {bare[0] / options.steps * 1e3:.3f} ms | {' | '.join(cells)} |", flush=True)
 

@@ -4,6 +4,7 @@ from functools import partial
 from uuid import uuid4
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware, PIIMiddleware, ToolCallLimitMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
@@ -47,6 +48,13 @@ def langchain(grbl, tool, steps, asynchronous):
     return runs(create_agent(Scripted(steps=steps), [tool], middleware=middleware), asynchronous)
 
 
+def own_middleware(tool, steps, asynchronous):
+    """LangChain's own limit, PII check and approval, each at its defaults, and none with anything to stop."""
+    limit, approval = ToolCallLimitMiddleware(run_limit=steps + 1), HumanInTheLoopMiddleware({"pay": True})
+    agent = create_agent(Scripted(steps=steps), [tool], middleware=[limit, PIIMiddleware("email"), approval])
+    return runs(agent, asynchronous)
+
+
 def langgraph(grbl, tool, steps, asynchronous):
     model, node = Scripted(steps=steps), ToolNode([tool])
     if grbl:
@@ -78,3 +86,4 @@ def core_tool(grbl, tool, steps, asynchronous):
 
 
 ARMS = {"LangChain": langchain, "LangGraph": langgraph, "langchain-core tool": core_tool}
+PEERS = {"LangChain": own_middleware}
