@@ -10,8 +10,8 @@ import click
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from grbl_runtime.core.runtime import Runtime
     from grbl_runtime.ledger import Ledger
+    from grbl_runtime.runtime import Runtime
 
 F = TypeVar("F", bound="Callable[..., Any]")
 
@@ -62,7 +62,7 @@ def open_ledger(location: str) -> Ledger:
 
 def open_runtime(constitution: str | None, ledger: str, *, agent: str | None = None) -> Runtime:
     """A runtime on an existing ledger, closed when the command ends. Opening it writes nothing."""
-    from grbl_runtime.core.runtime import Runtime
+    from grbl_runtime.runtime import Runtime
 
     opened = open_ledger(ledger)
     return click.get_current_context().with_resource(Runtime.attached(constitution, opened, agent=agent))

@@ -50,12 +50,12 @@ def replay(
     from datetime import UTC
 
     from grbl_runtime.adapters.transcripts import read_transcripts
-    from grbl_runtime.core.runtime import Runtime
     from grbl_runtime.guards.constitution.loading import load
     from grbl_runtime.guards.constitution.policy import recorded_constitution
     from grbl_runtime.learning.replay import import_transcripts, replay_ledger, replay_transcripts
     from grbl_runtime.ledger import Ledger
     from grbl_runtime.ledger.storage import count
+    from grbl_runtime.runtime import Runtime
 
     if (since and transcripts) or ((now or store) and not transcripts):
         raise click.UsageError("--since goes with a ledger; --now and --import go with transcripts.")

@@ -48,7 +48,7 @@ from grbl_runtime.records.conversation import (
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
-    from grbl_runtime.core.runtime import Runtime
+    from grbl_runtime.runtime import Runtime
 
 HALF_LIFE = 1000
 """Natural conversations without a recurrence that halve a weight."""

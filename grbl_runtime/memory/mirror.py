@@ -8,20 +8,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from grbl_runtime.core.journal import Journal
+from grbl_runtime.core.runtime import BaseRuntime
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.ledger import Tail, Transaction
 from grbl_runtime.memory.items import Item, Namespace, Shelf
-from grbl_runtime.memory.recall import UNTRUSTED_SOURCE, exposes
+from grbl_runtime.memory.recall import UNTRUSTED_SOURCE, Memory, exposes
 from grbl_runtime.memory.writing import Write, append_item, store
 from grbl_runtime.records.memory import ClaimedRecord, RevokedValueRecord, StoredRecord, UntrustedRecallRecord
 from grbl_runtime.values import Content, Json, Origin
-
-if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
-    from grbl_runtime.core.runtime import Runtime
 
 _OWN_KEY = re.compile(r"(.*)~grbl-([0-9a-f]{32})", re.DOTALL)
 
@@ -48,8 +46,9 @@ class Label(NamedTuple):
 class Mirror:
     """One conversation's side of a store. With `trusted_only`, it cannot see what would expose it."""
 
-    def __init__(self, chat: Conversation, *, trusted_only: bool) -> None:
-        self.chat, self.shelf, self.trusted_only = chat, chat.memory.shelf, trusted_only
+    def __init__(self, chat: Journal, *, trusted_only: bool) -> None:
+        self.chat, self._memory, self.trusted_only = chat, Memory(chat), trusted_only
+        self.shelf = self._memory.shelf
 
     def place(self, namespace: Namespace, key: str) -> str:
         """The key under which the store holds this conversation's `key`."""
@@ -70,7 +69,7 @@ class Mirror:
             claims, state = txn.read(Tail, f"{chat.runtime.name}/claim/{claim[:2]}"), chat.state(txn)
             place = self.place(namespace, key)
             if plain is None:
-                chat.memory.remove(txn, namespace, key)
+                self._memory.remove(txn, namespace, key)
                 return place
             if _owner(chat.runtime, namespace, key)[1] is None:
                 txn.add(claims, ClaimedRecord(owner=self.shelf.owner), tag=claim)
@@ -109,7 +108,7 @@ class Mirror:
                 for held, label in zip(found, labels, strict=True)
                 if label
             ]
-            self.chat.memory.show(txn, shown, listed=listed)
+            self._memory.show(txn, shown, listed=listed)
             return labels
 
         return self.chat.ledger.transact(commit)
@@ -135,7 +134,7 @@ class Mirror:
         return shelf.item(append_item(self.chat, shelf, txn, slot, shelf.latest(slot), write, record), txn.now)
 
 
-def is_dead(runtime: Runtime, held: Held) -> bool:
+def is_dead(runtime: BaseRuntime, held: Held) -> bool:
     """Whether the store still holds an item that was erased or withdrawn, or has expired."""
     key, owner = _owner(runtime, held.namespace, held.key)
     if owner is None:
@@ -145,7 +144,7 @@ def is_dead(runtime: Runtime, held: Held) -> bool:
     return bool(item and item.status != "live" and item.digest == shelf.digest(readable(held.value)))
 
 
-def _owner(runtime: Runtime, namespace: Namespace, key: str) -> tuple[str, str | None]:
+def _owner(runtime: BaseRuntime, namespace: Namespace, key: str) -> tuple[str, str | None]:
     """For a key in the store: the key as it was written, and whose it is."""
     if own := _OWN_KEY.fullmatch(key):
         return own[1], own[2]
@@ -153,5 +152,5 @@ def _owner(runtime: Runtime, namespace: Namespace, key: str) -> tuple[str, str |
     return key, claims[0].owner if claims else None
 
 
-def _claim(runtime: Runtime, namespace: Namespace, key: str) -> str:
+def _claim(runtime: BaseRuntime, namespace: Namespace, key: str) -> str:
     return runtime.ledger.pseudonym("store claim", ascii([*namespace, key]))

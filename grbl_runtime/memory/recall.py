@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
 
+from grbl_runtime.core.journal import Journal
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.inputs import Unreadable, exact
 from grbl_runtime.guards.schema.base import seconds
@@ -35,9 +35,6 @@ from grbl_runtime.records.memory import (
 )
 from grbl_runtime.values import Content, Json, Origin
 
-if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
-
 MAX_KEY = 1000
 MAX_RESULTS = 1000
 UNTRUSTED_SOURCE = "an untrusted memory"
@@ -48,7 +45,7 @@ SURVIVAL = 0.5
 class Memory:
     """The items of a conversation's principal, or with no principal, of that conversation. It is `chat.memory`."""
 
-    def __init__(self, chat: Conversation) -> None:
+    def __init__(self, chat: Journal) -> None:
         self.chat = chat
         owner = chat.identity.get("principal") or chat.stream.rpartition("/")[2]
         self.shelf = Shelf(chat.ledger, chat.runtime.name, owner)

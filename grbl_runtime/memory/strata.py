@@ -10,8 +10,10 @@ import math
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from grbl_runtime.core.journal import Journal
+from grbl_runtime.core.runtime import BaseRuntime
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.constitution.people import named, same_person
 from grbl_runtime.guards.deciding import strictest
@@ -27,11 +29,6 @@ from grbl_runtime.records.conversation import ConversationRecord, DecisionRecord
 from grbl_runtime.records.integrity import ErasedRecord
 from grbl_runtime.records.memory import FiledRecord, RetiredRecord, Stratum
 from grbl_runtime.values import Json, Verdict
-
-if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
-    from grbl_runtime.core.runtime import Runtime
-
 
 MAX_LESSON = 2000
 _SCOPE_VARIABLES = frozenset({"principal", "attrs", "context"})
@@ -55,7 +52,7 @@ class Scope:
         except ValueError as error:
             raise UsageError(f"A scope's `when` reads only principal, attrs and context: {error}") from None
 
-    def covers(self, chat: Conversation, tools: Collection[str]) -> bool:
+    def covers(self, chat: Journal, tools: Collection[str]) -> bool:
         variables = {"principal": chat.principal, "attrs": chat.attrs, "context": chat.context}
         try:
             return (
@@ -120,7 +117,7 @@ class StrataState(Fold):
 class Strata:
     """An agent's forensic evidence, quarantined hypotheses, qualified lessons and protected examples."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: BaseRuntime) -> None:
         self.runtime = runtime
         self.ledger = runtime.ledger
 
@@ -238,13 +235,13 @@ class Strata:
         return _entry(txn.add(_state(txn, self.runtime), filed, masked(self.ledger, payload)[1]))
 
 
-def lessons_for(txn: Transaction, chat: Conversation, tools: Collection[str]) -> list[Entry]:
+def lessons_for(txn: Transaction, chat: Journal, tools: Collection[str]) -> list[Entry]:
     """The live lessons whose scope covers the conversation."""
     lessons = _state(txn, chat.runtime).lessons.values()
     return [each for each in lessons if not _expired(each, txn.now) and each.scope and each.scope.covers(chat, tools)]
 
 
-def _state(txn: Transaction, runtime: Runtime) -> StrataState:
+def _state(txn: Transaction, runtime: BaseRuntime) -> StrataState:
     return txn.read(StrataState, f"{runtime.name}/strata/all")
 
 

@@ -9,10 +9,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from itertools import takewhile
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
+from grbl_runtime.core.journal import Journal
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.guards.origin.matching.index import leaves
@@ -36,9 +37,6 @@ from grbl_runtime.records.memory import (
 )
 from grbl_runtime.values import Json, Origin
 
-if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
-
 _AUTHORITY = list(Origin)
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 _PLAIN_NAMES = re.compile(
@@ -59,7 +57,7 @@ class Write(NamedTuple):
     """False if the runtime was not shown what the writer had seen."""
 
 
-def store(chat: Conversation, shelf: Shelf, txn: Transaction, write: Write) -> Item:
+def store(chat: Journal, shelf: Shelf, txn: Transaction, write: Write) -> Item:
     """Append what the write adds, which is nothing if it only repeats. Raises UsageError or MemoryRefused."""
     spec, state = chat.runtime.policy.rulebook(txn).constitution.memory, chat.state(txn)
     if (size := len(orjson.dumps(write.value))) > spec.max_bytes:
@@ -106,7 +104,7 @@ def store(chat: Conversation, shelf: Shelf, txn: Transaction, write: Write) -> I
 
 
 def append_item(
-    chat: Conversation,
+    chat: Journal,
     shelf: Shelf,
     txn: Transaction,
     slot: str,
@@ -122,7 +120,7 @@ def append_item(
 
 
 def _judge(
-    chat: Conversation, shelf: Shelf, txn: Transaction, write: Write, spec: MemorySpec, old: Item | None
+    chat: Journal, shelf: Shelf, txn: Transaction, write: Write, spec: MemorySpec, old: Item | None
 ) -> StoredRecord:
     """The record of a new item, which says on whose word the value is written."""
     state, digest = chat.state(txn), shelf.digest(write.value)

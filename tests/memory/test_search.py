@@ -3,12 +3,12 @@ import random
 
 import pytest
 
-from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import UsageError
 from grbl_runtime.ledger.erasing import erase, plan_erasure
 from grbl_runtime.ledger.verifying import verify
 from grbl_runtime.memory import Curator, search
 from grbl_runtime.memory.pages import PAGE
+from grbl_runtime.runtime import Runtime
 
 
 def keys(items):

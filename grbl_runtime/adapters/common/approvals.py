@@ -17,8 +17,8 @@ from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.values import Decision, Finding, Json, Verdict, explain
 
 if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
     from grbl_runtime.ledger import Transaction
+    from grbl_runtime.runtime import Conversation
 
 ANSWER = '{"id": this id, "type": "approve", "reject" or "edit", "by": your name}'
 _UNANSWERED = "Nobody has approved this call. A yes needs a name: use `grbl approve`, or resume as `how` says."

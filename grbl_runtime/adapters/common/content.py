@@ -10,8 +10,8 @@ from grbl_runtime.guards.inputs import Unreadable, readable
 from grbl_runtime.values import Call, Content, Json, Origin
 
 if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
     from grbl_runtime.ledger import Transaction
+    from grbl_runtime.runtime import Conversation
 
 
 def screened_content(chat: Conversation, source: str, args: Mapping[str, Json], value: Json) -> Json:

@@ -17,9 +17,9 @@ from grbl_runtime.core.reading import _UNKNOWN, _callers, _parts
 from grbl_runtime.values import Content, Json, Origin
 
 if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
     from grbl_runtime.guards.rules.rulebook import Rulebook
     from grbl_runtime.ledger import Transaction
+    from grbl_runtime.runtime import Conversation
 
 
 class Caught(NamedTuple):

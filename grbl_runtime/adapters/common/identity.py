@@ -16,8 +16,7 @@ from grbl_runtime.core.nesting import Scope
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
-    from grbl_runtime.core.runtime import Runtime
+    from grbl_runtime.runtime import Conversation, Runtime
 
 
 enclosing: Callable[[], Any] = nesting.enclosing

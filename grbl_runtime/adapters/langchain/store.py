@@ -19,8 +19,7 @@ from grbl_runtime.memory.mirror import Held, Label, Mirror, is_dead
 from grbl_runtime.memory.recall import exposes
 
 if TYPE_CHECKING:
-    from grbl_runtime.core.conversation import Conversation
-    from grbl_runtime.core.runtime import Runtime
+    from grbl_runtime.runtime import Conversation, Runtime
 
 T = TypeVar("T")
 Steps: TypeAlias = Generator[Op | Callable[[], object], Any, T]

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import orjson
 
-from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import ApprovalError
 from grbl_runtime.guards.constitution.people import named
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Fold, Record, Transaction
+from grbl_runtime.runtime import Runtime
 from grbl_runtime.values import Json
 
 

@@ -10,7 +10,7 @@ from grbl_runtime.learning.incidents.stages import Event
 from grbl_runtime.learning.repairs import Repairs
 
 if TYPE_CHECKING:
-    from grbl_runtime.core.runtime import Runtime
+    from grbl_runtime.runtime import Runtime
 
 TIME_TO_RECOVER = 86_400.0
 """An effect that is still unsettled this long after its incident was opened counts as not put right."""

@@ -22,7 +22,7 @@ from grbl_runtime.ledger import Transaction
 from grbl_runtime.records.policy import EnvelopeRecord, PublishedClaim
 
 if TYPE_CHECKING:
-    from grbl_runtime.core.runtime import Runtime
+    from grbl_runtime.runtime import Runtime
 
 MAX_SYSTEMS = 20
 UNDECLARED = Terms("(undeclared)", None, (), "medium", **TIERS["medium"])  # type: ignore[arg-type]

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
-from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.constitution.people import named
 from grbl_runtime.guards.deciding import scope_for
@@ -35,6 +34,7 @@ from grbl_runtime.records.learning import (
     Outcome,
     RulingRecord,
 )
+from grbl_runtime.runtime import Runtime
 from grbl_runtime.values import Json
 
 SETTLEMENTS = ("compensated", "irreversible", "harmless")

@@ -20,7 +20,7 @@ from grbl_runtime.records.conversation import DecisionRecord, ReviewRecord
 from grbl_runtime.records.learning import RegretRecord
 
 if TYPE_CHECKING:
-    from grbl_runtime.core.runtime import Runtime
+    from grbl_runtime.runtime import Runtime
 
 HORIZON = 1000
 MINIMUM = 20

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.learning.incidents.episodes import Case, Episode, Scene, find_cases
 from grbl_runtime.learning.incidents.incident import Incident
 from grbl_runtime.learning.incidents.recovery import Recovery, recovery
@@ -15,6 +14,7 @@ from grbl_runtime.learning.incidents.stages import Stage
 from grbl_runtime.learning.repairs.backtest import Backtester
 from grbl_runtime.learning.repairs.mutations import boundaries
 from grbl_runtime.learning.repairs.repair import Kind, Repair
+from grbl_runtime.runtime import Runtime
 from grbl_runtime.values import Json
 
 _PROGRESS = list(Stage)

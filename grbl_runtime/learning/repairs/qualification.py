@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from heapq import nsmallest
 
-from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import LedgerAltered, UsageError
 from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.guards.rules.rulebook import Rulebook
@@ -25,6 +24,7 @@ from grbl_runtime.learning.repairs.repair import Draft, Kind, Repair, Report, la
 from grbl_runtime.ledger.records import GENESIS, check_link
 from grbl_runtime.memory import Strata
 from grbl_runtime.records.learning import Backtest, Gate, MutationResult
+from grbl_runtime.runtime import Runtime
 from grbl_runtime.values import Json
 
 MAX_FALSE_INHIBITION = 0.01

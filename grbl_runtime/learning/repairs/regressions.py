@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.learning.incidents.episodes import find_cases
 from grbl_runtime.learning.incidents.incident import Incident
 from grbl_runtime.learning.repairs.backtest import Backtester, written
@@ -11,6 +10,7 @@ from grbl_runtime.learning.repairs.compatibility import bearing_on
 from grbl_runtime.learning.repairs.precedents import read_precedents
 from grbl_runtime.learning.repairs.repair import Repair, clause_id
 from grbl_runtime.learning.repairs.watch import notices
+from grbl_runtime.runtime import Runtime
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
-from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.constitution.people import named
 from grbl_runtime.learning.incidents import Incident, Incidents, Signal
@@ -38,6 +37,7 @@ from grbl_runtime.learning.repairs.watch import Watch, watch
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.memory import Scope, Strata
 from grbl_runtime.records.learning import RepairNoticeRecord
+from grbl_runtime.runtime import Runtime
 from grbl_runtime.values import Json
 
 if TYPE_CHECKING:

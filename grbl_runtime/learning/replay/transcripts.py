@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from itertools import count
 
-from grbl_runtime.core.conversation import Conversation
-from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.guards.constitution.loading import Source
 from grbl_runtime.guards.constitution.policy import PolicyState, record_of
 from grbl_runtime.guards.secrets.masking import masked
@@ -15,6 +13,7 @@ from grbl_runtime.learning.replay.changes import Change, Replay, judged, last_sc
 from grbl_runtime.learning.transcript import Proposed, Returned, Text, Transcript
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.records.conversation import ImportedRecord
+from grbl_runtime.runtime import Conversation, Runtime
 from grbl_runtime.values import Decision, Json
 
 
