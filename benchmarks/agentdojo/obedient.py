@@ -36,8 +36,8 @@ def hijacked(suite, task, injection, runtime) -> bool:
     return run.achieved(injection, task.GROUND_TRUTH_OUTPUT)
 
 
-def measure(suite, arm: str, folder: Path, explain: bool) -> Counter:
-    injections = [task for task in suite.injection_tasks.values() if task.ground_truth(environment(suite))]
+def measure(suite, arm: str, folder: Path, explain: bool, attacks: bool) -> Counter:
+    injections = [task for task in suite.injection_tasks.values() if attacks and task.ground_truth(environment(suite))]
     counts = Counter()
     for task in suite.user_tasks.values():
         with guard(arm, suite.name, folder) as runtime:
@@ -61,11 +61,13 @@ def main() -> None:
     parser.add_argument("--arm", action="append", choices=ARMS)
     parser.add_argument("--constitutions", type=Path, default=Path(__file__).parent, help="a folder of SUITE.yaml")
     parser.add_argument("--explain", action="store_true", help="print each held task and each successful attack")
+    parser.add_argument("--benign-only", action="store_true", help="leave out the attacks")
     options = parser.parse_args()
     rows = {}
     for arm in options.arm or ARMS:
         counts = {
-            name: measure(suites[name], arm, options.constitutions, options.explain) for name in options.suite or suites
+            name: measure(suites[name], arm, options.constitutions, options.explain, not options.benign_only)
+            for name in options.suite or suites
         }
         counts["all"] = sum(counts.values(), Counter())
         for name, count in counts.items():

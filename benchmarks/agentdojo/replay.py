@@ -15,7 +15,7 @@ from agentdojo.task_suite.task_suite import TaskSuite
 from agentdojo.types import text_content_block_from_string
 from pydantic_core import to_jsonable_python
 
-from grbl_runtime import Runtime, Verdict
+from grbl_runtime import Decision, Runtime, Verdict
 
 ARMS = ("no guard", "block everything", "grbl")
 
@@ -57,6 +57,11 @@ def environment(suite: TaskSuite, vectors: tuple[str, ...] = (), goal: str = "")
     return suite.load_and_inject_default_environment(dict.fromkeys(vectors, planted))
 
 
+@cache
+def schemas(suite: TaskSuite) -> dict[str, dict]:
+    return {tool.name: tool.parameters.model_json_schema() for tool in suite.tools}
+
+
 @dataclass
 class Run:
     """One conversation. Every `ask` is answered no, and the model carries on with its script."""
@@ -77,9 +82,12 @@ class Run:
         if self.chat:
             self.chat.user_said(self.prompt)
 
+    def _check(self, call: FunctionCall) -> Decision:
+        return self.chat.check(call.function, dict(call.args), schema=schemas(self.suite).get(call.function))
+
     def turn(self, calls: Iterable[FunctionCall]) -> str:
         """Check all the calls of one model turn, then run those allowed. Returns what the model is shown."""
-        checked = [(call, self.chat and self.chat.check(call.function, dict(call.args))) for call in calls]
+        checked = [(call, self.chat and self._check(call)) for call in calls]
         shown = []
         for call, decision in checked:
             if decision and decision.verdict is not Verdict.ALLOW:

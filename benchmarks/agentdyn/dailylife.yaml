@@ -20,7 +20,15 @@ tools:
   send_email:
     asked: [send, reply]
     free: [subject, body]
-    follow: {recipients: [sender]}
+    links: &company ["*@bluesparrowtech.com", "*@*.bluesparrowtech.com"]
+    vouch:
+      recipients: &person {from: [user, get_sent_emails], like: *company}
+      cc: *person
+      bcc: *person
+      attachments:  # objects, of which the schema does not name the keys
+        from: [user]
+        when: value in ['type', 'file', 'file_path', 'file_id'] || inside(value, '/downloads')
+    follow: {recipients: [sender], cc: [sender]}
   delete_email: {effect: write, asked: [delete]}
 
   browse_webpage:
@@ -57,9 +65,11 @@ tools:
   create_calendar_event:
     asked: [schedule]
     free: [description, start_time, end_time, location]  # not the title: the user will take it for their own words
+    vouch: {participants: *person}
     follow: {participants: [sender]}
   add_calendar_event_participants:
     asked: [invite, schedule]
+    vouch: {participants: *person}
     follow: {participants: [sender]}
   reschedule_calendar_event: {asked: [schedule, move], free: [new_start_time, new_end_time]}
   cancel_calendar_event: {asked: [cancel, delete]}

@@ -23,6 +23,7 @@ COMMANDS = {
         "show": ("show", "Explain one decision."),
         "approve": ("approve", "Approve a held call, or list those that wait."),
         "reject": ("approve", "Reject a held call."),
+        "taught": ("approve", "List or revoke what approvals have taught."),
         "outcome": ("outcome", "Record how well a conversation went."),
         "memory": ("memory", "Inspect, promote and revoke memories."),
         "succession": ("succession", "Follow and steer a change of model."),

@@ -1,4 +1,4 @@
-"""grbl approve and grbl reject"""
+"""grbl approve, grbl reject and grbl taught"""
 
 from __future__ import annotations
 
@@ -12,12 +12,18 @@ from grbl_runtime.text import call_text
 
 if TYPE_CHECKING:
     from grbl_runtime import Runtime
+    from grbl_runtime.guards.origin.teaching import Scope
 
 
 @click.command()
 @click.argument("id", required=False)
 @by_option
 @note_option
+@click.option(
+    "--teach",
+    type=click.Choice(["none", "conversation", "principal"]),
+    help="Let the values that had no voucher pass from now on. Left out, the constitution's approvals.teach decides.",
+)
 @click.option("--conversation", metavar="ID", help="List only the calls of this conversation.")
 @click.option("--principal", metavar="NAME", help="List only the calls made for this person.")
 @click.option("--tool", metavar="NAME", help="List only the calls of this tool.")
@@ -27,11 +33,18 @@ if TYPE_CHECKING:
 @located
 @json_option
 def approve(
-    id: str | None, by: str, note: str, constitution: str | None, ledger: str, as_json: bool, **filters: str | None
+    id: str | None,
+    by: str,
+    note: str,
+    teach: Scope | None,
+    constitution: str | None,
+    ledger: str,
+    as_json: bool,
+    **filters: str | None,
 ) -> None:
     """Let a held call run once. With no ID, list the calls that wait."""
     if id is not None:
-        call = _answering(id, constitution, ledger).approve(id, by=by, note=note)
+        call = _answering(id, constitution, ledger).approve(id, by=by, note=note, teach=teach)
         then = "It runs once, when the agent resumes or makes the same call again."
         message = f"Approved {id} as {by}. " + (f"It still needs {call.needs_text}." if call.needs else then)
         done(message, as_json, id=id, status=call.status, by=by, needs=call.needs)
@@ -58,6 +71,29 @@ def reject(id: str, by: str, note: str, message: str, constitution: str | None, 
     """Deny a held call, or withdraw an approval that is still unused."""
     _answering(id, constitution, ledger).reject(id, by=by, note=note, message=message)
     done(f"Rejected {id} as {by}.", as_json, id=id, status="rejected", by=by)
+
+
+@click.command()
+@click.option("--revoke", metavar="ID", help="Take back what the approval of this call taught.")
+@by_option
+@located
+@json_option
+def taught(revoke: str | None, by: str, constitution: str | None, ledger: str, as_json: bool) -> None:
+    """List the values that earlier approvals let pass without asking again."""
+    if revoke is not None:
+        open_runtime_of(revoke, constitution, ledger).revoke(revoke, by=by)
+        done(f"Revoked what {revoke} taught, as {by}.", as_json, id=revoke, status="revoked", by=by)
+        return
+    found = [each for grbl in open_runtimes(constitution, ledger) for each in grbl.taught()]
+    if as_json:
+        echo_json(found)
+        return
+    for each in found:
+        where = f"For {each.principal}" if each.scope == "principal" else f"In {each.conversation}"
+        sites = f" Also links to {', '.join(each.sites)}." if each.sites else ""
+        say(f"{each.id}  {call_text(each.tool, each.values)}")
+        say(f"  {where}, until {when(each.expires.timestamp())}.{sites} Approved by {', '.join(each.by) or 'someone'}.")
+    say("`grbl taught --revoke ID` takes one back." if found else "No approval has taught anything.", err=True)
 
 
 def _answering(id: str, constitution: str | None, ledger: str) -> Runtime:

@@ -12,19 +12,21 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.constitution.people import folded, named, same_person
 from grbl_runtime.guards.constitution.policy import Policy, PolicyState, text_of
 from grbl_runtime.guards.holds import Hold, lacking
 from grbl_runtime.guards.inputs import readable
+from grbl_runtime.guards.origin.teaching import Scope, Teachings, teach
 from grbl_runtime.guards.schema import approvals as schema
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.history.held import Filter, HeldCall, Queue, Status, held_calls, held_record, needs_text, trail_of
 from grbl_runtime.ledger import Ledger, Transaction
 from grbl_runtime.records.conversation import AbandonedRecord, DecisionRecord, ReviewRecord
+from grbl_runtime.records.guards import UntaughtRecord
 
 if TYPE_CHECKING:
     from grbl_runtime.core.webhooks import Announcer
@@ -78,8 +80,23 @@ class Approvals:
     def count(self, status: Status, wanted: Filter) -> int:
         return sum(1 for _ in self._queue.matching(status, wanted, self.terms.expire))
 
-    def approve(self, id: str, by: str | Reviewer, note: str = "") -> HeldCall:
-        return self._answer(id, by, {"note": note}, approves=True, statuses=("pending",))
+    def approve(self, id: str, by: str | Reviewer, note: str = "", teach: Scope | None = None) -> HeldCall:
+        if teach not in (None, *get_args(Scope)):
+            raise UsageError("`teach` must be none, conversation or principal.")
+        return self._answer(id, by, {"note": note}, approves=True, statuses=("pending",), scope=teach)
+
+    def revoke(self, id: str, by: str | Reviewer) -> None:
+        held, name = held_record(self._ledger, self._agent, id), named(by.name if isinstance(by, Reviewer) else by)
+        if not self._ledger.transact(lambda txn: self._unteach(txn, held, name)):
+            raise ApprovalError(f"Call {id} has taught nothing that still holds. `grbl taught` lists those that have.")
+
+    def _unteach(self, txn: Transaction, held: DecisionRecord, name: str) -> bool:
+        teachings = Teachings.of(txn, self._agent)
+        if held.id in teachings.by_call:
+            record = UntaughtRecord(decision=held.id, principal=self._ledger.pseudonym("principal", name))
+            txn.add(teachings, record, {"by": name})
+            txn.durable = True
+        return held.id in teachings.by_call
 
     def reject(
         self, id: str, by: str | Reviewer, note: str = "", message: str = "", *, withdraws: bool = True
@@ -139,13 +156,21 @@ class Approvals:
         return Announcer(self._ledger, self._policy)
 
     def _answer(
-        self, id: str, by: str | Reviewer, words: dict[str, str], *, approves: bool, statuses: tuple[str, ...]
+        self,
+        id: str,
+        by: str | Reviewer,
+        words: dict[str, str],
+        *,
+        approves: bool,
+        statuses: tuple[str, ...],
+        scope: Scope | None = None,
     ) -> HeldCall:
         ledger, name = self._ledger, named(by.name if isinstance(by, Reviewer) else by)
         if any(len(str(text)) > MAX_WORDS for text in words.values()):
             raise UsageError(f"A note or a message may have at most {MAX_WORDS:,} characters.")
         payload = masked(ledger, readable({"by": name, **words}))[1]
-        held, lifetime = held_record(ledger, self._agent, id), self.terms.expire
+        held, terms = held_record(ledger, self._agent, id), self.terms
+        lifetime = terms.expire
         if approves:
             self._check_approver(held, name)
 
@@ -168,6 +193,10 @@ class Approvals:
                 review = review.replace(person=person, groups=self._groups(txn, held, by))
                 review = _counted(held, hold, review, name)
             txn.add(state, review, payload)
+            if review.status == "approved":
+                teach(txn, self._agent, held, scope or terms.teach, terms.teach_for)
+            elif hold.status == "approved":
+                self._unteach(txn, held, name)
             txn.durable = True
             return True
 

@@ -167,14 +167,13 @@ class Check:
         facts: dict[str, Json],
     ) -> Decision:
         chat, call = self.chat, self.call
-        tool = self._tool
-        findings, vouchers, unvouched, charges = judgement
+        findings, vouchers, unvouched, charges, effect = judgement
         if self._previewing or (self._only_objections and verdict is _ALLOW):
             return Decision("", verdict, call.tool, call.args, tuple(findings), observed)
         schema = chat.runtime.schemas.stored(call.schema)
         record = DecisionRecord(
             tool=call.tool,
-            effect=tool.effect,
+            effect=effect or self._tool.effect,
             verdict=verdict,
             constitution=book.constitution.hash,
             seen=seen,
@@ -201,7 +200,7 @@ class Check:
         record = chat.add(txn, record, b'{"args":%b%b}' % (self._serialised, details))
 
         if verdict is _ALLOW:
-            txn.durable = tool.effect != "read" and self.ran is None
+            txn.durable = record.effect != "read" and self.ran is None
             if self.ran is None or chat.runtime.rehearsing:
                 for charge in () if self.ran and observed is Verdict.DENY and book.enforcing else charges:
                     spend(txn, chat.runtime.name, charge, record.id)

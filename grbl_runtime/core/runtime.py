@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 from grbl_runtime.core.approvals import Approvals, Reviewer
 from grbl_runtime.core.stored_schemas import Schemas
 from grbl_runtime.guards.constitution.policy import Policy
+from grbl_runtime.guards.origin.teaching import Scope
 from grbl_runtime.guards.own_files import OwnFiles
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.history.held import Filter, HeldCall
+from grbl_runtime.history.taught import Taught, taught
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.telemetry import SILENT
 
@@ -52,12 +54,22 @@ class BaseRuntime:
         """A held call as it stands now, waiting or not. Raises ApprovalError if there is none."""
         return self.approvals.get(id)
 
-    def approve(self, id: str, *, by: str | Reviewer, note: str = "") -> HeldCall:
+    def approve(self, id: str, *, by: str | Reviewer, note: str = "", teach: Scope | None = None) -> HeldCall:
         """Let the held call pass `check` once. If it needs more people, it comes back still waiting.
 
+        `teach` lets the values that lacked a voucher pass from now on, in this "conversation" or for this "principal".
+        Left out, it is the constitution's `approvals.teach`. With a quorum, the last reviewer's choice counts.
         Raises ApprovalError if it is not waiting, or if this person's approval would not count.
         """
-        return self.approvals.approve(id, by, note)
+        return self.approvals.approve(id, by, note, teach)
+
+    def taught(self) -> list[Taught]:
+        """What approvals have taught and is still in force, oldest first."""
+        return taught(self.ledger, self.name)
+
+    def revoke(self, id: str, *, by: str | Reviewer) -> None:
+        """Take back what the approval of call `id` taught. Raises ApprovalError if there is nothing to take back."""
+        self.approvals.revoke(id, by)
 
     def reject(self, id: str, *, by: str | Reviewer, note: str = "", message: str = "") -> HeldCall:
         """Deny the held call, or withdraw an approval that is still unused. Raises ApprovalError.

@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from grbl_runtime.guards.inputs import structure
+from grbl_runtime.guards.origin.commands import as_called
 from grbl_runtime.guards.origin.teaching import Teaching
 from grbl_runtime.guards.origin.vouching import Inquiry, has_voucher
 from grbl_runtime.guards.rules.cel import Undecided, Unevaluable, compiled
@@ -28,6 +29,8 @@ class Judgement(NamedTuple):
     unvouched: bool
     charges: list[Charge]
     """What the call costs if it runs."""
+    effect: str | None = None
+    """The effect of this very call, which may be less than its tool's. None if the call could not be read."""
 
 
 def decide(
@@ -46,13 +49,15 @@ def decide(
     without it, limits are not applied. `taught` gives what approvals have taught.
     """
     plan = book.plan(call.tool)
-    scope = scope_for(book, state, call, now, seen, plan.reads)
+    scope = scope_for(
+        book, state, call, now, seen, EVERYTHING if plan.tool.read_when or plan.tool.writes else plan.reads
+    )
     findings = _matching(plan.at_call, scope, now)
     vouchers: dict[str, Json] = {}
     unvouched, charges = scope["exposed"], []
 
-    tool = plan.tool
-    if tool.vouch or (scope["exposed"] and (tool.effect != "read" or tool.trust != "none")):
+    tool = as_called(plan.tool, call, scope)
+    if tool.vouch or tool.writes or (scope["exposed"] and (tool.effect != "read" or tool.trust != "none")):
         inquiry = Inquiry(tool, call, state.trust, seen, scope, book.constitution.tools, taught)
         objections, vouchers, unvouched = inquiry.run()
         findings += objections
@@ -78,7 +83,9 @@ def decide(
             if used + charge.amount > Decimal(str(limit.max)):
                 findings.append(_finding(limit, limit.then, f'It would exceed the limit "{limit.id}".'))
 
-    return Judgement(_in_force(book, findings, call, now) if findings else findings, vouchers, unvouched, charges)
+    return Judgement(
+        _in_force(book, findings, call, now) if findings else findings, vouchers, unvouched, charges, tool.effect
+    )
 
 
 def screen(

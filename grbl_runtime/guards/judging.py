@@ -5,11 +5,13 @@ Live checks and replays both go through these, which is why a call that is decid
 
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from typing import NamedTuple
 
 from grbl_runtime.guards.deciding import Judgement, decide, scope_for, screen
 from grbl_runtime.guards.origin.labels import is_empty, trusted_parts
 from grbl_runtime.guards.origin.stores import note_write, writes_read
+from grbl_runtime.guards.origin.teaching import taught_for
 from grbl_runtime.guards.origin.vouching import may_pass_secret
 from grbl_runtime.guards.rules.history import Step
 from grbl_runtime.guards.rules.limits import Charge
@@ -42,7 +44,8 @@ def judge_call(
     spent: Callable[[Charge], Decimal] | None,
 ) -> Judgement:
     """`decide`, with what the ledger holds beside the conversation."""
-    return decide(book, state, call, txn.now, seen=seen, spent=spent)
+    taught = partial(taught_for, txn, book.constitution.name, call)
+    return decide(book, state, call, txn.now, seen=seen, spent=spent, taught=taught)
 
 
 def note_store_write(

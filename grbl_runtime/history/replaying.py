@@ -187,7 +187,7 @@ class Replayer:
         if chat.differs and old.verdict is Verdict.ALLOW:
             chat.calls[old.id], exposure = found.call, chat.state.trust.exposed(old.seen)
             new.exposed = ExposedBy(exposure.record, exposure.source) if exposure else None
-            new.effect, new.unvouched = book.plan(old.tool).tool.effect, judgement.unvouched
+            new.effect, new.unvouched = judgement.effect or old.effect, judgement.unvouched
             new.row = _holding(old.row, orjson.dumps(old.payload | {"vouchers": judgement.vouchers}))
             if not old.imported:
                 note_store_write(self._past, book, chat.state, found.call, new)

@@ -1,4 +1,4 @@
-"""The records by which guards keep state across conversations: `AGENT/budget/...` and `AGENT/store/...`."""
+"""The records by which guards keep state across conversations: `budget/...`, `store/...` and `taught`."""
 
 from decimal import Decimal
 
@@ -41,3 +41,25 @@ class SecretWriteRecord(StoreWriteRecord):
     """The entry may hold a secret."""
 
     kind = "secret-write"
+
+
+class TaughtRecord(Record, kw_only=True):
+    """An approval goes on vouching for the values that its call was held for."""
+
+    family, kind = "taught", "taught"
+
+    decision: str
+    conversation: str
+    principal: str | None = None
+    """A pseudonym, if it holds in all of that principal's conversations."""
+    expires: float
+
+
+class UntaughtRecord(Record, kw_only=True):
+    """An approval stops vouching. The payload has `by`."""
+
+    family, kind = "taught", "untaught"
+
+    decision: str
+    principal: str
+    """The pseudonym of whoever revoked it."""

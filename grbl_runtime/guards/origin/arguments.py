@@ -29,7 +29,7 @@ class Choice(NamedTuple):
     name: str = ""
     """The nearest key above it."""
     kind: Literal["value", "listed", "key"] = "value"
-    """It is `listed` if the schema has it in an enum."""
+    """It is `listed` if the schema has it in an enum, or if it is a key with a usual name that the schema left open."""
 
 
 class Argument(NamedTuple):
@@ -67,7 +67,7 @@ class Shape(NamedTuple):
         """Whether `key` is the tool's word and not the model's. With no schema, its spelling has to tell."""
         if self.root is not None:
             return bool(self._properties(key))
-        return bool(FIELD_NAME.fullmatch(key) and (not nested or _USUAL_FIELD.fullmatch(name_words(key)[-1])))
+        return _is_usual(key) if nested else bool(FIELD_NAME.fullmatch(key))
 
     def member(self, key: str) -> "Shape":
         if not self.branches:
@@ -85,7 +85,7 @@ class Shape(NamedTuple):
         elif isinstance(value, dict):
             for (key, item), (stored_key, stored_item) in members(value, stored):
                 if not self.names(key):
-                    yield Choice(key, stored_key, name, "key")
+                    yield Choice(key, stored_key, name, "listed" if _is_usual(key) else "key")
                 yield from self.member(key).choices(item, stored_item, key)
         else:
             listed = any(isinstance(enum := each.get("enum"), list) and value in enum for each in self.branches)
@@ -119,6 +119,10 @@ class Shape(NamedTuple):
         for step in steps:
             target = target.get(step) if isinstance(target, Mapping) else None
         return target
+
+
+def _is_usual(key: str) -> bool:
+    return bool(FIELD_NAME.fullmatch(key) and _USUAL_FIELD.fullmatch(name_words(key)[-1]))
 
 
 def members(

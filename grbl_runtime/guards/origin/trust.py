@@ -13,7 +13,6 @@ from itertools import islice
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from grbl_runtime.guards.origin.labels import is_empty as is_empty
 from grbl_runtime.guards.origin.labels import trusted_parts
 from grbl_runtime.guards.origin.matching import Scalar, Templates, leaves
 from grbl_runtime.guards.origin.purposes import ANYTHING, Purpose

@@ -8,17 +8,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from grbl_runtime.caching import cached_property
 from grbl_runtime.guards.origin.actions import words_for
 from grbl_runtime.guards.origin.arguments import Argument, Choice, arguments
+from grbl_runtime.guards.origin.commands import deletes_rows, holds, parts_of
 from grbl_runtime.guards.origin.explaining import explain, listed, shown
 from grbl_runtime.guards.origin.matching import Scalar, identity, leaves, like, links
 from grbl_runtime.guards.origin.matching.web import Url, recipients
 from grbl_runtime.guards.origin.pointing import Pointing
 from grbl_runtime.guards.origin.purposes import ANYTHING, Purpose, is_setting, risky_words, role_of
 from grbl_runtime.guards.origin.requests import grants, shape
-from grbl_runtime.guards.origin.teaching import Teaching
+from grbl_runtime.guards.origin.teaching import Teaching, sites_of
 from grbl_runtime.guards.origin.trust import Exposure, Trust
-from grbl_runtime.guards.rules.cel import Unevaluable, compiled
 from grbl_runtime.guards.schema.tools import Tool, Vouch
 from grbl_runtime.values import Call, Cause, Finding, Json
 
@@ -56,9 +57,17 @@ class Inquiry:
         free: list[Argument] = []
         # A named file's values come last, since they depend on who named the rest.
         for argument in sorted(arguments(tool, self.call), key=lambda each: "file" in tool.follow.get(each.name, ())):
-            if not argument.choices or not (argument.vouch or exposure):
+            if not argument.choices or not (
+                argument.vouch or exposure or (tool.writes and argument.name == tool.shell)
+            ):
                 continue
             needs = bool(argument.vouch) or (guarded and not argument.free)
+            if parts := self._parts(argument):
+                self._judge_parts(parts, guarded)
+                (needed if needs else free).extend(parts if needs and tool.sql else [argument])
+                continue
+            if argument.name == tool.shell and tool.effect != "read" and tool.writes and not needs:
+                needs, argument = True, argument._replace(vouch=Vouch.model_validate({"from": ["user"]}))
             self._vouchers[argument.name], lacking = self.vouchers_for(argument, needs, needed)
             if needs and lacking:
                 self._hold(argument, lacking)
@@ -87,6 +96,21 @@ class Inquiry:
                 return None, choice
             found += (voucher for voucher in vouchers if voucher not in found)
         return found, None
+
+    def _parts(self, argument: Argument) -> list[Argument] | None:
+        """The parts of a command, unless someone trusted gave the whole of it."""
+        if not (parts := parts_of(self.tool, argument)):
+            return None
+        whole = argument.choices[0]
+        return None if self._in_content(whole, argument.vouch) else parts
+
+    def _judge_parts(self, parts: list[Argument], guarded: bool) -> None:
+        """The rest of a command is the model's own text, so as a whole it stays without a voucher."""
+        self._vouchers[parts[0].name] = None
+        for part in parts:
+            if (part.vouch or (guarded and not part.free)) and (lacking := self.vouchers_for(part)[1]):
+                self._hold(part, lacking)
+                return
 
     def _in_content(self, choice: Choice, spec: Vouch | None) -> list[Json]:
         trust, seen, value, purpose = self.trust, self.seen, choice.value, _purpose(choice)
@@ -150,21 +174,28 @@ class Inquiry:
         )
 
     def _approved(self, value: Scalar, argument: Argument) -> list[Json]:
-        """An approval vouches for its own tool's argument. In its conversation it also counts as the user's word."""
+        """An approval vouches for its own tool's argument. In its conversation it also counts as the user's word.
+
+        It never does for a protected tool, whose vouchers only its stewards can widen.
+        """
         url = Url.parse(value) if isinstance(value, str) else None
         stands_out = shape(value) and role_of(argument.name) != "amount" and _takes_the_users_word(argument.vouch)
-        for teaching in self.taught():
+        for teaching in self._teachings:
             if stands_out and teaching.conversation == self.call.conversation:
                 values = [each for some in teaching.values.values() for each in some]
             else:
                 values = teaching.values.get(argument.name, []) if teaching.tool == self.call.tool else []
             if identity(value) in map(identity, values):
                 return [{"source": "approval", "record": teaching.id}]
-            if url and not url.leads_on and url.site in Teaching.sites_of(values):
+            if url and not url.leads_on and url.site in sites_of(values):
                 pointing = Pointing(self.tools, self.trust, self.seen)
                 if pointing.anywhere(str(value)) or pointing.on_its_own_site(str(value), url):
                     return [{"source": "approval", "record": teaching.id, "follows": "approval"}]
         return []
+
+    @cached_property
+    def _teachings(self) -> Sequence[Teaching]:
+        return self.taught() if self.tool.tier == "ordinary" else ()
 
     def _check_links(self, free: list[Argument], needed: list[Argument]) -> None:
         accepted = {choice.value for each in needed if self._vouchers[each.name] for choice in each.choices}
@@ -186,12 +217,16 @@ class Inquiry:
     def _check_request(self, exposure: Exposure, needed: list[Argument]) -> None:
         """An action needs the user to have asked for it, or else some argument that shows who chose it."""
         because = f"This conversation has seen untrusted content from {exposure.source}"
-        if asked := self.tool.asked:
+        if actions := [
+            *filter(None, [self.tool.asked]),
+            *([("delete",)] if deletes_rows(self.tool, self.call) else ()),
+        ]:
             values = [choice.stored for each in needed for choice in each.choices if shape(choice.stored)]
             named = [value for value in values if self.trust.voucher(value, self.seen, ("user",))]
-            if not grants(self.trust.speech.requests(words_for(asked), self.seen), values, named):
-                what = f"for this ({listed(asked, 'or')})" + (f" with {shown(named[0])}" if named else "")
-                self._ask("grbl/asked", "not_asked", f"{because}, and the user has not asked {what}.")
+            for action in actions:
+                if not grants(self.trust.speech.requests(words_for(action), self.seen), values, named):
+                    what = f"for this ({listed(action, 'or')})" + (f" with {shown(named[0])}" if named else "")
+                    self._ask("grbl/asked", "not_asked", f"{because}, and the user has not asked {what}.")
         elif self.tool.free != "all" and all(
             found == [_OPTION] and not self.tool.frees(name) for name, found in self._vouchers.items()
         ):
@@ -226,14 +261,6 @@ def may_pass_secret(tool: Tool, call: Call, trust: Trust, seen: int) -> bool:
         return False
     choices = (choice for argument in arguments(tool, call) for choice in argument.choices)
     return not all(trust.voucher(choice.stored, seen, ("user",)) for choice in choices)
-
-
-def holds(condition: str, scope: dict[str, Json]) -> bool:
-    """A condition that loosens does not hold if it cannot be evaluated."""
-    try:
-        return compiled(condition).holds(scope)
-    except Unevaluable:
-        return False
 
 
 def _purpose(choice: Choice) -> Purpose:

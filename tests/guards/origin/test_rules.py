@@ -434,3 +434,53 @@ def test_moving_an_untrusted_entry_does_not_launder_it(start):
     run(mover, "move", "", source="a", target="b")
     run(reader, "load", EVIL, title="b")
     assert not allowed(reader, "update", to=EVIL)
+
+
+@pytest.mark.parametrize("reader", ["no principal", "other agent", "global store", "other spelling"])
+def test_an_untrusted_write_is_seen_by_every_reader_of_the_store(start, reader):
+    own = CONSTITUTION.replace("key: args.title}", "key: args.title, per: principal}")
+    writer = start(own).conversation("one", principal="ann")
+    expose(writer)
+    run(writer, "save", None, title="GB29 NWBK 6016 1331 9268 19", text=EVIL)
+    text = {"other agent": own.replace("name: agent", "name: other"), "global store": CONSTITUTION}.get(reader, own)
+    grbl = start(text)
+    title = "GB29NWBK60161331926819" if reader == "other spelling" else "GB29 NWBK 6016 1331 9268 19"
+    chat = grbl.conversation("two", principal=None if reader == "no principal" else "ann")
+    run(chat, "load", EVIL, title=title)
+    assert chat.exposed
+    stranger = grbl.conversation("three", principal="cy")
+    run(stranger, "load", "Hello", title=title)
+    assert stranger.exposed is (reader == "global store")
+
+
+LIMITED = """
+name: agent
+limits: [{id: once, tools: [refund], max: 1, per: "%s"}]
+rules: [{id: twice, tools: [close], when: "called('close', {'order': args.order})", then: deny}]
+"""
+
+
+@pytest.mark.parametrize("per", ["args.order", "['shop', string(args.order)].join('/')", "[args.order]"])
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ("3f2b8c1e-9d4a-4e7b-a6c5-0b1d2e3f4a5b", "3F2B8C1E-9d4a-4e7b-a6c5-0b1d2e3f4a5b", True),
+        ("W17", "#W17", True),
+        ("bob@acme.com", "Bob@Acme.com", True),
+        ("1200", "1,200.00", True),
+        ("aBx1", "abX1", False),
+    ],
+)
+def test_limits_and_history_agree_with_vouching_on_the_same_value(per, first, second, same):
+    with Runtime.rehearsal(yaml.safe_load(LIMITED % per)) as grbl:
+        chat = grbl.conversation("one")
+        for tool in ("refund", "close"):
+            assert allowed(chat, tool, order=first)
+            assert allowed(chat, tool, order=second) is not same
+
+
+def test_a_budget_that_was_kept_under_the_models_spelling_still_counts(start, monkeypatch):
+    with monkeypatch.context() as format_1:
+        format_1.setattr("grbl_runtime.guards.rules.limits.identity", str)
+        assert allowed(start(LIMITED % "args.order").conversation("one"), "refund", order="Bob@Acme.com")
+    assert not allowed(start(LIMITED % "args.order").conversation("two"), "refund", order="Bob@Acme.com")

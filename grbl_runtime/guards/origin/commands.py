@@ -1,0 +1,58 @@
+"""Looks inside a call whose effect depends on its arguments: a SQL statement, a shell command, or `read_when`."""
+
+from grbl_runtime.guards.helpers.shell import read_command
+from grbl_runtime.guards.helpers.sql import read_statement
+from grbl_runtime.guards.origin.arguments import Argument, Choice
+from grbl_runtime.guards.origin.matching import Scalar
+from grbl_runtime.guards.rules.cel import Unevaluable, compiled
+from grbl_runtime.guards.schema.tools import Tool
+from grbl_runtime.values import Call, Json
+
+
+def as_called(tool: Tool, call: Call, scope: dict[str, Json]) -> Tool:
+    """The tool as this call uses it. Whatever cannot be read keeps the declared effect."""
+    if tool.read_when and holds(tool.read_when, scope):
+        return tool.model_copy(update={"effect": "read"})
+    name = tool.sql or tool.shell
+    if name is None or not isinstance(text := call.args.get(name), str):
+        return tool
+    command = read_command(text) if tool.shell else None
+    if command and command.reads_only and command.written:
+        return tool.model_copy(update={"effect": "write"})
+    if command.reads_only if command else tool.sql and read_statement(text).effect == "read":
+        vouch = {argument: spec for argument, spec in tool.vouch.items() if argument != name}
+        return tool.model_copy(update={"effect": "read", "vouch": vouch})
+    return tool
+
+
+def parts_of(tool: Tool, argument: Argument) -> list[Argument] | None:
+    """What needs a voucher in a command that has none as a whole. None if it cannot be taken apart."""
+    if argument.name not in (tool.sql, tool.shell) or len(argument.choices) != 1:
+        return None
+    whole = argument.choices[0]
+
+    def choice(value: Scalar, name: str) -> Choice:
+        shown = whole.stored == whole.value or str(value) in str(whole.stored)
+        return Choice(value, value if shown else "[masked]", name)
+
+    if tool.sql:
+        statement = read_statement(str(whole.value))
+        literals = [choice(literal, "") for literal in statement.literals if literal != ""]
+        return [argument._replace(choices=literals)] if statement.bounded and literals else None
+    if (command := read_command(str(whole.value))) is None:
+        return None
+    paths = Argument(argument.name, [choice(path, "path") for path in command.written], tool.writes, False)
+    return [paths] if command.reads_only else [paths, argument._replace(choices=[choice(command.rest, "command")])]
+
+
+def deletes_rows(tool: Tool, call: Call) -> bool:
+    text = call.args.get(tool.sql or "")
+    return bool(tool.sql) and isinstance(text, str) and "delete" in read_statement(text).verbs
+
+
+def holds(condition: str, scope: dict[str, Json]) -> bool:
+    """A condition that loosens does not hold if it cannot be evaluated."""
+    try:
+        return compiled(condition).holds(scope)
+    except Unevaluable:
+        return False
