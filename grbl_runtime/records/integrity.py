@@ -17,6 +17,32 @@ class ErasedRecord(Record, kw_only=True):
     """The pseudonym of whoever erased."""
     signature: str = ""
 
+    def statement(self, stream: str) -> str:
+        """What is signed, so that only a holder of the key can make a payload vanish lawfully."""
+        return "\n".join(["grbl erasure 1", stream, *self.records])
+
+
+class ArchivedRecord(Record, kw_only=True):
+    """Says that the start of the same stream was moved out of the database on purpose."""
+
+    kind = "archived"
+
+    through: int
+    """The position of the last record that was moved."""
+    previous: str
+    """That record's hash."""
+    file: str
+    secret: bool = False
+    """The conversation had seen a secret."""
+    tools: list[str] = []
+    """The tools that the conversation had run."""
+    signature: str = ""
+
+    def statement(self, stream: str) -> str:
+        """What is signed."""
+        facts = [str(self.through), self.previous, self.file, str(int(self.secret)), *self.tools]
+        return "\n".join(["grbl archive 1", stream, *facts])
+
 
 class Cursor(Struct, frozen=True):
     """How far a checkpoint got. It only helps to write the next one."""
@@ -35,6 +61,12 @@ class CheckpointRecord(Record, kw_only=True):
 
     heads: dict[str, tuple[int, str]]
     cursor: Cursor
+    whole: bool = False
+    """It begins a list of all streams, so the checkpoints before it pin nothing that later ones do not."""
+
+    @property
+    def tag(self) -> str | None:
+        return "whole checkpoint" if self.whole else None
 
 
 class ResetRecord(Record):
