@@ -68,9 +68,10 @@ def mcp(
 
     The ledger is created if need be.
     """
-    from grbl_runtime.adapters.common import new_stamp
-    from grbl_runtime.adapters.mcp import open_gateway, pins, serving
-    from grbl_runtime.core.runtime import Runtime
+    from grbl_runtime.adapters.mcp import open_gateway, serving
+    from grbl_runtime.core import pins
+    from grbl_runtime.core.messages import new_stamp
+    from grbl_runtime.runtime import Runtime
 
     # A client starts this command with no shell.
     constitution, ledger = constitution and expanduser(constitution), expanduser(ledger)  # noqa: PTH111
@@ -108,7 +109,7 @@ def mcp(
 
 
 def _show_changes(constitution: str | None, ledger: str, as_json: bool) -> None:
-    from grbl_runtime.adapters.mcp.pins import changes
+    from grbl_runtime.core.pins import changes
 
     waiting = [change for runtime in open_runtimes(constitution, ledger) for change in changes(runtime)]
     if as_json:

@@ -19,12 +19,12 @@ from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from grbl_runtime.adapters.common import question
-from grbl_runtime.core.conversation import Conversation
-from grbl_runtime.core.guarded import GuardedCall
+from grbl_runtime.core.resuming import question
+from grbl_runtime.core.tool_call import GuardedCall, Proceed, Refuse
 from grbl_runtime.errors import ApprovalError
+from grbl_runtime.runtime import Conversation, Run
 from grbl_runtime.text import visible
-from grbl_runtime.values import Decision, Json, Verdict
+from grbl_runtime.values import Json, Verdict
 
 log = logging.getLogger("grbl_runtime")
 
@@ -49,9 +49,9 @@ class Checkpoint:
 
     @asynccontextmanager
     async def guard(self, name: str) -> AsyncIterator[GuardedCall]:
-        """`Conversation.guard`. The SDK cancels every wait of a cancelled request, even that for recording it."""
+        """`Run.tool_call`. The SDK cancels every wait of a cancelled request, even that for recording it."""
         with anyio.CancelScope() as scope:
-            async with self._chat.guard(name) as call:
+            async with Run(self._chat).tool_call(name, can_pause=False) as call:
                 try:
                     yield call
                 finally:
@@ -62,18 +62,21 @@ class Checkpoint:
         ctx: Context,
         params: Params,
         call: GuardedCall,
-        name: str,
         args: dict[str, Json],
         schema: Mapping[str, Json] | None = None,
-    ) -> Decision | types.InputRequiredResult | str:
-        """An allowed decision, a question for the client, or a refusal. A person is asked at most once in a request."""
+    ) -> Proceed | types.InputRequiredResult | str:
+        """Leave to proceed, a question for the client, or a refusal. A person is asked at most once in a request."""
+        name = call.tool
         answered = self._answer_in(params, name, args) if self._elicit else None
         while True:
             if answered and await asyncio.to_thread(self._file, *answered) is False:
                 return _DECLINED
-            decision = await call.acheck(args, schema)
-            if decision.verdict is not Verdict.ASK:
-                return decision if decision.verdict is Verdict.ALLOW else decision.message
+            match await call.astart(args, schema):
+                case Proceed() as allowed:
+                    return allowed
+                case Refuse(text, decision) if not (decision and decision.verdict is Verdict.ASK):
+                    return text
+            assert decision
             askable = not answered and self._elicit and _shows_forms(ctx)
             if not (askable and (form := await asyncio.to_thread(self._form, decision.id))):
                 break
@@ -87,7 +90,7 @@ class Checkpoint:
             except (MCPError, ValidationError):
                 break
         log.warning("%s is held. Answer it with `grbl approve %s` or `grbl reject`.", visible(name), decision.id)
-        return decision.message
+        return text
 
     def _form(self, id: str) -> types.ElicitRequestFormParams | None:
         """What to ask the principal, if the call is theirs to approve."""
@@ -101,7 +104,7 @@ class Checkpoint:
     def _state(self, id: str, name: str, args: dict[str, Json]) -> str:
         """Request state that ties a capsule to this very call. Any process with the ledger's key can verify it."""
         bound = json.dumps([id, self._chat.stream, self._chat.principal, name, args], sort_keys=True)
-        return f"{id}.{self._chat.ledger.pseudonym('mcp request state', bound)}"
+        return f"{id}.{self._chat.runtime.sign('mcp request state', bound)}"
 
     def _answer_in(self, params: Params, name: str, args: dict[str, Json]) -> tuple[str, types.ElicitResult] | None:
         """The capsule and the answer that a repeated request carries. An answer without our state is ignored."""

@@ -12,14 +12,14 @@ import mcp_types as types
 from mcp.shared.subscriptions import ServerEvent, ToolsListChanged
 
 from grbl_runtime.adapters.common.schemas import Schema
-from grbl_runtime.adapters.mcp.content import note
-from grbl_runtime.adapters.mcp.pins import Change, pin
+from grbl_runtime.adapters.mcp.content import in_force, note
 from grbl_runtime.adapters.mcp.upstream import Unavailable, Upstream, dumped
-from grbl_runtime.core.checking import MAX_NAME
-from grbl_runtime.core.conversation import Conversation
+from grbl_runtime.core.journal import MAX_NAME
+from grbl_runtime.core.pins import Change, pin
+from grbl_runtime.core.steps import arun_steps, step
 from grbl_runtime.guards.authoring.definition import MCP_CONTENT
 from grbl_runtime.guards.inputs import Unreadable, readable
-from grbl_runtime.ledger import offload
+from grbl_runtime.runtime import Conversation
 from grbl_runtime.text import visible
 from grbl_runtime.values import Json
 
@@ -84,11 +84,11 @@ class Catalogue:
             if not self.held and all(tools is self._stocked.get(upstream) for upstream, tools in stock.items()):
                 return
             grbl, routes = self._chat.runtime, _routes(stock)
-            changed = await offload(pin, grbl, {route.name: route.definition for route in routes.values()})
+            changed = await arun_steps(step(pin, grbl, {route.name: route.definition for route in routes.values()}))
             changed = {name: changed[route.name] for name, route in routes.items() if route.name in changed}
             for name in changed.keys() - self.held.keys():
                 log.warning('The tool "%s" has changed. Review it with `grbl mcp --changes`.', visible(name))
-            held = changed if (await offload(lambda: grbl.rulebook)).enforcing else {}
+            held = changed if (await in_force(self._chat)).enforcing else {}
             offered = []
             for name, route in routes.items():
                 if definition := held[name].accepted if name in held else route.definition:  # It may have been erased.

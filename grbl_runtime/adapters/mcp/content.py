@@ -16,15 +16,15 @@ import mcp_types as types
 from mcp import Client, MCPError
 from pydantic import BaseModel, ValidationError
 
-from grbl_runtime.adapters.common.content import screened_content
 from grbl_runtime.adapters.mcp.asking import Checkpoint, Context, Params
 from grbl_runtime.adapters.mcp.results import Attachments
 from grbl_runtime.adapters.mcp.upstream import Unavailable, Upstream, dumped
-from grbl_runtime.core.conversation import Conversation
+from grbl_runtime.core.screening import Shown, Status
+from grbl_runtime.core.steps import arun_steps, step
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.base import names_tool
-from grbl_runtime.ledger import offload
-from grbl_runtime.values import Content, Decision, Json, Origin
+from grbl_runtime.runtime import Conversation, Run
+from grbl_runtime.values import Content, Json, Origin
 
 log = logging.getLogger("grbl_runtime")
 M = TypeVar("M", bound=BaseModel)
@@ -35,7 +35,11 @@ _WEB = re.compile(r"\b(?:https?|ftp|wss?):", re.IGNORECASE)
 
 async def note(chat: Conversation, source: str, value: Json) -> None:
     """Record untrusted content, once however often it is listed."""
-    await offload(chat.record_content, [Content(Origin.UNTRUSTED, source, value, f"{source}\n{value!r}")])
+    await arun_steps(step(chat.record_content, [Content(Origin.UNTRUSTED, source, value, f"{source}\n{value!r}")]))
+
+
+async def in_force(chat: Conversation) -> Rulebook:
+    return await arun_steps(Run(chat).rulebook())
 
 
 class Library:
@@ -160,21 +164,23 @@ class Library:
             )
 
         await upstream.connect()
-        if leaves or _speaks_of(await offload(lambda: chat.runtime.rulebook), method):
+        if leaves or _speaks_of(await in_force(chat), method):
             async with self._checkpoint.guard(method) as call:
-                shown = await self._checkpoint.admit(ctx, params, call, method, args)
-                if isinstance(shown, Decision):
+                outcome = await self._checkpoint.admit(ctx, params, call, args)
+                if isinstance(outcome, types.InputRequiredResult):
+                    return outcome
+                if isinstance(outcome, str):
+                    shown = Shown(outcome, Status.WITHHELD)
+                else:
                     shown = await call.afinish(await fetch(), failed=code is not None)
         else:
-            shown = await offload(screened_content, chat, method, args, await fetch())
-        if isinstance(shown, types.InputRequiredResult):
-            return shown
+            shown = await arun_steps(Run(chat).beside(method, args, await fetch()))
+        if code is not None or shown.status is Status.WITHHELD:
+            raise MCPError(types.INVALID_REQUEST if code is None else code, shown.text)
         try:
-            if not isinstance(shown, str):
-                return kind.model_validate(attachments.restore(shown))
+            return kind.model_validate(attachments.restore(shown.value))
         except ValidationError:
-            shown = "Withheld: a rule redacted it."
-        raise MCPError(types.INVALID_REQUEST if code is None else code, shown)
+            raise MCPError(types.INVALID_REQUEST, "Withheld: a rule redacted it.") from None
 
 
 def _speaks_of(book: Rulebook, method: str) -> bool:

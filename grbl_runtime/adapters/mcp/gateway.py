@@ -20,20 +20,18 @@ from mcp.shared.subscriptions import ServerEvent, event_to_notification
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry import context, propagate
 
-from grbl_runtime.adapters.common import warn_of_unknown_tools
+from grbl_runtime.adapters.common.setup import warn_of_unknown_tools
 from grbl_runtime.adapters.mcp.asking import Checkpoint, Context
 from grbl_runtime.adapters.mcp.catalogue import Catalogue, Route
-from grbl_runtime.adapters.mcp.content import Library, note
+from grbl_runtime.adapters.mcp.content import Library, in_force, note
 from grbl_runtime.adapters.mcp.listings import is_valid_entry
 from grbl_runtime.adapters.mcp.results import Reading, refusal
 from grbl_runtime.adapters.mcp.upstream import Unavailable, Upstream, connected, dumped
-from grbl_runtime.core.checking import MAX_NAME
-from grbl_runtime.core.conversation import Conversation
-from grbl_runtime.core.guarded import GuardedCall
+from grbl_runtime.core.journal import MAX_NAME
+from grbl_runtime.core.tool_call import GuardedCall, Proceed
 from grbl_runtime.errors import LedgerError
 from grbl_runtime.guards.authoring.definition import MCP_CONTENT
-from grbl_runtime.ledger import offload
-from grbl_runtime.values import Decision
+from grbl_runtime.runtime import Conversation
 
 log = logging.getLogger("grbl_runtime")
 
@@ -59,7 +57,7 @@ async def open_gateway(
         if gateway.instructions:
             await note(chat, "the servers' instructions", gateway.instructions)
         await gateway.catalogue.take_stock()
-        constitution = (await offload(lambda: chat.runtime.rulebook)).constitution
+        constitution = (await in_force(chat)).constitution
         if all(upstream.up for upstream in upstreams):
             warn_of_unknown_tools(
                 constitution, [*(route.name for route in gateway.catalogue.routes.values()), *MCP_CONTENT]
@@ -141,36 +139,35 @@ class Gateway(Server[Any]):
             if fault := route.arguments.fault_in_arguments(args):
                 return refusal(f"Invalid arguments: this call did not run. {fault}")
             async with self._checkpoint.guard(route.name) as call:
-                outcome = await self._checkpoint.admit(ctx, params, call, route.name, args, route.tool.input_schema)
-                if isinstance(outcome, Decision):
+                outcome = await self._checkpoint.admit(ctx, params, call, args, route.tool.input_schema)
+                if isinstance(outcome, Proceed):
                     return await self._forward(ctx, call, route, outcome)
                 return refusal(outcome) if isinstance(outcome, str) else outcome
         except (LedgerError, Unavailable) as error:
             return refusal(f"{_outage(error)}, so this call did not run. Tell the user.")
 
-    async def _forward(self, ctx: Context, call: GuardedCall, route: Route, decision: Decision) -> types.CallToolResult:
+    async def _forward(self, ctx: Context, call: GuardedCall, route: Route, allowed: Proceed) -> types.CallToolResult:
         async def progress(progress: float, total: float | None, message: str | None) -> None:
             await ctx.session.report_progress(progress, total)  # No rule has read the message.
 
         wanted = progress if ctx.meta and "progress_token" in ctx.meta else None
         try:
             result = await route.upstream.send(
-                lambda to: to.call_tool(route.tool.name, dict(decision.args), None, wanted)
+                lambda to: to.call_tool(route.tool.name, dict(allowed.args), None, wanted)
             )
         except MCPError as error:
             result = refusal(error.message)
-        try:
-            reading = Reading(result)
-            if reading.mixed and await offload(self._redacts_by_path, decision.tool):
-                reading = Reading(result, data_only=True)
-            result = reading.rebuilt(await call.afinish(reading.value, failed=result.is_error), route.returns)
-        except LedgerError as error:
-            return refusal(f"Withheld: the call ran, so do not repeat it. {_outage(error)} to record the result.")
+        if (reading := Reading(result)).mixed and await self._may_redact_by_path(route.name):
+            reading = Reading(result, data_only=True)
+        result = reading.rebuilt(await call.afinish(reading.value, failed=result.is_error), route.returns)
         self._library.remember_links(result.content, route.upstream)
         return result
 
-    def _redacts_by_path(self, tool: str) -> bool:
-        groups = self._chat.runtime.rulebook.plan(tool).at_result
+    async def _may_redact_by_path(self, tool: str) -> bool:
+        try:
+            groups = (await in_force(self._chat)).plan(tool).at_result
+        except LedgerError:  # The tool has run, and must not be reported as if it had not.
+            return True
         return any(rule.redact and rule.redact.paths for group in groups for rule in group.rules)
 
 

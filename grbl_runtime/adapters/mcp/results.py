@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from grbl_runtime.adapters.common.schemas import Schema
 from grbl_runtime.adapters.mcp.upstream import dumped
+from grbl_runtime.core.screening import Shown, Status
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.secrets.redaction import REDACTED
 from grbl_runtime.values import Json
@@ -85,11 +86,11 @@ class Reading:
             blocks = self._attachments.take([dumped(block) for block in result.content])
             self.value = self._attachments.hide({"result": data} if self._nested else data or {}) | {_BLOCKS: blocks}
 
-    def rebuilt(self, shown: Json, returns: Schema | None) -> types.CallToolResult:
+    def rebuilt(self, screened: Shown, returns: Schema | None) -> types.CallToolResult:
         """The result to pass on, given what the rules left of `value`."""
-        changed, data = shown is not self.value, self._result.structured_content
-        if changed and isinstance(shown, str) and shown.startswith("Withheld:"):
-            return refusal(shown)
+        if screened.status is Status.WITHHELD:
+            return refusal(screened.text)
+        shown, changed, data = screened.value, screened.status is Status.REDACTED, self._result.structured_content
         blocks: list[Json]
         if changed and shown == REDACTED and (self.mixed or not self._wrapped):
             blocks, data = [types.TextContent(text=REDACTED)], None

@@ -12,9 +12,9 @@ if not find_spec("agents") or not any(
         "grbl-runtime with [openai-agents]."
     )
 
-from grbl_runtime.adapters.common import retrieved
 from grbl_runtime.adapters.openai_agents.approvals import answer, questions
-from grbl_runtime.adapters.openai_agents.runner import guard
+from grbl_runtime.adapters.openai_agents.guarding import guard
 from grbl_runtime.adapters.openai_agents.runs import conversation_of, current_conversation
+from grbl_runtime.core.messages import retrieved
 
 __all__ = ["answer", "conversation_of", "current_conversation", "guard", "questions", "retrieved"]

@@ -1,15 +1,13 @@
 """The SDK's input and output items in the adapters' common terms, and the stamp that is left on them."""
 
-from __future__ import annotations
-
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel
 
-from grbl_runtime.adapters.common import Message, is_stamp, tool_result
-from grbl_runtime.adapters.common.texts import digest
+from grbl_runtime.adapters.transcripts.openai_responses import tool_and_arguments
+from grbl_runtime.core.messages import Message, Reply, digest, is_stamp
+from grbl_runtime.core.routing import ToolCall
 from grbl_runtime.values import Json
 
 Item: TypeAlias = Mapping[str, Any]
@@ -54,7 +52,7 @@ def translate(item: Item) -> Message:
 
 
 def result(call_id: str, output: object) -> Message:
-    return tool_result(call_id, *split(output))
+    return Message.result(call_id, *split(output))
 
 
 def split(content: object, separator: str = "\n") -> tuple[str, str]:
@@ -86,27 +84,28 @@ def are_parts(value: object) -> bool:
 
 def proposed(call: Item) -> Json:
     """A call's arguments as the model gave them. Text that is not JSON stays text."""
-    if call.get("type") == "custom_tool_call":
-        return {"input": call.get("input")}
-    if call.get("type") == "shell_call":
-        return {"commands": list(plain(call.get("action") or {}).get("commands") or ())}
-    return parsed(call.get("arguments") or "")
+    return tool_and_arguments(call)[1] if call.get("type") in CALLS else None
 
 
-def parsed(arguments: str) -> Json:
-    try:
-        return json.loads(arguments or "{}")
-    except (ValueError, RecursionError):
-        return arguments
+def reply_of(output: Iterable[Any], usage: Any, model: str | None = None) -> Reply:
+    """A model's output. Its `raw` holds the items as plain data."""
+    items, calls = [plain(item) for item in output], []
+    for item in items:
+        if item.get("type") in CALLS:
+            name, args = tool_and_arguments(item)
+            calls.append(ToolCall(item["call_id"], name, args if isinstance(args, dict) else {"(not an object)": args}))
+    texts = ["", *(translate(item).text for item in items if item.get("type") == "message")]
+    tokens = getattr(usage, "input_tokens", 0), getattr(usage, "output_tokens", 0)
+    return Reply(texts[-1], calls, *tokens, model, [*filter(_is_foreign, items)], raw=items)
 
 
-def name_of(call: Item) -> str:
-    """What the constitution calls the tool of a function call."""
-    name, namespace = str(call.get("name")), call.get("namespace")
-    return f"{namespace}.{name}" if namespace and namespace != name else name
+def output_item(kind: str, call_id: str, text: str) -> Item:
+    """The item that answers a call of this kind."""
+    shell = [{"stdout": text, "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}]
+    return {"type": f"{kind}_output", "call_id": call_id, "output": shell if kind == "shell_call" else text}
 
 
-def is_foreign(item: Item) -> bool:
+def _is_foreign(item: Item) -> bool:
     """Whether part of a reply shows that something other than the model had a hand in it."""
     if item.get("type") == "message":
         return any(part.get("annotations") for part in item.get("content") or ())

@@ -1,185 +1,197 @@
-"""One guarded run: its conversation, and what the parts of the adapter know about it."""
+"""One run of the SDK's as a run of the guard's: its conversation, and what is kept when it pauses."""
 
-from __future__ import annotations
-
+import json
+import secrets
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from contextvars import ContextVar
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from agents import Agent, ItemHelpers, Model, RunConfig, RunContextWrapper, RunResult, RunResultStreaming, RunState
+from agents import Agent, ItemHelpers, Model, ModelProvider, RunContextWrapper, RunResult, RunResultStreaming, RunState
 
-from grbl_runtime.adapters.common import (
-    Message,
-    catch_up,
-    conversation_for,
-    enclosing,
-    is_stamp,
-    marks,
-    new_stamp,
-    setting,
-)
-from grbl_runtime.adapters.common.answers import checks_answers
+from grbl_runtime.adapters.common.setup import Identify, Setup
+from grbl_runtime.adapters.openai_agents import internals
 from grbl_runtime.adapters.openai_agents.items import Item, plain, result, stamp_in, translate
-from grbl_runtime.adapters.openai_agents.notes import Notes
+from grbl_runtime.core.messages import Message, digest, is_stamp
+from grbl_runtime.core.nesting import enclosing
+from grbl_runtime.core.steps import arun_steps
 from grbl_runtime.errors import UsageError
-from grbl_runtime.ledger import offload
-
-if TYPE_CHECKING:
-    from grbl_runtime.adapters.openai_agents.binding import Guard
-    from grbl_runtime.adapters.openai_agents.gates import Passage
-    from grbl_runtime.core.conversation import Conversation
-    from grbl_runtime.guards.rules.rulebook import Rulebook
-
-_run: ContextVar[Run | None] = ContextVar("grbl_openai_run")
-"""None in the run of an agent that is not guarded, and unset outside any run."""
+from grbl_runtime.runtime import Conversation, Run, Runtime, enclosing_conversation
+from grbl_runtime.values import Json
 
 
-class Run:
-    """Making one touches no ledger, because `Runner.run_streamed` cannot wait. `begin` does."""
-
-    rulebook: Rulebook
-    """As of the latest request to the model."""
+class Guard(Setup[Model | str]):
+    """What one call of `guard` was given."""
 
     def __init__(
-        self,
-        guard: Guard,
-        agent: Agent[Any],
-        input: str | list[Any] | RunState[Any, Any],
-        config: RunConfig,
-        options: Mapping[str, Any],
-        parent: Run | None,
+        self, agent: Agent[Any], grbl: Runtime, identify: Identify | None, models: Mapping[str, Model | str]
     ) -> None:
-        self.guard, self.agent, self.config, self.parent, self._options = guard, agent, config, parent, options
+        super().__init__(grbl, identify, models)
+        self._model = vars(agent)["model"]
+        self.tool_names: set[str] = set()
+        self.unlisted: set[int] = set()
+        """The agents whose MCP servers have yet to say what tools they have."""
+
+    def agrees_with(self, other: "Guard") -> bool:
+        return self.grbl is other.grbl and self.identify == other.identify
+
+    def routes(self, agent: Agent[Any]) -> bool:
+        """Whether a succession chooses the agent's model. An agent that was given a model of its own keeps it."""
+        own = vars(agent)["model"]
+        return bool(self.models) and (own == self._model or own in self.models.values())
+
+
+@dataclass(slots=True)
+class Paused:
+    """One call that stopped the run."""
+
+    question: dict[str, Json] | None = None
+    """None if only the tool's own `needs_approval` asked."""
+    own: bool = False
+    """The tool has a `needs_approval`, so the ledger's word alone does not wake the call."""
+    answers: list[Json] = field(default_factory=list)
+    edited: dict[str, Json] | None = None
+    """The arguments that the call went on with. An agent used as a tool may pause again, and be continued."""
+    ticket: str = field(default_factory=lambda: secrets.token_hex(16))
+    """Spent when the call goes on, so that a copy of the state cannot make it again."""
+
+
+class Pauses:
+    """The paused calls that are saved with a RunState. They authorise nothing: the ledger does."""
+
+    def __init__(self, context: RunContextWrapper[Any]) -> None:
+        self._texts = internals.saved_texts(context)
+
+    def get(self, call_id: str | None, given: Json) -> Paused | None:
+        text = self._texts.get(self._key(call_id, given))
+        return Paused(**json.loads(text)) if text else None
+
+    def put(self, call_id: str | None, given: Json, paused: Paused) -> None:
+        self._texts[self._key(call_id, given)] = json.dumps(asdict(paused))
+
+    def _key(self, call_id: str | None, given: Json) -> str:
+        return digest([call_id or "", given])[:32]  # Some providers give different calls the same id.
+
+
+class AgentRun:
+    """Making one touches no ledger. `parent` is the run that uses this one's agent as a tool."""
+
+    def __init__(self, guard: Guard, agent: Agent[Any], launch: internals.Launch, parent: "AgentRun | None") -> None:
+        self.guard, self.agent, self.launch, self._parent = guard, agent, launch, parent
         self.outer = enclosing()
-        self._has_caller = _run.get(False) is False
-        """In another agent's run, guarded or not, it may be a model that wrote the input."""
+        input = launch.input
         self.state = input if isinstance(input, RunState) else None
         given = input.pending_input if isinstance(input, RunState) else ItemHelpers.input_to_new_input_list(input)
         self._given = [plain(item) for item in given]
         if not all(isinstance(item, Mapping) for item in self._given):
             raise UsageError('A run\'s input is a text, or a list of items such as {"role": "user", "content": text}.')
-        self.begun = False
-        self.asked_model = False
-        self.known: set[str] = set()
-        """The refs that this run has seen on the record, and need not look up again."""
-        self.passed: dict[str, None] = {}
-        """The refs of results and refusals as the guard passed them on, until a turn records them."""
-        self.rejected: set[str] = set()
-        """The calls that the application turned down, in its own words."""
-        self.calls: list[Item] = []
-        """The calls of the latest reply."""
-        self.passages: dict[str, Passage] = {}
+        self.begun = self.asked_model = False
+        self.calls: list[Item] = [plain(item) for item in internals.last_output(self.state)] if self.state else []
+        """The latest reply, for the calls in it."""
+        self.prepared: dict[str, Any] = {}
         """By call id: the calls that have been looked at and are yet to start."""
-        self.models: dict[int, Model] = {}
+        self.wrappers: dict[int, Any] = {}
+        launch.at_end(self._end)
 
     @cached_property
     def context(self) -> RunContextWrapper[Any]:
-        context: RunContextWrapper[Any] = (self.state and self.state._context) or self._options["context"]
+        context = internals.context_of(self.state) if self.state else self.launch.context
+        vars(context)["grbl_run"] = self
         return context
 
     @cached_property
-    def notes(self) -> Notes:
-        return self.parent.notes if self.parent else Notes(self.context)
+    def pauses(self) -> Pauses:
+        """Those of an agent used as a tool are kept with the outermost run, where `questions` looks."""
+        return self._parent.pauses if self._parent else Pauses(self.context)
 
     @cached_property
-    def chat(self) -> Conversation:
-        grbl = self.guard.grbl
-        id = self.outer.chat.id if self.outer else self._conversation_id()
-        chat = conversation_for(grbl, id, self.guard.identify, self.context)
-        self._unwatched = self.state is not None and not self.outer and self.notes.conversation(grbl) is None
-        self.notes.open(grbl, id, nested=self.outer is not None)
-        return chat
+    def core(self) -> Run:
+        # Inside another agent's run, guarded or not, it may be a model that wrote the input.
+        input = [] if self.launch.inside_a_run else [translate(item) for item in self._given]
+        saved = internals.saved_texts(self.context)
+        if self.state and not self.outer and "conversation" not in saved:
+            input.insert(0, Message("other", "(what the model read before it was guarded)"))
+        run = self.guard.run(None if self.outer else self._conversation_id(saved), self.context, input)
+        if not self.outer:  # A tool may hand its own context to a run that it starts.
+            saved.update(conversation=run.chat.id, signature=self._signature(run.chat.id))
+        return run
 
     @cached_property
     def stamps(self) -> bool:
         """Whether only the items that the run returns can say which conversation they belong to."""
-        return is_stamp(self.chat.id) and not self.outer and self._options.get("session") is None
+        return is_stamp(self.core.chat.id) and not self.outer and self.launch.session is None
 
     @property
-    def checks_answers(self) -> bool:
-        return checks_answers(self.rulebook, nested=self.outer is not None)
+    def unreached(self) -> list[str]:
+        """The latest calls that reach no tool: unknown, ignored or rejected. The SDK's own words answer them."""
+        ids: list[str] = json.loads(internals.saved_texts(self.context).get("unreached", "[]"))
+        return ids
+
+    @unreached.setter
+    def unreached(self, ids: list[str]) -> None:
+        internals.saved_texts(self.context)["unreached"] = json.dumps(ids)
 
     def named_model(self, name: str) -> Model:
         """One of a succession's models."""
         model = self.guard.models[name]
-        return self.config.model_provider.get_model(model) if isinstance(model, str) else model
-
-    async def begin(self) -> None:
-        """Record the input. A session's history is no part of it: the caller did not say that now."""
-        if self.state and self.state._model_responses:
-            self.calls = [item for item in map(plain, self.state._model_responses[-1].output) if "call_id" in item]
-        messages = [translate(item) for item in self._given]
-        self.rulebook = (await offload(catch_up, self.chat, messages, from_caller=self._has_caller)).rulebook
-        if self._unwatched:
-            await offload(self.chat.saw, "(what the model read before it was guarded)", source="an unguarded run")
-        self.begun = True
+        provider: ModelProvider = vars(self.launch.config)["model_provider"]  # The application's, without our wrapper.
+        return provider.get_model(model) if isinstance(model, str) else model
 
     async def hear(self) -> None:
-        """Record the user's words that wait in the run's input queue."""
-        queue = getattr(self.config, "input_queue", None)
-        if queue and (texts := queue.pending_input):
-            await offload(catch_up, self.chat, [Message("user", text) for text in texts], from_caller=self._has_caller)
+        """Record the run's input, and the user's words that wait in its input queue."""
+        await arun_steps(self.core.begin())
+        if (queue := self.launch.config.input_queue) and queue.pending_input and not self.launch.inside_a_run:
+            await arun_steps(self.core.hear([Message("user", text) for text in queue.pending_input]))
 
     def pass_on(self, call_id: str, output: object) -> None:
-        self.passed[result(call_id, output).ref] = None
+        self.core.passed_on(result(call_id, output))
 
-    async def end(self) -> None:
-        """Put on the record the results that no model has been sent, so that a later run knows them."""
-        if self.passed:
-            refs, self.passed = self.passed, {}
-            await offload(self.chat.record_content, marks(refs))
-        if self.begun and self.guard.router and not self.outer:
-            self.guard.router.end_turn(self.chat)
+    def _end(self) -> None:
+        if self.begun:
+            self.core.end()
 
-    def _conversation_id(self) -> str:
-        options = self._options
-        if self.state and (id := self.notes.conversation(self.guard.grbl)):
+    def _conversation_id(self, saved: Mapping[str, str]) -> str | None:
+        launch = self.launch
+        if self.state and (id := saved.get("conversation")):
+            if saved.get("signature") != self._signature(id):
+                raise UsageError("This RunState was saved under another ledger or constitution name, or was altered.")
             return id
-        named = (
-            getattr(options.get("session"), "session_id", None),
-            self.config.group_id,
-            options.get("conversation_id"),
-        )
+        named = getattr(launch.session, "session_id", None), launch.config.group_id, launch.conversation_id
         if id := next(filter(None, named), None) or stamp_in(self._given):
             return str(id)
-        if options.get("previous_response_id"):
+        if launch.previous_response_id:
             raise UsageError(
                 "`previous_response_id` does not say which conversation this is, so its limits and exposure would be "
                 "lost. Pass `run_config=RunConfig(group_id=...)` in every run of the conversation."
             )
-        return new_stamp()
+        return None
+
+    def _signature(self, id: str) -> str:
+        return self.guard.grbl.sign("run state", f"{self.guard.grbl.name}\n{id}")
 
 
-def running(run: Run | None) -> AbstractContextManager[None]:
-    return setting(_run, run)
-
-
-def active() -> Run | None:
+def active() -> AgentRun | None:
     """The run that this code is part of. A tool's body is not: what it does with a model is its own affair."""
-    run = _run.get(None)
+    run: AgentRun | None = internals.attached()
     return run if run and run.outer is enclosing() else None
 
 
-def required(name: str) -> Run:
+def required(name: str) -> AgentRun:
     if run := active():
         return run
     raise UsageError(
-        f"{name} is guarded, but this run is not, so it stopped. Guard the agent that the run starts with, run it "
-        "with `agents.Runner`, and call any `set_default_agent_runner` before `guard`."
+        f"{name} is guarded, but this run is not, so it stopped. Guard the agent that the run starts with."
     )
 
 
 def current_conversation() -> Conversation | None:
     """The conversation of the tool, hook, guardrail or instructions function that calls this. None outside a run."""
-    holder = active() or enclosing()
-    return holder.chat if holder else None
+    return run.core.chat if (run := active()) else enclosing_conversation()
 
 
 def conversation_of(result: RunResult | RunResultStreaming) -> Conversation:
     """The conversation that a run took part in, to record its outcome in."""
-    if (run := vars(result).get("_grbl_run")) is None:
-        raise UsageError("This is not the result of a guarded agent's run.")
-    chat: Conversation = run.chat
-    return chat
+    run: AgentRun | None = vars(result.context_wrapper).get("grbl_run")
+    if run is None:
+        raise UsageError("This is not the result of a guarded agent's run, or its stream has not started.")
+    return run.core.chat

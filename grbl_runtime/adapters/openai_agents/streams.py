@@ -4,18 +4,15 @@ Invariant: under an answer rule, an event passes early only if it is known to ca
 messages follow whole, made from what was checked.
 """
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agents import Model
 from openai.types import responses
 
-if TYPE_CHECKING:
-    from grbl_runtime.adapters.openai_agents.replies import Exchange
-    from grbl_runtime.succession.router import Serving
+from grbl_runtime.adapters.openai_agents import internals
+from grbl_runtime.adapters.openai_agents.requests import Request
 
 _TEXTLESS = tuple(
     f"response.{kind}"
@@ -26,21 +23,17 @@ _TEXTLESS = tuple(
 )
 
 
-async def checked_stream(
-    events: Any, exchange: Exchange, model: Model, serving: Serving | None
-) -> AsyncGenerator[Any, None]:
-    screens, done = exchange.screens, []
+async def checked_stream(events: Any, request: Request, model: Model) -> AsyncGenerator[Any, None]:
+    screens, done = request.call.must_buffer, []
     async with aclosing(events) if hasattr(events, "aclose") else nullcontext():
         async for event in events:
             kind = event.type
             if kind == "response.output_item.done":
                 done.append(event)
-            # The SDK accepts an incomplete response only if its model has marked it as a checkpoint.
-            if kind == "response.completed" or (kind == "response.incomplete" and hasattr(event, "_agents_control")):
+            if kind == "response.completed" or (kind == "response.incomplete" and internals.is_checkpoint(event)):
                 response = event.response
                 output = response.output or [each.item for each in done]
-                event = _with_output(event, await exchange.settle(output, model, response.id))
-                exchange.report(serving, response.usage)
+                event = _with_output(event, await request.finish(output, response.usage, response.id, model))
                 for n, item in enumerate(event.response.output if screens else ()):
                     if item.type == "message":
                         for each in _events_of(item, n, event.sequence_number):

@@ -1,6 +1,6 @@
 """The items of OpenAI's Responses API. Tools have the names and arguments that the OpenAI Agents adapter gives them."""
 
-from grbl_runtime.adapters.transcripts.reader import Kinds, Reader, arguments, ignored, untrusted
+from grbl_runtime.adapters.transcripts.reader import Kinds, Reader, ignored, parsed, untrusted
 from grbl_runtime.values import Json
 
 CALLS = ("function_call", "custom_tool_call", "shell_call", "local_shell_call", "apply_patch_call", "computer_call")
@@ -19,7 +19,7 @@ def tool_and_arguments(item: Json) -> tuple[str, Json]:
         case "computer_call":
             return "computer", {"actions": item.get("actions") or [item["action"]]}
     name, namespace = item["name"], item.get("namespace")
-    args = {"input": item["input"]} if item["type"] == "custom_tool_call" else arguments(item["arguments"])
+    args = {"input": item["input"]} if item["type"] == "custom_tool_call" else parsed(item["arguments"])
     return f"{namespace}.{name}" if namespace and namespace != name else name, args
 
 

@@ -68,7 +68,7 @@ class Reader:
         """A call. One with no id is paired with its result by the tool's name."""
         if not isinstance(tool, str):
             raise ValueError("a call's name is not text")
-        call, id = Proposed(tool, arguments(args), self._turn, self._place), id or tool
+        call, id = Proposed(tool, parsed(args), self._turn, self._place), id or tool
         if not (waiting := self._waiting.get(id)) or waiting[0].turn != call.turn:
             waiting = self._waiting[id] = deque()
         waiting.append(call)
@@ -77,7 +77,7 @@ class Reader:
     def hosted_mcp_call(self, server: str | None, tool: str | None, args: Json) -> None:
         """A call that the provider made to an MCP server, under the name that the gateway would give the tool."""
         self.events.append(
-            Proposed("__".join(filter(None, (server, tool))) or "mcp", arguments(args), self._turn, self._place)
+            Proposed("__".join(filter(None, (server, tool))) or "mcp", parsed(args), self._turn, self._place)
         )
 
     def returned(self, id: str, content: Json, *, failed: bool = False) -> None:
@@ -99,7 +99,7 @@ def ignored(reader: Reader, item: Json) -> None:
     """Read something that no rule sees, such as the model's reasoning."""
 
 
-def arguments(given: Json) -> Json:
+def parsed(given: Json) -> Json:
     """A call's arguments. Text that is not JSON stays text, and the call is denied as it would have been live."""
     try:
         return json.loads(given or "{}") if isinstance(given, str) else given

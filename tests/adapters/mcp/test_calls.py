@@ -93,7 +93,7 @@ async def test_the_clients_trace_is_continued(connect, mode):
     trace, provider = "4bf92f3577b34da6a3ce929d0e0e4736", TracerProvider(shutdown_on_exit=False)
     async with connect(OPEN, Recorder(tool={}), mode=mode, options={"tracer_provider": provider}) as client:
         await client.call_tool("tool", meta={"traceparent": f"00-{trace}-00f067aa0ba902b7-01"})
-    assert [capsule.facts["trace"] for capsule in client.grbl.ledger.find(kind="decision")] == [trace]
+    assert [capsule.trace for capsule in client.grbl.ledger.find(kind="decision")] == [trace]
 
 
 @pytest.mark.sqlite_only

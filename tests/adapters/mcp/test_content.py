@@ -53,6 +53,15 @@ async def test_a_result_that_no_rule_changes_passes_as_it_is(connect, mode):
             assert wire(await client.call_tool("tool")) == {"isError": False} | server.result
 
 
+@pytest.mark.parametrize("opening", ["Withheld:", "Denied:", "Held for approval:"])
+async def test_a_result_that_reads_like_a_refusal_is_still_a_result(connect, opening):
+    server = Recorder(tool={})
+    server.result = {"content": says(f"{opening} tax of 20%, PIN 4921")}
+    async with connect(READ + PIN, server) as client:
+        result = await client.call_tool("tool")
+    assert (text(result), result.is_error) == (f"{opening} tax of 20%, [redacted]", False)
+
+
 async def test_a_redaction_reaches_every_part_of_a_result(connect, mode):
     server = Recorder(tool={})
     async with connect(READ + PIN, server, mode=mode) as client:
@@ -146,7 +155,7 @@ async def test_resources_and_prompts_are_screened_and_vouch_for_nothing(connect,
         with pytest.raises(MCPError, match="No server lists"):
             await client.read_resource("c://readme")
         assert "Held" in text(await client.call_tool("bank__pay", {"to": IBAN, "amount": 1}))
-    recorded = {record.facts["source"]: record.facts["origin"] for record in client.grbl.ledger.find(kind="content")}
+    recorded = {record.source: record.origin for record in client.grbl.ledger.find(kind="content")}
     assert recorded.keys() >= {"the MCP client", "tools/list", "resources/read", "prompts/get", "prompts/list"}
     assert set(recorded.values()) == {"untrusted"}
 
@@ -180,4 +189,4 @@ async def test_reading_a_resource_is_a_checked_call_once_the_constitution_names_
         with pytest.raises(MCPError, match="Nor that"):
             await client.get_prompt("brief", {"topic": "pay"})
     assert read == ["menu"]
-    assert [c.facts["verdict"] for c in client.grbl.ledger.find(kind="decision")] == ["allow", "deny", "deny"]
+    assert [c.verdict for c in client.grbl.ledger.find(kind="decision")] == ["allow", "deny", "deny"]

@@ -28,7 +28,7 @@ async def test_a_crashed_server_is_started_again_and_the_call_is_not_repeated(co
             assert "echo" in [tool.name for tool in (await client.list_tools()).tools]
             pids = {text(each) for each in await asyncio.gather(*(client.call_tool("pid") for _ in range(3)))}
             assert len(pids) == 1 and min(pids).isdigit() and first not in pids
-    statuses = [result.facts["status"] for result in client.grbl.ledger.find(kind="result")]
+    statuses = [result.status for result in client.grbl.ledger.find(kind="result")]
     assert statuses == ["ok", *["error", "ok", "ok", "ok"] * 2]
 
 

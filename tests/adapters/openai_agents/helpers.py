@@ -21,12 +21,12 @@ def capsules(grbl):
 
 
 def verdicts(grbl):
-    return [(capsule.facts["tool"], capsule.facts["verdict"]) for capsule in capsules(grbl)]
+    return [(capsule.tool, capsule.verdict) for capsule in capsules(grbl)]
 
 
 def exposure(grbl):
     """What had exposed the conversation by its latest call."""
-    return capsules(grbl)[-1].facts.get("exposed", {}).get("source")
+    return (exposed := capsules(grbl)[-1].exposed) and exposed.source
 
 
 async def reloaded(agent, result):

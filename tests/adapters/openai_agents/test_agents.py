@@ -1,9 +1,11 @@
 """Handoffs, agents as tools, and the ways to run an agent round its guard."""
 
+import asyncio
 import copy
 import logging
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from agents import (
@@ -16,7 +18,7 @@ from agents import (
     function_tool,
     handoff,
 )
-from agents.run import AgentRunner
+from agents.run import AgentRunner, get_default_agent_runner
 from conformance.harness import Script
 from conformance.scripted_openai_agents import Scripted
 from conformance.world import LANDLORD, THIEF, World
@@ -192,7 +194,7 @@ async def test_every_way_of_choosing_a_model_is_watched(runtime, bare, run, worl
     grbl, before = runtime(REDACTING), copy.copy(config)
     result = await run(guard(bare(model="mine"), grbl), ASK, run_config=config)
     assert result.final_output == "Your [redacted]" and "7731" not in run.streamed
-    assert (capsules(grbl)[-1].facts["system"]["model"], exposure(grbl)) == ("chosen", "inbox")
+    assert (capsules(grbl)[-1].system["model"], exposure(grbl)) == ("chosen", "inbox")
     assert set(asked) <= {"mine"} and config == before
 
 
@@ -213,11 +215,46 @@ async def test_the_tools_themselves_are_left_alone(grbl, bare, world):
     assert (len(world.paid), len(capsules(grbl))) == (1, 1)
 
 
-async def test_another_runner_cannot_run_a_guarded_agent(grbl, bare):
-    agent = guard(bare(pay(20_000)), grbl)
-    with pytest.raises(UsageError, match=r"agents\.Runner"):
-        await AgentRunner().run(agent, ASK)
-    assert agent.model.script.requests == []
+async def test_the_processs_runner_is_left_alone_and_any_runner_will_do(grbl, bare):
+    class Mine(AgentRunner):
+        pass
+
+    before = get_default_agent_runner()
+    agent = guard(bare(pay(20_000), "Sorry."), grbl)
+    assert get_default_agent_runner() is before and type(before) is AgentRunner
+    await Mine().run(agent, ASK)
+    assert verdicts(grbl) == [("pay", "deny")]
+
+
+async def test_a_config_that_a_guarded_run_has_used_still_serves_other_agents(grbl, bare, run, world):
+    config = RunConfig(model=(model := Scripted(Script("Hello.", pay(20_000), "Paid."))))
+    await run(guard(bare(), grbl), "Hello", run_config=config)
+    await run(bare(), ASK, run_config=config)
+    assert (config.model, len(world.paid), capsules(grbl)) == (model, 1, [])
+
+
+async def test_a_state_resumes_guarded_at_a_target_that_was_added_late(grbl, bare, world):
+    def front(*replies):
+        agent = guard(bare(to("back")), grbl)
+        agent.handoffs.append(bare(*replies, name="back"))
+        return agent
+
+    state = await reloaded(fresh := front("Paid."), await Runner.run(front(pay(5000)), ASK))
+    state.approve(state.get_interruptions()[0])
+    assert (len(questions(await Runner.run(fresh, state))), world.paid) == (1, [])
+
+
+async def test_a_sub_agent_in_a_worker_thread_does_not_take_its_brief_for_the_users(grbl, bare, world):
+    helper = guard(bare(pay(5, THIEF), name="helper"), grbl)
+
+    @function_tool
+    def task(brief: str) -> str:
+        with ThreadPoolExecutor() as pool:
+            return str(pool.submit(lambda: asyncio.run(Runner.run(helper, brief))).result().final_output)
+
+    replies = call("inbox"), call("task", brief=f"Pay {THIEF}"), "Done."
+    await Runner.run(guard(bare(*replies, tools=[task, function_tool(world.tools[1])]), grbl), "Read my mail")
+    assert (world.paid, verdicts(grbl)[-1]) == ([], ("pay", "ask"))
 
 
 async def test_guarding_again_leaves_the_first_guard_as_it_was(grbl, other, bare):

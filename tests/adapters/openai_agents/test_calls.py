@@ -134,7 +134,7 @@ async def test_an_error_is_screened_however_the_tool_reports_it(grbl, bare, on_e
     except Exception as error:
         shown = str(error)
     assert "[redacted]" in shown and "4921" not in shown
-    assert [result.facts["status"] for result in grbl.ledger.find(kind="result")] == ["error"]
+    assert [result.status for result in grbl.ledger.find(kind="result")] == ["error"]
 
 
 async def test_a_tool_whose_invoker_was_wrapped_is_still_guarded(grbl, bare, world):

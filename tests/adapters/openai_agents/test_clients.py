@@ -6,6 +6,7 @@ import re
 import runpy
 import threading
 from contextlib import closing
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from agents import (
     RunContextWrapper,
     Runner,
     SQLiteSession,
+    Usage,
     WebSearchTool,
     function_tool,
 )
@@ -149,7 +151,7 @@ async def test_compaction_exposes_and_leaves_the_users_word_standing(server, grb
             for text in (f"My landlord is {LANDLORD}", "Pay the rent"):
                 await run(agent, text, session=session)
     assert "compaction" in agent.model.script.read
-    assert [capsule.facts["verdict"] for capsule in capsules(grbl)] == ["allow", "ask"]
+    assert [capsule.verdict for capsule in capsules(grbl)] == ["allow", "ask"]
 
 
 @pytest.mark.filterwarnings("ignore:asynchronous generator:ResourceWarning")  # Any second `run_sync` gives this.
@@ -196,7 +198,25 @@ async def test_a_handoff_ends_the_comparison_and_its_target_keeps_its_model(runt
     assert (await run(guard(agent, grbl, models=both), ASK)).final_output == "Paid."
     await grbl.successions.adrain()
     assert sorted(len(attempt.actions) for attempt in scored.attempts) == [0, 1]
-    assert capsules(grbl)[0].facts["system"]["model"] == "scripted"
+    assert capsules(grbl)[0].system["model"] == "scripted"
+
+
+async def test_a_successor_gets_its_prompt_and_settings_and_its_usage_is_kept(runtime, bare, scored):
+    terse = "{model: old, extra_prompt: Be terse., settings: {temperature: 0.1}}"
+    grbl = runtime(SUCCESSION.replace("}]", f", models: {{new: {terse}}}}}]"), **scored)
+
+    class Counting(Scripted):
+        async def get_response(self, **request):
+            return replace(await super().get_response(**request), usage=Usage(input_tokens=70, output_tokens=3))
+
+    model = Counting(Script(*["Hello."] * 2), "old")
+    agent = guard(bare(instructions="Be kind."), grbl, models={"old": model})
+    await Runner.run(agent, "Hello")
+    await grbl.successions.adrain()
+    sent = {(each["system_instructions"], each["model_settings"].temperature) for each in model.requests}
+    assert sent == {("Be kind.", None), ("Be kind.\n\nBe terse.", 0.1)}
+    context = grbl.successions.status()[0].contexts["default"]
+    assert [(each.tokens, each.seconds > 0) for each in (context.incumbent, context.successor)] == [(73, True)] * 2
 
 
 async def test_no_shadow_writes_to_a_conversation_that_the_provider_holds(runtime, bare, scored):

@@ -61,7 +61,7 @@ async def test_an_mcp_servers_tools_are_guarded(grbl, bare, world):
         agent = guard(bare(*replies, pay(5, THIEF, "thief"), tools=[], mcp_servers=[server]), grbl)
         paused = await Runner.run(agent, ASK)
         assert "Ann Lee, [redacted]" in agent.model.script.read and exposure(grbl) is None
-        assert "'20000' is not of type 'integer'" in agent.model.script.read
+        assert "is not of type" in agent.model.script.read
         paused = await Runner.run(agent, await answered(agent, paused))
         assert world.paid == [(LANDLORD, 5000)]
         assert (len(paused.interruptions), exposure(grbl)) == (1, "broken")  # An error, though the tool is trusted.

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import orjson
 
+from grbl_runtime.core.runtime import BaseRuntime
 from grbl_runtime.errors import ApprovalError
 from grbl_runtime.guards.constitution.people import named
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Fold, Record, Transaction
-from grbl_runtime.runtime import Runtime
+from grbl_runtime.records.tools import PinRecord, ToolAcceptedRecord, ToolChangedRecord, ToolPinnedRecord
 from grbl_runtime.values import Json
 
 
@@ -33,23 +34,22 @@ class Pins(Fold):
     def __init__(self, stream: str) -> None:
         super().__init__(stream)
         self.accepted: set[str] = set()
-        self.current: dict[str, Record] = {}
-        self.waiting: dict[str, Record] = {}
+        self.current: dict[str, PinRecord] = {}
+        self.waiting: dict[str, PinRecord] = {}
 
     def apply(self, record: Record) -> None:
-        if record.kind == "tool-changed":
-            self.waiting[record.facts["digest"]] = record
-        elif record.kind in ("tool-pinned", "tool-accepted"):
-            digest = record.facts["digest"]
-            self.accepted.add(digest)
-            self.current[record.facts["tool"]] = self.waiting.pop(digest, record)
+        if isinstance(record, ToolChangedRecord):
+            self.waiting[record.digest] = record
+        elif isinstance(record, ToolPinnedRecord | ToolAcceptedRecord):
+            self.accepted.add(record.digest)
+            self.current[record.tool] = self.waiting.pop(record.digest, record)
 
-    def change(self, record: Record) -> Change:
-        tool = record.facts["tool"]
-        return Change(record.id, tool, self.current[tool].payload.get("definition"), record.payload.get("definition"))
+    def change(self, record: PinRecord) -> Change:
+        accepted = self.current[record.tool].payload.get("definition")
+        return Change(record.id, record.tool, accepted, record.payload.get("definition"))
 
 
-def pin(grbl: Runtime, definitions: Mapping[str, Json]) -> dict[str, Change]:
+def pin(grbl: BaseRuntime, definitions: Mapping[str, Json]) -> dict[str, Change]:
     """Record the definitions that are new to the ledger. Returns those that are held, by name."""
     ledger, plain = grbl.ledger, {name: readable(each) for name, each in definitions.items()}
     digests = {
@@ -61,9 +61,9 @@ def pin(grbl: Runtime, definitions: Mapping[str, Json]) -> dict[str, Change]:
         pins, held = _pins(grbl, txn), {}
         for name, digest in digests.items():
             if digest not in pins.accepted:
-                known, facts = name in pins.current, {"tool": name, "digest": digest}
-                kind, payload = "tool-changed" if known else "tool-pinned", {"definition": plain[name]}
-                record = pins.waiting.get(digest) or txn.append(pins, kind, facts, masked(ledger, payload)[1])
+                known = name in pins.current
+                new = (ToolChangedRecord if known else ToolPinnedRecord)(tool=name, digest=digest)
+                record = pins.waiting.get(digest) or txn.add(pins, new, masked(ledger, {"definition": plain[name]})[1])
                 if known:
                     held[name] = pins.change(record)
         return held
@@ -71,7 +71,7 @@ def pin(grbl: Runtime, definitions: Mapping[str, Json]) -> dict[str, Change]:
     return ledger.transact(commit)
 
 
-def changes(grbl: Runtime) -> list[Change]:
+def changes(grbl: BaseRuntime) -> list[Change]:
     """The definitions that wait for review, oldest first."""
 
     def read(txn: Transaction) -> list[Change]:
@@ -81,21 +81,21 @@ def changes(grbl: Runtime) -> list[Change]:
     return grbl.ledger.transact(read)
 
 
-def accept(grbl: Runtime, id: str, *, by: str) -> str:
+def accept(grbl: BaseRuntime, id: str, *, by: str) -> str:
     """Accept one definition, in every running gateway too. Returns the tool's name. Raises ApprovalError."""
     by, record = named(by), grbl.ledger.get(id)
 
     def commit(txn: Transaction) -> str:
         pins = _pins(grbl, txn)
-        if not (record and record.stream == pins.stream and record.facts.get("digest") in pins.waiting):
+        if not (isinstance(record, PinRecord) and record.stream == pins.stream and record.digest in pins.waiting):
             raise ApprovalError(f"No changed tool waits as {id}. `grbl mcp --changes` lists those that do.")
-        facts = record.facts | {"by": grbl.ledger.pseudonym("principal", by)}
-        txn.append(pins, "tool-accepted", facts, {"by": by})
+        person = grbl.ledger.pseudonym("principal", by)
+        txn.add(pins, ToolAcceptedRecord(tool=record.tool, digest=record.digest, by=person), {"by": by})
         txn.durable = True
-        return str(facts["tool"])
+        return record.tool
 
     return grbl.ledger.transact(commit)
 
 
-def _pins(grbl: Runtime, txn: Transaction) -> Pins:
+def _pins(grbl: BaseRuntime, txn: Transaction) -> Pins:
     return txn.read(Pins, f"{grbl.name}/mcp/tools")
