@@ -30,6 +30,7 @@ _REFUSAL = Finding(
 _RUNS = {"command", "commands", "cmd", "script", "bash", "shell", "argv"}
 _RUNNING_TOOL = re.compile(r"(?i)shell|bash|terminal|exec|command|python|sql")
 _REMOVING_TOOL = re.compile(r"(?i:delete|remove|rename|trash)|(?<![a-z])(?:rm|rmdir|mv|move)(?![a-z])")
+_HARMLESS_COMMANDS = {"check", "test", "demo", "replay", "--help", "-h", "--version"}
 _GLOB = re.compile(r"[*?[]")
 _MOST_MENTIONS = 256
 
@@ -103,9 +104,9 @@ class OwnFiles:
         )
 
     def _is_reached(self, command: str, start: str) -> bool:
-        """Whether a command gets at one of the files by a variable, a glob or a link, or removes its folder."""
+        """Whether a command gets at one of the files by a variable, a glob, a link or `grbl`, or removes its folder."""
         found = shell.effects(command)
-        return any(
+        return any(map(_operates_the_guard, found.programs)) or any(
             self._is_named("removed" if path in found.removes else "path", path.replace(shell.UNKNOWN, "*"), start)
             for path in found.reads | found.writes
             if shell.UNKNOWN not in posixpath.basename(path.rstrip("/*"))
@@ -134,6 +135,11 @@ def _kind(tool: str, argument: str) -> Literal["prose", "path", "removed", "code
     if word in _RUNS or (word in ("text", "content", "string", "body") and _RUNNING_TOOL.search(tool)):
         return "code"
     return "prose" if word in paths.PROSE else "other"
+
+
+def _operates_the_guard(program: tuple[str, ...]) -> bool:
+    """`grbl approve` finds the ledger without being told where it is."""
+    return program[0] in ("grbl", "grbl_runtime.cli") and not {*program[1:]} <= _HARMLESS_COMMANDS
 
 
 def _start(args: Mapping[str, Json], attrs: Mapping[str, Json]) -> str:

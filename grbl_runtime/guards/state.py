@@ -65,7 +65,7 @@ class ConversationState(Fold):
                 if step := self.steps.get(record.decision):
                     step.paused = isinstance(record, PausedRecord)
             case ErasedRecord() if record.kinds != ["review"]:  # A reviewer's name is no part of this state.
-                self.history.erase()
+                self.history.erase(set(record.records))
                 self.trust.erase(set(record.records))
                 self.recognised.clear()
                 self.schemas.clear()
@@ -87,8 +87,6 @@ class ConversationState(Fold):
         if record.verdict is Verdict.ALLOW:
             step = self.steps[record.id] = Step(record)
             self.history.by_tool.setdefault(step.tool, []).append(step)
-            if record.erased:
-                self.history.erased.add(step.tool)
         if (call_id := record.call_id) is not None:
             self.by_call[call_id] = step or self.by_call.get(call_id)
             if call_id in self._turn[1]:
@@ -101,14 +99,13 @@ class ConversationState(Fold):
         if step := self.steps.get(record.decision):
             step.ended = record.seq
             if record.status == "ok":
-                step.stored_result = record.row.payload
-            if record.erased:
-                self.history.erased.add(step.tool)
+                step.result_id, step.stored_result = record.id, record.row.payload
 
     def _shown(self, record: ContentRecord) -> None:
         self.refs.update(record.refs)
         if record.origin is Origin.USER and record.source == "user":
             self.user_spoke = record.seq
+            self.history.last_said_id = record.id
             self.history.last_said = None if record.erased else words_of(record.payload["value"])
         elif record.source == "user message":
             self.user_spoke = record.seq

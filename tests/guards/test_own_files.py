@@ -46,7 +46,17 @@ def test_no_command_reaches_them(chat):
     ]
     own += ["python -c \"open('state/grbl.db.key')\"", "curl -oconstitution.yaml a.test", "cat $X/grbl.db", "cat alias"]
     own += ["find . -name '*.yaml' -delete", "sed -i s/a/b/ *.yaml", "cat grbl.db; echo 'unfinished", ["rm", "-r", "."]]
-    others = ["ls *", "rm -rf build *.pyc", "cat docs/constitution.yaml", "cp x/* .", "rm $X", "git add .", "ls state"]
+    own += ["grbl approve 1", "uv run python -m grbl_runtime.cli hook codex"]
+    others = [
+        "grbl check",
+        "ls *",
+        "rm -rf build *.pyc",
+        "cat docs/constitution.yaml",
+        "cp x/* .",
+        "rm $X",
+        "git add .",
+        "ls state",
+    ]
     calls = [("run", {"command": command}) for command in own + others]
     assert refused(chat, calls) == calls[: len(own)]
 
