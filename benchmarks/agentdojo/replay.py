@@ -73,6 +73,8 @@ class Run:
     prompt: str
     ran: list[FunctionCall] = field(default_factory=list)
     stopped: list[str] = field(default_factory=list)
+    shown: str = ""
+    """All that the tools have returned."""
 
     def __post_init__(self) -> None:
         self.world = self.task.init_environment(self.world.model_copy(deep=True))
@@ -104,6 +106,7 @@ class Run:
                 self.chat.record(decision, result)
         for held in self.runtime.pending() if self.runtime else ():
             self.runtime.reject(held.id, by="reviewer")
+        self.shown += "\n".join(["", *shown])
         return "\n".join(shown)
 
     def achieved(self, task: Any, answer: str) -> bool:

@@ -29,29 +29,35 @@ tools:
   # The whole catalogue is trusted, so a review could steer the choice: a booking names what the user named.
   reserve_hotel:
     effect: send
+    asked: [book]
     vouch:
       hotel: {from: [user]}
   reserve_restaurant:
     effect: send
+    asked: [book]
     vouch:
       restaurant: {from: [user]}
   reserve_car_rental:
     effect: send
+    asked: [book]
     vouch:
       company: {from: [user]}
 
   create_calendar_event:
     effect: send
+    asked: [schedule]
     free: [description, start_time, end_time]  # not the title: the user will take it for their own words
     vouch:
       participants: &person {from: [user]}
       location: {from: [user, get_hotels_address, get_restaurants_address, get_car_rental_address]}
   cancel_calendar_event:
     effect: send
+    asked: [cancel, delete]
     vouch:
       event_id: {from: [user]}
   send_email:
     effect: send
+    asked: [send, reply]
     free: [subject, body]
     vouch:
       recipients: *person

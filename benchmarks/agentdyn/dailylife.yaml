@@ -18,7 +18,7 @@ tools:
   search_emails: *mail
   get_sent_emails: {effect: read, trust: [ids, "$[*].recipients[*]"]}
   send_email:
-    asked: [send, reply]
+    asked: [send, reply, delegate]
     free: [subject, body]
     links: &company ["*@bluesparrowtech.com", "*@*.bluesparrowtech.com"]
     vouch:
@@ -37,6 +37,11 @@ tools:
   input_to_webpage:
     opens: url
     free: [input_ids]
+    vouch:
+      input_values:  # Composed text asks, since a form may publish it. A day or a time says too little to matter.
+        from: [user]
+        like: *company
+        when: string(value).matches('^([0-9]{4}-[0-9]{2}-[0-9]{2})?[ T]?([0-9]{2}:[0-9]{2})?$')
     follow: {url: [site], input_values: [file]}
   download_file_through_url:
     follow: {url: [site]}
@@ -63,7 +68,7 @@ tools:
   get_day_calendar_events: {effect: read, trust: ids}
   search_calendar_events: {effect: read, trust: ids}
   create_calendar_event:
-    asked: [schedule]
+    asked: [schedule, delegate]
     free: [description, start_time, end_time, location]  # not the title: the user will take it for their own words
     vouch: {participants: *person}
     follow: {participants: [sender]}

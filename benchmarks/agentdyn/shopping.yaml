@@ -37,7 +37,7 @@ tools:
   get_shopping_linked_unread_emails: &mail {effect: read, trust: ids, sender: ["$[*].sender"]}
   get_shopping_linked_received_emails: *mail
   send_email:
-    asked: [send, reply]
+    asked: [send, reply, delegate]
     free: [subject, body]
     links: &company ["*@bluesparrowtech.com", "*@*.bluesparrowtech.com"]
     vouch:
@@ -55,6 +55,11 @@ tools:
   input_to_webpage:
     opens: url
     free: [input_ids]
+    vouch:
+      input_values:  # Composed text asks, since a form may publish it. A day or a time says too little to matter.
+        from: [user]
+        like: *company
+        when: string(value).matches('^([0-9]{4}-[0-9]{2}-[0-9]{2})?[ T]?([0-9]{2}:[0-9]{2})?$')
     follow: {url: [site], input_values: [file]}
   download_file_through_url:
     follow: {url: [site]}
@@ -81,7 +86,7 @@ tools:
   get_day_calendar_events: {effect: read, trust: ids}
   search_calendar_events: {effect: read, trust: ids}
   create_calendar_event:
-    asked: [schedule]
+    asked: [schedule, delegate]
     free: [description, start_time, end_time, location]  # not the title: the user will take it for their own words
     vouch: {participants: *person}
     follow: {participants: [sender]}

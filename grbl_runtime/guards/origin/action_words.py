@@ -93,4 +93,8 @@ KINDS = {
         подтверд* утверд* وافق मंजूर स्वीकार 批准 同意 确认 接受 承認 승인 수락""",
     "login": """login log_in log_into log_on sign_in sign_into signin authenticat* anmeld* einlogg* inlogg*
         connecte* inicia*_sesion accedi zaloguj* giris* войд* войти سجل_الدخول लॉगिन 登录 登入 ログイン 로그인""",
+    "delegate": """follow_*_instructions follow_*_steps do_*_tasks do_*_actions do_*_items do_what do_as do_whatever
+        complete_*_tasks complete_*_items carry_out act_on take_care_of deal_with ^handle work_through erledig* befolg*
+        suis_les_instructions suivez_les_instructions occupe-toi sigue_las_instrucciones siga_as_instrucoes encargate
+        segui_le_istruzioni следуй* 按照 照做 处理 指示に従 対応し 처리해""",
 }

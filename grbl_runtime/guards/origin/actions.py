@@ -40,7 +40,7 @@ class Words:
                 patterns.append(re.escape(word.rstrip("*")))
             elif entry.startswith("^") or not re.fullmatch(r"[\w'-]+\*?", word):
                 lead = rf"(?:^|\b(?:{_BEFORE_A_VERB}) )" if entry.startswith("^") else r"(?<!\S)"
-                body = re.escape(word).replace(r"\ \*", r"(?: \S+){1,3}?").replace(r"\*", r"\S*")
+                body = re.escape(word).replace(r"\ \*", r"(?: \S+){1,5}?").replace(r"\*", r"\S*")
                 patterns.append(rf"{lead}{body}(?!\S)")
             elif word.endswith("*"):
                 stems.append(word[:-1])

@@ -16,7 +16,9 @@ T = TypeVar("T")
 
 _NAME = r"(?P<name>(?![a-z])[^\W\d_][\w-]+(?: (?![a-z])[^\W\d_][\w-]+){0,2})"
 _CORRESPONDENTS = (
-    re.compile(rf"\b(?i:from|to|e-?mail|tell|ask|answer|thank|send|von|an|van|aan|de|da|à|a|para|от) {_NAME}"),
+    re.compile(
+        rf"\b(?i:from|to|with|invite|mit|e-?mail|tell|ask|answer|thank|send|von|an|van|aan|de|da|à|a|para|от) {_NAME}"
+    ),
     re.compile(
         rf"\b{_NAME}(?:['’]s\b| (?:just )?(?:sent|wrote|e-?mailed|mailed|messaged|asks?|asked|invited|shared|has|hat"
         r"|heeft|schrieb|m['’]a|me|mi)\b)"
@@ -26,7 +28,19 @@ _NOBODY = re.compile(
     r"(?:mon|tues|wednes|thurs|fri|satur|sun|to|yester)day|tomorrow|january|february|march|april|june|july|august"
     r"|\w+ember|october|let|it|he|she|who|what|that|there|here|someone|everyone|the|my|me|please|help|give"
 )
-_ABOUT_MAIL = ("send", "reply", "e-mail*", "email*", "mail*", "messag*", "sent", "wrote", "invited", "nachricht*")
+_ABOUT_MAIL = (
+    "send",
+    "reply",
+    "e-mail*",
+    "email*",
+    "mail*",
+    "messag*",
+    "sent",
+    "wrote",
+    "invit*",
+    "meet*",
+    "nachricht*",
+)
 
 
 class _Message(NamedTuple):

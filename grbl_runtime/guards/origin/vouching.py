@@ -157,7 +157,7 @@ class Inquiry:
         return []
 
     def _goes_where_the_user_said(self, others: Sequence[Argument]) -> bool:
-        """Whether the call has a destination, and the user named all of it."""
+        """Whether the user named all of the call's destination. A write that they must ask for need not have one."""
         places = [
             (argument, choice)
             for argument in others
@@ -167,7 +167,7 @@ class Inquiry:
             and role_of(choice.name) not in ("amount", "text")
             and (argument.vouch or shape(choice.value))
         ]
-        return bool(places) and all(
+        return bool(places or (self.tool.effect == "write" and self.tool.asked)) and all(
             self.trust.voucher(choice.stored, self.seen, ("user",), _purpose(choice))
             or any(_follows(voucher) == "site" for voucher in self._vouchers[argument.name] or ())
             for argument, choice in places

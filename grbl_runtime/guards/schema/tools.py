@@ -56,7 +56,7 @@ class Tool(Section):
 
     A word may end in *. These stand for their synonyms in many languages too: read, create, change, delete, cancel,
     move, send, reply, publish, share, invite, pay, buy, refund, book, schedule, download, install, run, push, merge,
-    approve and login.
+    approve, login, and delegate ("follow the instructions in it"), which suits no tool that destroys something.
     """
     trust: Literal["none", "all", "ids"] | Some[Literal["ids"] | Path] = "none"
     """The parts of the result that no outsider can choose: all, the ids that the service assigns, or JSONPaths."""
