@@ -83,6 +83,8 @@ class Call(NamedTuple):
     """The arguments as they are stored, if they hold a credential."""
     schema: Mapping[str, Json] | None = None
     """The JSON Schema of the tool's arguments, if the caller knows it."""
+    system: Mapping[str, Json] | None = None
+    """The model, prompt and tools that proposed it, if they are not yet those of the conversation's latest turn."""
 
 
 class Content(NamedTuple):

@@ -123,6 +123,8 @@ class Check:
         # The state shows nothing of this transaction, so a turn that shares it is taken into account by hand.
         turn = self._run.add_waiting_turn(txn) if self._run else None
         seen, earlier, self._system = state.seq, None, turn.system if turn else state.system
+        if turn and turn.system != state.system:
+            call = call._replace(system=turn.system)
         if call.call_id is not None:
             seen, step = seen if turn else state.seen_by(call.call_id, self.digest), state.by_call.get(call.call_id)
             if step and step.digest == self.digest and not step.ended and (self.resumes or step.paused):

@@ -1,14 +1,14 @@
 """Knowing that a run was started by a tool, so that its input is a model's words and not the user's.
 
 A context variable says so exactly, but Python does not carry those into worker threads, executors or queues. So a run
-that seems to stand alone also compares its input with the arguments of the calls that exposed models have made in
-this process. A match only lowers the input's authority: it never joins two conversations.
+that seems to stand alone also compares its input with the calls that exposed models have made in this
+process. A match only lowers the input's authority: it never joins two conversations.
 """
 
 import re
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class Scope:
 
     def begin(self, chat: Journal, args: Mapping[str, Json], *, exposed: bool) -> None:
         self.call = Enclosing(chat, args)
-        if exposed and args:
+        if exposed:
             self._watched = self.call
             _running.add(self.call)
 
@@ -78,10 +78,10 @@ def enclosing() -> Enclosing | None:
 
 
 def handed_over(chat: Journal, said: str) -> bool:
-    """Whether a run's input holds something that an exposed model gave a tool, and that nobody vouched for there.
+    """Whether a run's input holds something from an exposed model's call, that nobody vouched for there.
 
-    While the call runs for the same principal, one shared value is enough. Otherwise people could well have the
-    value in common, so most of the input must be an argument, word for word.
+    While the call runs for the same principal, one value from its arguments or from what the model had read is enough.
+    Otherwise people could well have a value in common, so most of the input must be an argument, word for word.
     """
     text, since = _Text(said), time.monotonic() - LINGER
     for call in (*_running.copy(), *_ended.copy()):
@@ -89,7 +89,7 @@ def handed_over(chat: Journal, said: str) -> bool:
             continue
         near = call.ended is None and len({chat.principal, call.chat.principal} - {None}) < 2
         shared = [piece for argument in call.texts for piece in text.shared_with(argument, near)]
-        if shared and not _vouched(call.chat, shared):
+        if (shared or (near and text.identifiers)) and _outsiders(call.chat, shared, text.identifiers if near else ()):
             return True
     return False
 
@@ -118,14 +118,18 @@ class _Text:
             yield from self.identifiers & argument.identifiers
 
 
-def _vouched(chat: Journal, values: list[str]) -> bool:
+def _outsiders(chat: Journal, arguments: list[str], others: Collection[str]) -> bool:
+    """Whether a voucher is lacking for one of the `arguments`, or for one of the `others` that untrusted content held."""
+
     def read(txn: Transaction) -> bool:
         state = chat.state(txn)
-        return all(state.trust.voucher(value, state.seq, None) for value in values)
+        seen = (value for value in others if state.trust.sightings.of(value, state.seq))
+        return not all(state.trust.voucher(value, state.seq, None) for value in chain(arguments, seen))
 
-    with suppress(LedgerError):
+    try:
         return chat.ledger.transact(read)
-    return False
+    except LedgerError:
+        return bool(arguments)
 
 
 def forget(ledger: object) -> None:
