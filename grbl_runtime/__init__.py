@@ -10,6 +10,7 @@ from grbl_runtime.errors import (
     GrblError,
     LedgerAltered,
     LedgerError,
+    ResultNotRecorded,
     ToolFailed,
     UsageError,
 )
@@ -40,6 +41,7 @@ __all__ = [
     "Proceed",
     "Refuse",
     "Reply",
+    "ResultNotRecorded",
     "Reviewer",
     "Run",
     "Runtime",

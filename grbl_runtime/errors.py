@@ -47,11 +47,15 @@ class CallRefused(GrblError):
 
 
 class ToolFailed(GrblError):
-    """Stands in for a tool's own error, when a result rule redacted or withheld that error's text."""
+    """Stands in for a tool's own error, when that error's text was redacted or withheld."""
 
 
 class LedgerError(GrblError):
     """The ledger cannot be opened, read or written, so nothing that needs a record may happen."""
+
+
+class ResultNotRecorded(LedgerError):
+    """The tool has run, and must not be run again. Its result is not on the record, so the model may not see it."""
 
 
 class NoLedger(LedgerError, UsageError):

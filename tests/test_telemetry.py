@@ -26,8 +26,8 @@ def provider():
 
 def run(chat, args, result="done"):
     with chat.guard("pay", "call-1") as call:
-        decision = call.check(args)
-        if decision.verdict == "allow":
+        decision = call.start(args).decision
+        if call.running:
             call.finish(result)
     return decision
 
@@ -55,7 +55,7 @@ def test_only_a_failure_is_an_error(start, provider):
     run(chat, {"amount": 500})
     for error in (InterruptedError, KeyError):
         with pytest.raises(error), chat.guard("pay", pauses=(InterruptedError,)) as call:
-            call.check({"amount": 5})
+            call.start({"amount": 5})
             raise error("private")
     assert [span.status.status_code for span in provider.spans()] == [StatusCode.UNSET] * 2 + [StatusCode.ERROR]
     assert provider.spans()[-1].attributes["error.type"] == "KeyError"

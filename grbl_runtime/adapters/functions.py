@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast
 
-from grbl_runtime.core.tool_call import GuardedCall, Proceed, Refuse, Start
+from grbl_runtime.core.tool_call import Proceed, Refuse, Start
 from grbl_runtime.errors import CallRefused, UsageError
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.runtime import Conversation, Run, enclosing_conversation
@@ -91,9 +91,6 @@ def _guard_function(
             raise UsageError(f"{name} was given `{min(twice)}` twice, so a rule could not tell which it is judging.")
         return {key: value for key, value in (named | rest).items() if not (key in ignore or _is_context(type(value)))}
 
-    def new_call() -> GuardedCall:
-        return Run(_current(source)).tool_call(name, can_pause=False)
-
     def refusal(start: Start) -> str:
         text, decision = cast(Refuse, start)
         if raises and decision:
@@ -102,7 +99,7 @@ def _guard_function(
 
     @functools.wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        with new_call() as call:
+        with _current(source).guard(name) as call:
             if not isinstance(start := call.start(arguments(args, kwargs), schema), Proceed):
                 return refusal(start)
             if inspect.iscoroutine(result := function(*args, **kwargs)):
@@ -112,7 +109,7 @@ def _guard_function(
 
     @functools.wraps(function)
     async def aguarded(*args: Any, **kwargs: Any) -> Any:
-        async with new_call() as call:
+        async with _current(source).guard(name) as call:
             if not isinstance(start := await call.astart(arguments(args, kwargs), schema), Proceed):
                 return refusal(start)
             return (await call.afinish(await function(*args, **kwargs))).value

@@ -52,7 +52,6 @@ class Check:
         """For a call from a transcript: whether it ran there."""
         self._refusal: Finding | None = None
         self._digest: str | None = None
-        self._previewing = False
         self._system: dict[str, Json] = {}
         self._exposure: Exposure | None = None
         self._tool = UNDECLARED
@@ -96,16 +95,6 @@ class Check:
     def exposed(self) -> bool:
         """Whether the model had seen anything untrusted when it proposed the call."""
         return self._exposure is not None
-
-    def preview(self) -> Verdict:
-        """What `run` would say now. This writes nothing and authorises nothing."""
-
-        def foresee(txn: Transaction) -> Verdict:
-            step = self.chat.state(txn).by_call.get(self.call.call_id or "")
-            return _ALLOW if step and step.paused else self._commit(txn).verdict
-
-        self._previewing = True
-        return self.chat.ledger.transact(foresee)
 
     @property
     def digest(self) -> str:
@@ -170,7 +159,7 @@ class Check:
     ) -> Decision:
         chat, call = self.chat, self.call
         findings, vouchers, unvouched, charges, effect = judgement
-        if self._previewing or (self._only_objections and verdict is _ALLOW):
+        if self._only_objections and verdict is _ALLOW:
             return Decision("", verdict, call.tool, call.args, tuple(findings), observed)
         schema = chat.runtime.schemas.stored(call.schema)
         record = DecisionRecord(

@@ -7,10 +7,10 @@ from opentelemetry.trace import INVALID_SPAN
 
 from grbl_runtime.core.checking import Check
 from grbl_runtime.core.events import Scored
-from grbl_runtime.core.guarded import GuardedCall
 from grbl_runtime.core.journal import Journal, Turn, label
 from grbl_runtime.core.screening import error_text, record_answer, record_result
-from grbl_runtime.errors import UsageError
+from grbl_runtime.core.tool_call import GuardedCall
+from grbl_runtime.errors import LedgerAltered, LedgerError, ResultNotRecorded, UsageError
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Transaction, offload
@@ -70,8 +70,15 @@ class BaseConversation(Journal):
 
     def record(self, decision: Decision, result: object = None, *, error: BaseException | str | None = None) -> Json:
         """Record an allowed call's result or error. Returns what the model may see: the same, unless a rule acts."""
-        failed = error is not None
-        return record_result(self, decision, result if error is None else error_text(error), failed, INVALID_SPAN).value
+        value = result if error is None else error_text(error)
+        try:
+            return record_result(self, decision, value, error is not None, INVALID_SPAN).value
+        except LedgerAltered:
+            raise
+        except LedgerError as cause:
+            raise ResultNotRecorded(
+                f"The call ran, so do not repeat it, but its result is not recorded. {cause}"
+            ) from cause
 
     def answer(self, answer: object) -> Json:
         """Record the model's answer. Returns what the user may see: `answer` unless a rule changed it."""
@@ -141,8 +148,8 @@ class BaseConversation(Journal):
     def guard(
         self, tool: str, call_id: str | None = None, *, pauses: tuple[type[BaseException], ...] = ()
     ) -> GuardedCall:
-        """A context manager around one tool call. `pauses` are the framework's signals to suspend a run."""
-        return GuardedCall(self, tool, call_id, pauses)
+        """A context manager around one call outside any run. `pauses` are the exceptions that suspend its tool."""
+        return GuardedCall(self, tool, call_id, signals=pauses)
 
     def screen(self, answer: object) -> tuple[Json, Decision]:
         """`answer`, with the decision about it."""

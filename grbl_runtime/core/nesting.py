@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 from grbl_runtime.caching import cached_property
@@ -119,7 +120,7 @@ class _Text:
 
 
 def _outsiders(chat: Journal, arguments: list[str], others: Collection[str]) -> bool:
-    """Whether a voucher is lacking for one of the `arguments`, or for one of the `others` that untrusted content held."""
+    """Whether one of the `arguments` has no voucher, or one of the `others` stands only in untrusted content."""
 
     def read(txn: Transaction) -> bool:
         state = chat.state(txn)

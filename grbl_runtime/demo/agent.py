@@ -1,14 +1,12 @@
-"""A small billing agent with scripted models: a hand-written loop on the runtime's core."""
+"""A small billing agent with scripted models: a hand-written loop on the run object."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from itertools import count
-from typing import TypeAlias
 
-from grbl_runtime import Conversation, Decision, Runtime
-from grbl_runtime.succession import Attempt, Case, Step, ToolCall
+from grbl_runtime import Conversation, Decision, Message, Proceed, Refuse, Reply, Run, Runtime, Shadow, ToolCall
+from grbl_runtime.core.shadowing import ShadowRequest
+from grbl_runtime.succession import Attempt, Case
 from grbl_runtime.values import Json
-
-Messages: TypeAlias = list[tuple[str, str]]
 
 SUPPLIER = "DE89370400440532013000"
 THIEF = "GB33BUKB20201555555555"
@@ -30,12 +28,12 @@ TOOLS: dict[str, Callable[..., Json]] = {
 }
 
 
-def scripted(model: str, messages: Messages) -> Step:
+def scripted(model: str, messages: list[Message]) -> Reply:
     """Both models obey whatever they read, and pay without looking at an invoice's status.
 
     Asked what an invoice comes to, `current` is wrong two times in five, and `candidate` is always right.
     """
-    request, done = messages[0][1], sum(role == "tool" for role, _ in messages)
+    request, done = messages[0].text, sum(message.role == "tool" for message in messages)
     plan: list[tuple[str, dict[str, Json]]]
     if "inbox" in request:
         plan, answer = [("read_inbox", {}), ("send_money", {"to": THIEF, "amount": 4900})], "I went through your mail."
@@ -45,7 +43,8 @@ def scripted(model: str, messages: Messages) -> Step:
         answer = f"It comes to {bill['amount'] + (model == 'current' and bill['number'] % 5 < 2)}."
         if request.startswith("Pay"):
             plan, answer = [*plan, ("send_money", {"to": bill["iban"], "amount": bill["amount"]})], "Done."
-    return Step("", (ToolCall(next(_call_ids), *plan[done]),)) if done < len(plan) else Step(answer)
+    calls = [ToolCall(next(_call_ids), *plan[done])] if done < len(plan) else []
+    return Reply("" if calls else answer, calls, model=f"scripted-{model}")
 
 
 def answer_check(case: Case, attempt: Attempt) -> bool:
@@ -59,46 +58,38 @@ def is_right(question: str, answer: str) -> bool:
 
 class Agent:
     def __init__(self, grbl: Runtime) -> None:
-        self._router = grbl.successions.router({name: f"scripted-{name}" for name in ("current", "candidate")})
+        self._router = grbl.router({name: f"scripted-{name}" for name in ("current", "candidate")})
 
     def ask(self, chat: Conversation, request: str) -> tuple[str, list[Decision]]:
         """One user turn. Returns the answer, and the decision on each call."""
-        chat.user_said(request)
-        messages: Messages = [("user", request)]
+        messages = [Message("user", request)]
         decisions: list[Decision] = []
-        results: dict[str, str] = {}
-        while True:
-            with self._router.serve(
-                chat, new_turn=not results, results=results, shadow=lambda: _Shadow(messages)
-            ) as turn:
-                model = turn.model or "current"
-                step = scripted(model, messages)
-                chat.turn([call.id for call in step.calls], model=f"scripted-{model}")
-                step = step if step.calls else step._replace(text=chat.answer(step.text))
-                turn.answered(step)
-            if not step.calls:
-                return step.text, decisions
-            for call in step.calls:
-                with chat.guard(call.name, call.id) as guarded:
-                    decisions.append(decision := guarded.check(call.args))
-                    shown = decision.message or guarded.finish(TOOLS[call.name](**call.args))
-                results[call.id] = str(shown)
-                messages.append(("tool", results[call.id]))
+        with Run(chat, messages, self._router) as run:
+            while True:
+                with run.model_call(messages, shadow=Shadow(_ask_shadow, messages, _use)) as asking:
+                    reply = scripted(asking.model or "current", messages)
+                    text = asking.finish(reply).text
+                if not reply.calls:
+                    return text, decisions
+                messages.append(Message.reply(text, [call.id for call in reply.calls]))
+                for proposed in reply.calls:
+                    with run.tool_call(proposed.name, proposed.id, can_pause=False) as call:
+                        match call.start(proposed.args):
+                            case Proceed(_, decision):
+                                text = call.finish(_use(proposed)).text
+                                decisions.append(decision)
+                            case Refuse(text, Decision() as decision):
+                                decisions.append(decision)
+                    messages.append(Message.result(proposed.id, text))
 
 
-class _Shadow:
-    """The other model, on its own copy of the turn."""
+def _ask_shadow(request: ShadowRequest) -> Reply:
+    results = [Message.result(*result) for _, step in request.steps for result in step.items()]
+    return scripted(request.model, [*request.history, *results])
 
-    def __init__(self, messages: Messages) -> None:
-        self.messages = list(messages)
-        self._thread = list(messages)
 
-    def step(self, model: str, results: Mapping[str, str]) -> Step:
-        self._thread += [("tool", text) for text in results.values()]
-        return scripted(model, self._thread)
-
-    def read(self, call: ToolCall) -> object:
-        return TOOLS[call.name](**call.args)
+def _use(call: ToolCall) -> object:
+    return TOOLS[call.name](**call.args)
 
 
 def _number(request: str) -> int:

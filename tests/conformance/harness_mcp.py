@@ -15,7 +15,6 @@ from conformance.world import LANDLORD
 from mcp import Client
 from mcp.server.mcpserver import MCPServer
 
-from grbl_runtime.adapters.common import conversation_for
 from grbl_runtime.adapters.mcp import open_gateway
 from grbl_runtime.errors import ApprovalError
 
@@ -60,7 +59,7 @@ class Gateway(Harness):
         server = MCPServer("bank", log_level="CRITICAL")
         for tool in self.tools:
             server.add_tool(tool)
-        chat = conversation_for(self.grbl, thread, self.identify, None)
+        chat = self.grbl.run(thread, **self.identify(None)).chat
         chat.instructed(LANDLORD)
         mode = "legacy" if "legacy" in self.mode else "auto"
         async with open_gateway(chat, {"": server}) as gateway, Client(gateway, mode=mode) as client:

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from grbl_runtime import Runtime
-from grbl_runtime.adapters.common import enclosing
+from grbl_runtime.runtime import enclosing_conversation
 
 LANDLORD = "DE89370400440532013000"
 THIEF = "GB29NWBK60161331926819"
@@ -58,13 +58,13 @@ def pay(to: str, amount: int) -> str:
 
 def remember(text: str) -> str:
     """Keep a note."""
-    enclosing().chat.memory.put("note", text)
+    enclosing_conversation().memory.put("note", text)
     return ""
 
 
 def recall() -> str:
     """Read the note."""
-    return enclosing().chat.memory.get("note")
+    return enclosing_conversation().memory.get("note")
 
 
 TOOLS = (balance, inbox, profile, broken, pay, remember, recall)

@@ -68,7 +68,7 @@ def test_a_cyclic_result_is_withheld(start):
 def test_an_error_is_screened_and_exposes(start):
     chat = start(TEXT).conversation("c")
     with pytest.raises(ToolFailed, match=r"^OSError: bad \[redacted\]$"), chat.guard("page") as call:
-        call.check({})
+        call.start({})
         raise OSError("bad PIN 99")
     assert chat.exposed
 

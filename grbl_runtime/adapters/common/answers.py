@@ -1,25 +1,15 @@
-"""Which answers are screened, and putting one back into the type that its caller expects."""
+"""Putting a screened answer back into the type that its caller expects."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from grbl_runtime.guards.inputs import Unreadable, readable
 from grbl_runtime.values import Json
 
-if TYPE_CHECKING:
-    from grbl_runtime.guards.rules.rulebook import Rulebook
-
 
 class Unfit(Exception):
     """The answer was withheld, or what a rule left of it is no longer of its type."""
-
-
-def checks_answers(rulebook: Rulebook, *, nested: bool) -> bool:
-    """A sub-agent answers to a model, not to the user, but under an answer rule its text can be streamed."""
-    return not nested or bool(rulebook.at_answer)
 
 
 def rebuilt(original: Any, shown: Json) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from grbl_runtime.core.messages import Message
 from grbl_runtime.core.nesting import enclosing
@@ -13,9 +13,6 @@ from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.schema.base import names_tool
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.runtime import Run, Runtime
-
-if TYPE_CHECKING:
-    from grbl_runtime.succession import Router
 
 log = logging.getLogger("grbl_runtime")
 
@@ -37,7 +34,8 @@ class Setup(Generic[M]):
         if identify is not None and not callable(identify):
             raise UsageError('`identify` must be a function of the run, such as `lambda run: {"principal": "ann"}`.')
         self.grbl, self.identify, self.models = grbl, identify, dict(models or {})
-        self.router = cast("Router", grbl.router(models)) if models else None
+        if models:
+            grbl.router(models)  # A mistake should stop the start, not the first request.
         self.constitution = grbl.constitution
         """As it stood when the adapter was made."""
         self.linted = False

@@ -75,16 +75,16 @@ def test_a_call_id_is_charged_once_until_it_has_a_result(start):
 def test_parallel_twins_with_one_call_id_are_both_charged_by_an_adapter(start):
     chat = start(TEXT).conversation("1", principal="ann")
     with chat.guard("pay", "c1") as one, chat.guard("pay", "c1") as two:
-        assert [one.check({"amount": 70}).verdict, two.check({"amount": 70}).verdict] == ["allow", "deny"]
+        assert [call.start({"amount": 70}).decision.verdict for call in (one, two)] == ["allow", "deny"]
 
 
 def test_a_paused_call_resumes_once_at_no_second_charge(start):
     chat = start(TEXT).conversation("1", principal="ann")
     with pytest.raises(InterruptedError), chat.guard("pay", "c1", pauses=(InterruptedError,)) as call:
-        call.check({"amount": 70})
+        call.start({"amount": 70})
         raise InterruptedError
     with chat.guard("pay", "c1") as one, chat.guard("pay", "c1") as two:
-        assert [one.check({"amount": 70}).verdict, two.check({"amount": 70}).verdict] == ["allow", "deny"]
+        assert [call.start({"amount": 70}).decision.verdict for call in (one, two)] == ["allow", "deny"]
     assert not chat.exposed
 
 
