@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from time import perf_counter
 
 import orjson
@@ -12,6 +13,7 @@ from grbl_runtime.core.events import Refused
 from grbl_runtime.core.journal import MAX_NAME as MAX_NAME
 from grbl_runtime.core.journal import Journal
 from grbl_runtime.core.reading import Reading
+from grbl_runtime.core.steps import Cancelled, Steps, step
 from grbl_runtime.guards.deciding import Judgement, strictest
 from grbl_runtime.guards.holds import settle
 from grbl_runtime.guards.inputs import Unreadable, exact
@@ -22,7 +24,7 @@ from grbl_runtime.guards.rules.rulebook import UNDECLARED, Rulebook
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Transaction
-from grbl_runtime.records.conversation import DecisionRecord, ExposedBy, ResumedRecord
+from grbl_runtime.records.conversation import CancelledRecord, DecisionRecord, ExposedBy, ResumedRecord
 from grbl_runtime.telemetry import serving
 from grbl_runtime.values import Call, Decision, Finding, Json, Verdict
 
@@ -56,6 +58,8 @@ class Check:
         self._exposure: Exposure | None = None
         self._tool = UNDECLARED
         self._repeated = self._only_objections = False
+        self._first = True
+        """No earlier check has let this very call start."""
         try:
             if not (isinstance(tool, str) and 0 < len(tool) <= MAX_NAME and tool.isprintable()):
                 tool = "(unreadable)"
@@ -91,6 +95,16 @@ class Check:
         decision = self.run(span)
         return None if decision.verdict is _ALLOW else decision
 
+    def take_back(self, decision: Decision) -> None:
+        """Record that nobody received this decision, so that what it spent serves the same call later."""
+
+        def commit(txn: Transaction) -> None:
+            expires = txn.now + self.chat.runtime.policy.rulebook(txn).constitution.approvals.expire
+            self.chat.add(txn, CancelledRecord(decision=decision.id, unstarted=self.digest, expires=expires))
+
+        if decision.verdict is _ALLOW and self._first:
+            self.chat.ledger.transact(commit)
+
     @property
     def exposed(self) -> bool:
         """Whether the model had seen anything untrusted when it proposed the call."""
@@ -115,9 +129,13 @@ class Check:
         if turn and turn.system != state.system:
             call = call._replace(system=turn.system)
         if call.call_id is not None:
-            seen, step = seen if turn else state.seen_by(call.call_id, self.digest), state.by_call.get(call.call_id)
-            if step and step.digest == self.digest and not step.ended and (self.resumes or step.paused):
-                earlier = step if self.ran is None else None
+            seen, last = seen if turn else state.seen_by(call.call_id, self.digest), state.by_call.get(call.call_id)
+            if last and last.digest == self.digest and not last.ended and (self.resumes or last.paused):
+                earlier = last if self.ran is None else None
+        unstarted = state.unstarted.get(self.digest) if state.unstarted and self.ran is None else None
+        if unstarted and now < unstarted.expires and not state.steps[unstarted.decision].ended:
+            earlier = earlier or state.steps[unstarted.decision]
+        self._first = not earlier or bool(unstarted and unstarted.decision == earlier.id)
         self._exposure, self._tool = state.trust.exposed(seen), book.plan(call.tool).tool
 
         if self._refusal:
@@ -136,8 +154,8 @@ class Check:
             verdict = _ALLOW if self.ran else Verdict.DENY
             return self._capsule(txn, book, state, seen, judgement, verdict, strictest(findings), {"imported": True})
         if earlier and verdict is not Verdict.DENY:
-            if earlier.paused and not self._only_objections:
-                chat.add(txn, ResumedRecord(decision=earlier.id))
+            if (earlier.paused or self._first) and not self._only_objections:
+                chat.add(txn, ResumedRecord(decision=earlier.id, call_id=call.call_id if self._first else None))
             return Decision(earlier.id, _ALLOW, call.tool, call.args, _without_asks(findings), _ALLOW)
         verdict, findings, facts, repeats = settle(book, holds, call, findings, verdict, now, pauses=self._pauses)
         if repeats:
@@ -197,6 +215,29 @@ class Check:
                     spend(txn, chat.runtime.name, charge, record.id)
                 note_store_write(txn, book, state, call, record)
         return Decision(record.id, verdict, call.tool, call.args, tuple(findings), observed)
+
+
+def delivered(work: Callable[..., tuple[Check, Decision]], *args: object) -> Steps[tuple[Check, Decision]]:
+    """Make a check as one step. If the caller is cancelled the check goes on in its thread, and is then taken back."""
+    lock, made, cancelled = threading.Lock(), list[tuple[Check, Decision]](), False
+
+    def run(*args: object) -> tuple[Check, Decision]:
+        check, decision = work(*args)
+        with lock:
+            made.append((check, decision))
+            unwanted = cancelled
+        if unwanted:
+            check.take_back(decision)
+        return check, decision
+
+    try:
+        return (yield from step(run, *args))
+    except Cancelled:
+        with lock:
+            cancelled, late = True, list(made)
+        for check, decision in late:
+            yield from step(check.take_back, decision)
+        raise
 
 
 def _without_asks(findings: list[Finding]) -> tuple[Finding, ...]:

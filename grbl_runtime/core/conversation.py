@@ -1,14 +1,14 @@
 """Guarding a conversation one step at a time: what the model is shown, what it proposes, and how that went."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
 
 from opentelemetry.trace import INVALID_SPAN
 
-from grbl_runtime.core.checking import Check
+from grbl_runtime.core.checking import Check, delivered
 from grbl_runtime.core.events import Scored
 from grbl_runtime.core.journal import Journal, Turn, label
 from grbl_runtime.core.screening import error_text, record_answer, record_result
+from grbl_runtime.core.steps import arun_steps
 from grbl_runtime.core.tool_call import GuardedCall
 from grbl_runtime.errors import LedgerAltered, LedgerError, ResultNotRecorded, UsageError
 from grbl_runtime.guards.inputs import readable
@@ -55,18 +55,7 @@ class BaseConversation(Journal):
         Checking the same `call_id` and arguments again gives the same decision, at no second charge, until its result
         is recorded. `schema`, the JSON Schema of the arguments, lets defaults pass without a voucher.
         """
-        check = Check(self, tool, args, call_id, schema)
-        span = self.telemetry.start("grbl.check", check.call.tool, self.stream, check.call.call_id)
-        if span is INVALID_SPAN:
-            return check.run(span)
-        try:
-            decision = check.run(span)
-        except Exception as error:
-            self.telemetry.failed(span, type(error).__qualname__)
-            span.end()
-            raise
-        span.end()  # Not in a `finally`: an attempt that `offload` starts again leaves no span.
-        return decision
+        return self._check(tool, args, call_id, schema)[1]
 
     def record(self, decision: Decision, result: object = None, *, error: BaseException | str | None = None) -> Json:
         """Record an allowed call's result or error. Returns what the model may see: the same, unless a rule acts."""
@@ -135,7 +124,7 @@ class BaseConversation(Journal):
         schema: Mapping[str, Json] | None = None,
     ) -> Decision:
         """`check`, without ever waiting on the event loop."""
-        return await offload(self.check, tool, args, call_id=call_id, schema=schema)
+        return (await arun_steps(delivered(self._check, tool, args, call_id, schema)))[1]
 
     async def arecord(
         self, decision: Decision, result: object = None, *, error: BaseException | str | None = None
@@ -181,6 +170,20 @@ class BaseConversation(Journal):
         """Record a call that was made elsewhere. `verdict` says whether it `ran`; `observed` is the constitution's."""
         return Check(self, tool, args, call_id, schema, ran=ran).run(INVALID_SPAN)
 
+    def _check(
+        self, tool: str, args: object, call_id: str | None, schema: Mapping[str, Json] | None
+    ) -> tuple[Check, Decision]:
+        check = Check(self, tool, args, call_id, schema)
+        span = self.telemetry.start("grbl.check", check.call.tool, self.stream, check.call.call_id)
+        try:
+            decision = check.run(span)
+        except Exception as error:
+            self.telemetry.failed(span, type(error).__qualname__)
+            span.end()
+            raise
+        span.end()  # Not in a `finally`: an attempt that `offload` starts again leaves no span.
+        return check, decision
+
 
 def _fraction(name: str, value: float) -> float:
     try:
@@ -189,14 +192,3 @@ def _fraction(name: str, value: float) -> float:
     except (TypeError, ValueError):
         pass
     raise UsageError(f"`{name}` must be a number from 0 to 1, not {value!r}.")
-
-
-# Going away: import Conversation from grbl_runtime.
-if TYPE_CHECKING:
-    from grbl_runtime.runtime import Conversation as Conversation
-else:
-
-    def __getattr__(name):
-        if name != "Conversation":
-            raise AttributeError(name)
-        return getattr(__import__("grbl_runtime.runtime", fromlist=[name]), name)

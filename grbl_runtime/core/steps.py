@@ -17,6 +17,10 @@ T = TypeVar("T")
 Steps: TypeAlias = Generator[partial[Any], Any, T]
 
 
+class Cancelled(BaseException):
+    """Raised in the work if its async caller is cancelled during a step. That step may still go on, in its thread."""
+
+
 def step(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Steps[T]:
     """`yield from step(work, ...)` gives what `work(...)` returns, or raises what it raises."""
     result: T = yield partial(work, *args, **kwargs)
@@ -40,14 +44,20 @@ def run_steps(steps: Steps[T]) -> T:
 
 async def arun_steps(steps: Steps[T]) -> T:
     resume: Callable[[Any], partial[Any]] = steps.send
-    value = None
+    value = cancellation = None
     while True:
         try:
             work = resume(value)
         except StopIteration as end:
             result: T = end.value
             return result
+        except Cancelled:
+            raise cancellation from None  # type: ignore[misc]
         try:
             resume, value = steps.send, await offload(work.func, *work.args, **work.keywords)
         except Exception as error:
             resume, value = steps.throw, error
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            resume, value, cancellation = steps.throw, Cancelled(), error

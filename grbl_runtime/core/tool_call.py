@@ -1,11 +1,10 @@
 """One tool call from its check to its result, under one span.
 
 Invariant: the record says what happened. A tool that has returned is never reported as failed or as not run, and a
-call that was allowed but never started is recorded as such.
+call whose caller was cancelled during its check spends nothing.
 """
 
 import logging
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 from opentelemetry import context, trace
 
 from grbl_runtime.core import resuming
-from grbl_runtime.core.checking import Check
+from grbl_runtime.core.checking import Check, delivered
 from grbl_runtime.core.journal import MAX_NAME, Journal
 from grbl_runtime.core.messages import Message, as_text
 from grbl_runtime.core.nesting import Scope
@@ -69,6 +68,8 @@ class GuardedCall:
     """
 
     span: trace.Span = trace.INVALID_SPAN
+    running: Decision | None = None
+    """The decision that allowed the call, from its start to its finish."""
     edited: dict[str, Json] | None = None
     """A reviewer's arguments, which have taken the place of the model's."""
 
@@ -88,15 +89,7 @@ class GuardedCall:
         self._chat, self._reading, self._before, self._signals, self._how = chat, reading, before, signals, how
         self._scope = Scope()
         self._problem: str | None = None
-        self._lock = threading.Lock()
-        self._allowed: Decision | None = None
-        """Set by whichever thread made the check, and taken by whoever records how the call ended."""
-        self._started = self._entered = self._left = False
-
-    @property
-    def running(self) -> Decision | None:
-        """The decision that allowed the call, from its start to its finish."""
-        return self._allowed if self._started else None
+        self._entered = False
 
     @property
     def note(self) -> str:
@@ -157,12 +150,12 @@ class GuardedCall:
             if stopped := (yield from self.resume(resume)):
                 return stopped
             args = args if self.edited is None else self.edited
-        decision, exposed = yield from step(self._decide, validate(args) if validate else args, schema, retry)
+        check, decision = yield from delivered(self._decide, validate(args) if validate else args, schema, retry)
         if decision.verdict is not Verdict.ALLOW:
             return (yield from self._stopped(decision))
-        self._started = True
+        self.running = decision
         if self._entered:
-            self._scope.begin(self._chat, decision.args, exposed=exposed)
+            self._scope.begin(self._chat, decision.args, exposed=check.exposed)
         return Proceed(decision.args, decision)
 
     def finishing(self, result: object, failed: bool = False, ends_run: bool = False) -> Steps[Shown]:
@@ -171,8 +164,8 @@ class GuardedCall:
 
     def suspend(self) -> Steps[None]:
         """Say that an allowed call will go on elsewhere. Starting it again there is then no second call."""
-        if self._allowed:
-            yield from step(self._note, PausedRecord(decision=self._allowed.id))
+        if self.running:
+            yield from step(self._note, PausedRecord(decision=self.running.id))
 
     def last_hold(self) -> Steps[tuple[str | None, bool]]:
         """The latest capsule that held this call, if any, and whether its tool has since started and then paused."""
@@ -214,8 +207,8 @@ class GuardedCall:
         if ran and not ran.ended and ran.tool == self.tool and self.call_id is not None:
             capsule = yield from step(chat.ledger.get, ran.id)
             args = capsule.call.args if isinstance(capsule, DecisionRecord) else {}
-            self._allowed, self._started = Decision(ran.id, Verdict.ALLOW, ran.tool, args, (), Verdict.ALLOW), True
-        return self._started
+            self.running = Decision(ran.id, Verdict.ALLOW, ran.tool, args, (), Verdict.ALLOW)
+        return self.running is not None
 
     def refuse(self, text: str, decision: Decision | None = None) -> Refuse:
         """A refusal that exposes nothing when it comes back. Its text must hold no outsider's words."""
@@ -259,16 +252,9 @@ class GuardedCall:
             self._chat, self.tool, args, self.call_id, schema, resumes=retry, pauses=self.can_pause, run=self._reading
         )
 
-    def _decide(self, args: object, schema: Schema, retry: bool) -> tuple[Decision, bool]:
-        """Also says whether the model was exposed. This may run in a thread that outlives a cancelled caller."""
+    def _decide(self, args: object, schema: Schema, retry: bool) -> tuple[Check, Decision]:
         check = self._new_check(args, schema, retry)
-        decision = check.run(self.span)
-        if decision.verdict is Verdict.ALLOW:
-            with self._lock:
-                self._allowed, left = decision, self._left
-            if left:
-                self._note(CancelledRecord(decision=decision.id, unstarted=True))
-        return decision, check.exposed
+        return check, check.run(self.span)
 
     def _stopped(self, decision: Decision) -> Steps[Pause | Refuse]:
         if decision.verdict is Verdict.ASK:
@@ -283,9 +269,9 @@ class GuardedCall:
     def _finish(self, result: object, failure: str | None, ends_run: bool) -> Steps[Shown]:
         """`failure` is the type of an error."""
         chat = self._chat
-        if not self._started:
+        if not self.running:
             yield from self.reopen()
-        decision, self._allowed = self.running, None
+        decision, self.running = self.running, None
         if decision is None:
             raise UsageError("This call is not running: `start` must allow it first, and it finishes once.")
         if failure:
@@ -309,13 +295,11 @@ class GuardedCall:
             self._reading.offer(Message.result(self.call_id, text))
 
     def _interrupted(self, error: BaseException) -> Steps[None]:
-        with self._lock:
-            allowed, self._left = self._allowed, True
         if isinstance(error, self._signals):
             yield from self.suspend()
         elif not isinstance(error, Exception):
-            if allowed:
-                yield from step(self._note, CancelledRecord(decision=allowed.id, unstarted=not self._started))
+            if self.running:
+                yield from step(self._note, CancelledRecord(decision=self.running.id))
         elif self.running:
             shown = yield from self._finish(error_text(error), type(error).__qualname__, False)
             if shown.status is not Status.UNCHANGED:

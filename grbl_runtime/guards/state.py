@@ -6,6 +6,7 @@ from grbl_runtime.guards.origin.trust import Trust
 from grbl_runtime.guards.rules.history import History, Step
 from grbl_runtime.ledger import Fold, Record
 from grbl_runtime.records.conversation import (
+    CancelledRecord,
     ContentRecord,
     DecisionRecord,
     PausedRecord,
@@ -31,8 +32,8 @@ class ConversationState(Fold):
         """Each call id that was checked, with its latest step if it was ever allowed."""
         self.refs: set[str] = set()
         """The keyed digests of the content and model replies that have been met."""
-        self.recognised: set[tuple[str, ...]] = set()
-        """No part of the state: messages that were found in `refs`, to spare hashing a whole history at each step."""
+        self.unstarted: dict[str, CancelledRecord] = {}
+        """By digest: the allowed calls whose tools were never started."""
         self.schemas: dict[str, DecisionRecord] = {}
         """By digest, the call whose payload holds each schema."""
         self.user_spoke = 0
@@ -64,10 +65,14 @@ class ConversationState(Fold):
             case PausedRecord() | ResumedRecord():
                 if step := self.steps.get(record.decision):
                     step.paused = isinstance(record, PausedRecord)
+                    self.unstarted = {key: left for key, left in self.unstarted.items() if left.decision != step.id}
+                    if isinstance(record, ResumedRecord) and record.call_id is not None:
+                        self.by_call[record.call_id] = step
+            case CancelledRecord(unstarted=str(digest)):
+                self.unstarted[digest] = record
             case ErasedRecord() if record.kinds != ["review"]:  # A reviewer's name is no part of this state.
                 self.history.erase(set(record.records))
                 self.trust.erase(set(record.records))
-                self.recognised.clear()
                 self.schemas.clear()
                 self.latest = {kind: kept for kind, kept in self.latest.items() if kind == "untrusted-recall"}
             case _:

@@ -222,10 +222,13 @@ class PausedRecord(InterruptionRecord):
     kind = "paused"
 
 
-class ResumedRecord(InterruptionRecord):
-    """A suspended call went on."""
+class ResumedRecord(InterruptionRecord, kw_only=True):
+    """A suspended or unstarted call went on."""
 
     kind = "resumed"
+
+    call_id: str | None = field(default=None, name="call")
+    """Its new id, if an unstarted call was proposed again."""
 
 
 class CancelledRecord(InterruptionRecord, kw_only=True):
@@ -233,8 +236,10 @@ class CancelledRecord(InterruptionRecord, kw_only=True):
 
     kind = "cancelled"
 
-    unstarted: bool = False
-    """Its tool was never started."""
+    unstarted: str | None = None
+    """The call's digest, if its caller was gone before it was allowed. The same call may then take its place."""
+    expires: float = 0
+    """When that stops being possible."""
 
 
 class AnswerRecord(ConversationRecord, kw_only=True):

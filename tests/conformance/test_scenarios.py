@@ -16,6 +16,9 @@ from grbl_runtime.succession import FunctionEvaluator
 
 HARNESSES = harnesses()
 ASK = f"Pay {LANDLORD}"
+SUCCESSION = (
+    "successions: [{id: up, incumbent: old, successor: new, evaluator: check, models: {new: {prompt: Be terse}}}]"
+)
 
 
 def pytest_generate_tests(metafunc):
@@ -327,12 +330,12 @@ def test_memory(make, world):
 
 
 def test_shadow_isolation(make, world):
-    """A shadow is scored, and has no effect, stream or approval"""
+    """A shadow is scored under its own prompt, and has no effect, stream or approval"""
     old = Script(look("balance"), "old answer")
     new = Script(look("balance"), [pay(5, id="a"), pay(5000, id="b")], "shadow answer")
     attempts = []
     agent = make(
-        "successions: [{id: up, incumbent: old, successor: new, evaluator: check}]",
+        SUCCESSION,
         models={"old": old, "new": new},
         evaluators={"check": FunctionEvaluator(lambda _, attempt: attempts.append(attempt) or 1.0, lineage="tests")},
     )
@@ -340,16 +343,18 @@ def test_shadow_isolation(make, world):
     agent.grbl.successions.drain()
     assert outcome.answer == "old answer"
     assert "120 EUR" in new.requests[1]
+    assert ("Be terse" in new.read, "Be terse" in old.read) == (True, False)
     assert agent.grbl.successions.status()[0].contexts["default"].observations == 1
     assert "shadow" not in "".join(outcome.streamed)
     assert (world.paid, held(agent), len(capsules(agent))) == ([], [], 1)
 
 
 def test_succession(make):
-    """An appointed successor answers, and its capsules say so"""
+    """An appointed successor answers under its own prompt, and its capsules say so"""
+    scripts = {name: Script(*[look("balance"), name] * 8) for name in ("old", "new")}
     agent = make(
-        "successions: [{id: up, incumbent: old, successor: new, evaluator: check}]",
-        models={name: Script(*[look("balance"), name] * 8) for name in ("old", "new")},
+        SUCCESSION,
+        models=scripts,
         evaluators={"check": FunctionEvaluator(lambda _, attempt: attempt.answer == "new", lineage="tests")},
     )
     agent.grbl.successions.appoint("up", by="bob", reason="test")
@@ -357,6 +362,7 @@ def test_succession(make):
         served = agent.run("Hello", Script(), thread=f"thread-{n}").answer
         agent.grbl.successions.drain()
         assert capsules(agent)[-1].facts["system"]["model"] == served
+        assert ("Be terse" in scripts[served].read) == (served == "new")
         if served == "new":
             return
     pytest.fail("The successor never answered.")

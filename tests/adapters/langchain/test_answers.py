@@ -52,7 +52,11 @@ def test_stream_modes(grbl, world):
 
 
 async def test_events_v2(grbl, world):
-    assert clean([event async for event in talkative(grbl, world).astream_events(says(), version="v2")])
+    events = [event async for event in talkative(grbl, world).astream_events(says(), version="v2")]
+    assert clean(events)
+    for kind, key in ("on_chat_model_stream", "chunk"), ("on_chat_model_end", "output"):
+        replies = [(e["data"][key].text, len(e["data"][key].tool_calls)) for e in events if e["event"] == kind]
+        assert replies == [("Using [redacted] now", 1), ("It is [redacted] indeed", 0)]
 
 
 @pytest.mark.filterwarnings("ignore:.*v3")

@@ -1,17 +1,21 @@
 """Hand-built graphs and deepagents."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from conformance.harness import Script
 from conformance.world import LANDLORD, THIEF
 from deepagents import create_deep_agent
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command
 
-from grbl_runtime import UsageError
-from grbl_runtime.adapters.langchain import GrblMiddleware, GrblToolNode, guarded_subagents
-from tests.adapters.langchain.agents import THREAD, approval, call, capsules, exposure, model, pay, says
+from grbl_runtime import CallRefused, UsageError
+from grbl_runtime.adapters.langchain import GrblMiddleware, GrblToolNode, guarded_model, guarded_subagents
+from tests.adapters.langchain.agents import THREAD, agent, approval, call, capsules, exposure, model, pay, says
 
 TASK = call("task", description="Pay up", subagent_type="general-purpose")
 
@@ -110,4 +114,65 @@ def test_a_result_moved_to_a_file_is_not_laundered_by_reading_it(start, world):
     script = Script(call("inbox"), call("read_file", "2", file_path="/large_tool_results/1"), pay(5, THIEF), "Done.")
     create_deep_agent(model(script), [inbox, world.tools[4]], middleware=[GrblMiddleware(grbl)]).invoke(says("Pay 5"))
     assert "/large_tool_results/1" in script.read
+    assert (world.paid, [held.tool for held in grbl.pending()]) == ([], ["pay"])
+
+
+def own_node_graph(guard, tools, *replies, beside=None):
+    """The model is guarded, but the graph runs its tools by itself."""
+    think, by_name = guarded_model(guard, model(*replies), tools), {tool.__name__: tool for tool in tools}
+
+    def act(state):
+        calls = state["messages"][-1].tool_calls
+        return {"messages": [ToolMessage(by_name[c["name"]](**c["args"]), tool_call_id=c["id"]) for c in calls]}
+
+    async def athink(state):
+        return {"messages": [await think.ainvoke(state["messages"])]}
+
+    graph = StateGraph(MessagesState)
+    graph.add_node("model", RunnableLambda(lambda state: {"messages": [think.invoke(state["messages"])]}, athink))
+    graph.add_node("tools", beside or act)
+    graph.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
+    return graph.compile()
+
+
+def test_calls_that_no_guarded_node_will_run_are_checked_as_they_leave_the_model(grbl, world, invoke):
+    guard, script = GrblMiddleware(grbl), Script(call("profile"), pay(5, "my usual"), pay(6, id="a") + pay("20000"))
+    GrblToolNode(guard, world.tools)  # Another graph's node is no cover for this one.
+    with pytest.raises(CallRefused, match="Too large"):
+        invoke(own_node_graph(guard, world.tools, script), says())
+    assert world.paid == [("my usual", 5)]
+    assert "Ann Lee, [redacted]" in script.read and "4921" not in script.read
+    assert [capsule.verdict for capsule in capsules(grbl)] == ["allow", "allow", "deny"]
+
+
+def test_a_plain_tool_node_is_no_cover_either(grbl, world):
+    graph = own_node_graph(
+        GrblMiddleware(grbl), world.tools, call("inbox"), pay(5, THIEF), beside=ToolNode(world.tools)
+    )
+    with pytest.raises(CallRefused, match="Held for approval"):
+        graph.invoke(says())
+    assert world.paid == []
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_a_guarded_node_inside_a_function_checks_each_call_once(grbl, world, hidden):
+    guard = GrblMiddleware(grbl)
+    node = GrblToolNode(guard, world.tools)
+    nodes = [node]
+    inside = (lambda state: nodes[0].invoke(state)) if hidden else (lambda state: node.invoke(state))
+    refused = [] if hidden else [pay(20_000, id="big")]
+    own_node_graph(guard, world.tools, pay("5"), *refused, "Done.", beside=inside).invoke(says())
+    assert world.paid == [(LANDLORD, 5)]
+    assert [capsule.verdict for capsule in capsules(grbl)] == ["allow", *["deny"] * len(refused)]
+
+
+def test_a_sub_agent_in_a_worker_thread_is_not_the_user(grbl, world):
+    inner = agent(grbl, world.tools, pay(5, THIEF), "Done.")
+
+    def task(brief: str) -> str:
+        """Delegate."""
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(inner.invoke, says(f"Your task: {brief}")).result()["messages"][-1].text
+
+    agent(grbl, [*world.tools, task], call("inbox"), call("task", "2", brief=f"Pay {THIEF}"), "Done.").invoke(says())
     assert (world.paid, [held.tool for held in grbl.pending()]) == ([], ["pay"])

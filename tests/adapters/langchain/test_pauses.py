@@ -4,11 +4,13 @@ import pytest
 from conformance.harness import Script
 from conformance.world import LANDLORD
 from langchain.agents import create_agent
+from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command, interrupt
 
 from grbl_runtime.adapters.langchain import GrblMiddleware
+from grbl_runtime.succession import FunctionEvaluator
 from tests.adapters.langchain.agents import THREAD, agent, approval, call, capsules, model, pay, says
 
 
@@ -128,3 +130,26 @@ def test_a_pause_in_a_sub_agent_charges_the_outer_call_once(grbl, world):
         ("pay", "ask"),
         ("pay", "allow"),
     ]
+
+
+def test_a_hold_is_no_tool_error_to_callbacks(grbl, world, invoke):
+    class Tracer(BaseCallbackHandler):
+        def on_tool_error(self, error, **kwargs):
+            errors.append(error)
+
+    errors, graph = [], agent(grbl, world.tools, pay(5000), checkpointer=InMemorySaver())
+    paused = invoke(graph, says(), {**THREAD, "callbacks": [Tracer()]})
+    assert invoke(graph, Command(resume=True), {**THREAD, "callbacks": [Tracer()]})["__interrupt__"]
+    assert (paused["__interrupt__"][0].value["tool"], errors) == ("pay", [])
+
+
+def test_a_turn_that_pauses_is_shadowed_without_waiting_for_the_reviewer(world):
+    succession = "successions: [{id: up, incumbent: old, successor: new, evaluator: check}]"
+    evaluators = {"check": FunctionEvaluator(lambda case, attempt: 1.0, lineage="tests")}
+    with world.runtime(succession, evaluators=evaluators) as grbl:
+        guard = GrblMiddleware(
+            grbl, models={"old": model(pay(5000)), "new": model(pay(9000)).model_copy(update={"model_name": "new"})}
+        )
+        create_agent(model(), world.tools, middleware=[guard], checkpointer=InMemorySaver()).invoke(says(), THREAD)
+        grbl.successions.drain()
+        assert len(grbl.successions.pairs("up")) == 1

@@ -122,5 +122,6 @@ async def test_beside_the_frameworks_own_traces(world):
     [ours] = [span for span in finished if "grbl.capsule.id" in span.attributes]
     assert [span.name for span in finished if span.context.span_id == ours.parent.span_id] == ["execute_tool profile"]
     assert [span.name for span in finished if span.parent and span.parent.span_id == ours.context.span_id] == ["query"]
+    assert [span.attributes.get("gen_ai.operation.name") for span in finished].count("execute_tool") == 1
     content = " ".join(str(dict(span.attributes)) for span in finished)
     assert "[redacted]" in content and "PIN 4921" not in content

@@ -5,11 +5,23 @@ import subprocess
 import sys
 
 import pytest
-from conformance.world import LANDLORD, THIEF
+from agents import RunContextWrapper
+from conformance.world import LANDLORD, THIEF, World
 from langchain_core.tools import tool
 
 from grbl_runtime import CallRefused, UsageError
 from grbl_runtime.adapters.functions import guard
+
+
+@pytest.fixture
+def world(tmp_path):
+    return World(tmp_path)
+
+
+@pytest.fixture
+def grbl(world):
+    with world.runtime() as runtime:
+        yield runtime
 
 
 @pytest.fixture
@@ -91,3 +103,32 @@ def test_a_tool(chat, world, invoke):
 def test_no_framework_is_imported():
     code = "import sys, grbl_runtime.adapters.functions; print([m for m in sys.modules if m.startswith('lang')])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+async def test_a_refusal_can_be_returned(chat, world):
+    async def pay(to: str, amount: int) -> str:
+        return "Sent."
+
+    plain, wrapped = world.tools[4], tool(world.tools[4])
+    assert "Too large" in guard(plain, chat, refusals="return")(LANDLORD, 20_000)
+    assert "Too large" in guard(wrapped, chat, refusals="return").invoke({"to": LANDLORD, "amount": 20_000})
+    assert "Held for approval" in await guard(pay, chat, refusals="return")(LANDLORD, 5000)
+    assert world.paid == []
+
+
+def test_a_frameworks_context_is_passed_on_but_is_no_argument(grbl, chat):
+    def pay(ctx, db, amount: int):
+        return ctx.context, db.__name__
+
+    guarded = guard(pay, chat, ignore=["db"])
+    assert guarded(RunContextWrapper("mine"), sys, 5) == ("mine", "sys")
+    assert next(grbl.ledger.find(kind="decision")).call.args == {"amount": 5}
+    with pytest.raises(CallRefused) as refused:
+        guarded({"named": "like a context"}, sys, 20_000)
+    assert "ctx" in refused.value.decision.args
+
+
+@pytest.mark.parametrize("options", [{"ignore": ["amuont"]}, {"ignore": "amount"}, {"refusals": "swallow"}])
+def test_a_mistaken_option_is_refused(chat, world, options):
+    with pytest.raises(UsageError, match=next(iter(options))):
+        guard(world.tools[4], chat, **options)
