@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,9 +26,16 @@ if TYPE_CHECKING:
 @located
 @click.option("--seal", "seal_file", metavar="FILE", help="A seal that was kept elsewhere.")
 @click.option("--key", metavar="HEX", help="The public key that must have signed.")
+@click.option("--archive", metavar="FOLDER", help="Check the records that were archived to this folder too.")
 @json_option
 def verify(
-    source: str | None, constitution: str | None, ledger: str, seal_file: str | None, key: str | None, as_json: bool
+    source: str | None,
+    constitution: str | None,
+    ledger: str,
+    seal_file: str | None,
+    key: str | None,
+    archive: str | None,
+    as_json: bool,
 ) -> None:
     """Re-hash the ledger, or a file from `grbl export`, and name the first bad record.
 
@@ -39,7 +47,9 @@ def verify(
     if key is not None and not re.fullmatch("[0-9a-fA-F]{64}", key):
         raise UsageError('--key takes a public key: the 64 hexadecimal digits under "key" in a seal.')
     seal = None if seal_file is None else Seal.read(seal_file)
-    check = _verify_export if _is_export(source, ledger) else _verify_ledger
+    if (exported := _is_export(source, ledger)) and archive:
+        raise UsageError("--archive goes with a ledger, not with an export.")
+    check = _verify_export if exported else partial(_verify_ledger, archive=archive)
     try:
         found = check(source or ledger, seal, key and key.lower())
     except LedgerError as error:
@@ -52,8 +62,11 @@ def verify(
         return
     erased = f" {found.erased:,} payloads were erased, on the record." if found.erased else ""
     say(f"Verified {found.records:,} records in {found.streams:,} streams.{erased}")
+    if found.archived:
+        say(f"{found.archived:,} more were archived, on the record. Give --archive to check those too.")
     if found.sealed_at:
-        say(f"All that was sealed at {found.sealed_at} is there, under the key {found.key}.")
+        where = "there or archived" if found.archived else "there"
+        say(f"All that was sealed at {found.sealed_at} is {where}, under the key {found.key}.")
     else:
         say("No seal was given, so a lost tail or a rewritten stream could go unseen. See `grbl seal --help`.")
 
@@ -74,11 +87,13 @@ def _is_export(source: str | None, ledger: str) -> bool:
     return not source.endswith((".db", ".sqlite", ".sqlite3")) if source else ledger.endswith(".jsonl")
 
 
-def _verify_ledger(location: str, seal: Seal | None, key: str | None) -> Verified:
-    from grbl_runtime.ledger import verifying
+def _verify_ledger(location: str, seal: Seal | None, key: str | None, archive: str | None) -> Verified:
+    from grbl_runtime.ledger import archiving, verifying
     from grbl_runtime.ledger.storage import count
 
     ledger = open_ledger(location)
+    if archive:
+        return archiving.verify_with_archives(ledger, Path(archive), seal, key=key)
     with progress_bar("Verifying", count(ledger.storage)) as progress:
         return verifying.verify(ledger, seal, key=key, progress=progress)
 

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING
 
 from grbl_runtime.errors import LedgerError
 from grbl_runtime.ledger.batches import batched
-from grbl_runtime.ledger.folds import Tail
+from grbl_runtime.ledger.folds import Fold
 from grbl_runtime.ledger.forks import guard_forks
 from grbl_runtime.ledger.ledger import Ledger, Transaction
 from grbl_runtime.ledger.records import first_id
-from grbl_runtime.ledger.storage import CHECKPOINTS, count
+from grbl_runtime.ledger.storage import CHECKPOINTS
+from grbl_runtime.records import Record
 from grbl_runtime.records.integrity import CheckpointRecord, Cursor
 
 if TYPE_CHECKING:
@@ -31,9 +32,10 @@ _HEADS_PER_RECORD = 500
 _IN_FLIGHT = 60.0
 """Records that are younger than this many seconds may still be overtaken by a slow commit with a lower id."""
 _START = Cursor(0, 0, 0)
-_COUNTS = """
-    SELECT (SELECT count(*) FROM records), (SELECT count(*) FROM records WHERE id > ?),
-        (SELECT count(*) FROM records WHERE id > ?)"""
+_WRITTEN = """(SELECT count(*) FROM records)
+    + coalesce((SELECT CAST(value AS bigint) FROM meta WHERE name = 'archived'), 0)"""
+_ABOVE = "(SELECT count(*) FROM records WHERE id > ?)"
+_COUNTS = f"SELECT {_WRITTEN}, {_ABOVE}, {_ABOVE}"
 
 logger = logging.getLogger("grbl_runtime.seal")
 
@@ -43,36 +45,50 @@ def short_seal(ledger: Ledger) -> Seal:
     from grbl_runtime.ledger.seals import Signer
 
     signer = Signer(ledger)
-    last = _checkpoint(ledger)
+    last = checkpoint(ledger)
     return signer.seal({CHECKPOINTS: (last.seq, last.row.hash)} if last else {})
 
 
-def _checkpoint(ledger: Ledger) -> CheckpointRecord | None:
+def checkpoint(ledger: Ledger, *, whole: bool = False) -> CheckpointRecord | None:
+    """List the streams that grew, or with `whole` all of them. Returns the newest checkpoint."""
     from grbl_runtime.ledger.seals import heads
 
     last = _latest(ledger)
     previous, settled = last.cursor if last else _START, first_id(_IN_FLIGHT)
     ((total, above_previous, above),) = ledger.storage.query(_COUNTS, [previous.settled, settled])
-    if total == previous.records:
+    if total == previous.records and not whole:
         return last
     # A host whose clock is far behind writes ids below the cursor. The count shows that, and all is listed again.
-    complete = total - above_previous == previous.below
-    grown = (item for item in heads(ledger, previous.settled if complete else 0).items() if item[0] != CHECKPOINTS)
+    whole = whole or last is None or total - above_previous != previous.below
+    grown = (item for item in heads(ledger, 0 if whole else previous.settled).items() if item[0] != CHECKPOINTS)
     parts = [dict(batch) for batch in batched(grown, _HEADS_PER_RECORD)]
     cursor = Cursor(settled, total - above, total + len(parts))
     for part in parts:  # One small commit each, so that no call waits. Only the last moves the cursor.
-        record = CheckpointRecord(heads=part, cursor=cursor if part is parts[-1] else previous)
+        record = CheckpointRecord(
+            heads=part, cursor=cursor if part is parts[-1] else previous, whole=whole and part is parts[0]
+        )
         last = ledger.transact(partial(_append, record))
     return last
 
 
 def _append(record: CheckpointRecord, txn: Transaction) -> CheckpointRecord:
     txn.durable = True  # A seal must never list what a power cut could take back.
-    return txn.add(txn.read(Tail, CHECKPOINTS), record)
+    return txn.add(txn.read(_Checkpoints, CHECKPOINTS), record)
 
 
 def _latest(ledger: Ledger) -> CheckpointRecord | None:
-    return next(CheckpointRecord.among([ledger.transact(lambda txn: txn.read(Tail, CHECKPOINTS).last)]), None)
+    return ledger.transact(lambda txn: txn.read(_Checkpoints, CHECKPOINTS).last)
+
+
+class _Checkpoints(Fold):
+    resumes = True
+    last: CheckpointRecord | None = None
+
+    def starts_at(self, record: Record, newest: Record) -> bool:
+        return isinstance(record, CheckpointRecord)
+
+    def apply(self, record: Record) -> None:
+        self.last = record if isinstance(record, CheckpointRecord) else self.last
 
 
 class Sealer:
@@ -131,7 +147,7 @@ class Sealer:
                 self._send(short_seal(ledger))
                 last = _latest(ledger)
             ledger.after_commit = self._arm
-            if last is None or last.cursor.records == count(ledger.storage):
+            if last is None or [(last.cursor.records,)] == list(ledger.storage.query(f"SELECT {_WRITTEN}")):
                 return
         except LedgerError as error:
             logger.warning("The ledger was not sealed. %s", error)

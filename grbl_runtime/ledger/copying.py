@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -14,25 +14,19 @@ from pydantic import ValidationError
 from grbl_runtime.errors import LedgerAltered, LedgerError, UsageError
 from grbl_runtime.ledger.keys import KEY_VARIABLE, save_key
 from grbl_runtime.ledger.ledger import Ledger
-from grbl_runtime.ledger.records import COLUMNS, parse_id
+from grbl_runtime.ledger.row_lines import line_of, object_in, row_of
 from grbl_runtime.ledger.seals import Seal, Signer, seal
-from grbl_runtime.ledger.storage import Conflict, Progress, check_format, count, is_url
+from grbl_runtime.ledger.storage import Conflict, Progress, all_rows, check_format, count, is_url
 from grbl_runtime.ledger.verifying import Verified, check_heads, check_seal, verify
 from grbl_runtime.records import Row
-
-_TEXT, _OPTIONAL = (str,), (str, type(None))
-_TYPES = (_TEXT, _TEXT, (int,), _TEXT, (int,), _OPTIONAL, _TEXT, _OPTIONAL, _OPTIONAL, _TEXT)
 
 
 def export(ledger: Ledger, out: BinaryIO, *, progress: Progress | None = None) -> int:
     """Write a header, every record as of one moment, and a seal of exactly those. Returns how many records."""
     signer, heads, written = Signer(ledger), {}, 0
     out.write(orjson.dumps({"grbl": "ledger", "format": ledger.storage.format}) + b"\n")
-    for written, row in enumerate(_rows(ledger, "stream, seq", progress), 1):  # noqa: B007
-        try:
-            out.write(orjson.dumps(row._asdict() | {"id": f"{row.id:016x}"}, option=orjson.OPT_APPEND_NEWLINE))
-        except TypeError:
-            raise LedgerAltered(f"Record {row.seq} of stream {row.stream} has a column of the wrong type.") from None
+    for written, row in enumerate(all_rows(ledger.storage, "stream, seq", progress), 1):  # noqa: B007
+        out.write(line_of(row))
         heads[row.stream] = row.seq, row.hash
     out.write(signer.seal(heads).model_dump_json().encode() + b"\n")
     return written
@@ -60,7 +54,7 @@ def migrate(source: Ledger, url: str, *, progress: Progress | None = None) -> Ve
     sealed, records = seal(source), verify(source).records
 
     def unchanged() -> Iterator[Row]:
-        yield from _rows(source, "id", progress)
+        yield from all_rows(source.storage, "id", progress)
         if count(source.storage) != records:
             raise LedgerError(f"{source.storage.name} is still being written to. Stop its agents, and migrate again.")
 
@@ -75,14 +69,6 @@ def migrate(source: Ledger, url: str, *, progress: Progress | None = None) -> Ve
                     f"Set {KEY_VARIABLE} to the contents of {source.storage.key_file}."
                 ) from None
         return verify(target, sealed)
-
-
-def _rows(ledger: Ledger, order: str, progress: Progress | None) -> Iterator[Row]:
-    with closing(ledger.storage.query(f"SELECT {COLUMNS} FROM records ORDER BY {order}")) as rows:
-        for n, row in enumerate(rows):
-            if progress and not n % 4096:
-                progress(n)
-            yield Row._make(row)
 
 
 @contextmanager
@@ -116,7 +102,7 @@ class _ExportReader:
         for self.line, text in enumerate(lines, 1):
             if not text.strip():
                 continue
-            entry = self._parsed(text)
+            entry = object_in(text, f"{self.path}:{self.line}")
             if last is None:
                 if entry.get("grbl") != "ledger":
                     raise LedgerAltered(f"{self.path} does not start as `grbl export` starts a file.")
@@ -130,7 +116,7 @@ class _ExportReader:
                 except ValidationError:
                     raise self._fault("this is not a whole seal") from None
             else:
-                row = self._row(entry)
+                row = row_of(entry, f"{self.path}:{self.line}")
                 if (row.stream, row.seq) <= last:
                     raise self._fault(f"record {row.seq} of stream {row.stream} is out of order")
                 last = row.stream, row.seq
@@ -146,23 +132,6 @@ class _ExportReader:
                 message = f"Record {sealed + 1} of stream {stream} was added after the export."
                 raise LedgerAltered(message, stream=stream, seq=sealed + 1)
         return self._seal
-
-    def _parsed(self, text: str) -> dict[str, object]:
-        try:
-            if isinstance(entry := orjson.loads(text), dict):
-                return entry
-        except orjson.JSONDecodeError:
-            pass
-        raise self._fault("this line is not a JSON object")
-
-    def _row(self, entry: dict[str, object]) -> Row:
-        try:
-            row = Row(**entry)  # type: ignore[arg-type]
-            if all(type(value) in types for value, types in zip(row, _TYPES, strict=True)):
-                return row._replace(id=parse_id(str(row.id)))
-        except (TypeError, UsageError):
-            pass
-        raise self._fault("this line does not have the columns of a record")
 
     def _fault(self, problem: str) -> LedgerAltered:
         return LedgerAltered(f"{self.path}:{self.line}: {problem}.")

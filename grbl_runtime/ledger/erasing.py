@@ -4,22 +4,23 @@ Invariant: facts are never touched, so the chains still verify, an exposed conve
 stays spent. A payload goes in the same transaction as the signed `erased` record that names it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeAlias
-
-import orjson
 
 from grbl_runtime.errors import LedgerError, UsageError
 from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.folds import Tail
 from grbl_runtime.ledger.ledger import Ledger, Transaction
-from grbl_runtime.ledger.seals import Signer, erasure_statement
+from grbl_runtime.ledger.records import COLUMNS
+from grbl_runtime.ledger.seals import Signer
 from grbl_runtime.ledger.storage import Progress
-from grbl_runtime.records import read_payload
-from grbl_runtime.values import Json
+from grbl_runtime.records import Record, Row, read_payload, read_record
+from grbl_runtime.records.conversation import ConversationRecord
+from grbl_runtime.records.integrity import ErasedRecord
 
-Ground: TypeAlias = Literal["principal", "conversation", "age"]
+Ground: TypeAlias = Literal["principal", "conversation", "age", "retention"]
 _CONVERSATION = "/conversation/"
 _IDS_PER_RECORD = 500
 _STREAMS_PER_COMMIT = 20
@@ -96,27 +97,44 @@ def erase(ledger: Ledger, erasure: Erasure, *, by: str, scrub: bool = True, prog
             ) from None
 
 
+def erase_unless_grown(ledger: Ledger, stream: str, end: int, records: Iterable[Record]) -> bool:
+    """Remove these records' payloads for retention, in one commit, unless `stream` goes on past position `end`."""
+    by_stream: dict[str, list[Record]] = {}
+    for record in records:
+        if record.row.payload is not None:
+            by_stream.setdefault(record.stream, []).append(record)
+    signer = Signer(ledger)
+    notes = [
+        (name, _signed(signer, name, [record.id for record in some], {record.kind for record in some}, "retention"))
+        for name, found in by_stream.items()
+        for some in batched(found, _IDS_PER_RECORD)
+    ]
+    return ledger.transact(lambda txn: txn.read(Tail, stream).seq == end and _add(notes, False, txn))
+
+
 def _remove(ledger: Ledger, erasure: Erasure, by: str, progress: Progress | None) -> None:
-    signer, done = Signer(ledger), 0
-    common = {"ground": erasure.ground, "operator": ledger.pseudonym("principal", by)}
+    signer, operator, done = Signer(ledger), ledger.pseudonym("principal", by), 0
     for batch in batched(_portions(erasure), _STREAMS_PER_COMMIT):
-        notes = []
-        for stream, ids in batch:
-            facts = {"records": ids, "kinds": _kinds(ledger, ids), **common}
-            notes.append((stream, facts | {"signature": signer.sign(erasure_statement(stream, ids))}))
-            done += len(ids)
-        _commit(ledger, notes, durable=done == erasure.records)
+        notes = [
+            (stream, _signed(signer, stream, ids, _kinds(ledger, ids), erasure.ground).replace(operator=operator))
+            for stream, ids in batch
+        ]
+        done += sum(len(ids) for _, ids in batch)
+        ledger.transact(partial(_add, notes, done == erasure.records))
         if progress:
             progress(done)
 
 
-def _commit(ledger: Ledger, notes: Sequence[tuple[str, dict[str, Json]]], durable: bool) -> None:
-    def append(txn: Transaction) -> None:
-        txn.durable = durable
-        for stream, facts in notes:
-            txn.append(txn.read(Tail, stream), "erased", facts)
+def _signed(signer: Signer, stream: str, ids: list[str], kinds: set[str], ground: Ground) -> ErasedRecord:
+    note = ErasedRecord(records=ids, kinds=sorted(kinds), ground=ground)
+    return note.replace(signature=signer.sign(note.statement(stream)))
 
-    ledger.transact(append)
+
+def _add(notes: Sequence[tuple[str, ErasedRecord]], durable: bool, txn: Transaction) -> bool:
+    txn.durable = durable
+    for stream, note in notes:
+        txn.add(txn.read(Tail, stream), note)
+    return True
 
 
 def _portions(erasure: Erasure) -> Iterator[tuple[str, list[str]]]:
@@ -125,9 +143,9 @@ def _portions(erasure: Erasure) -> Iterator[tuple[str, list[str]]]:
             yield stream, [f"{id:016x}" for id in portion]
 
 
-def _kinds(ledger: Ledger, ids: list[str]) -> list[str]:
+def _kinds(ledger: Ledger, ids: list[str]) -> set[str]:
     sql = f"SELECT DISTINCT kind FROM records WHERE id IN ({', '.join('?' * len(ids))})"
-    return sorted(kind for (kind,) in ledger.storage.query(sql, [int(id, 16) for id in ids]))
+    return {kind for (kind,) in ledger.storage.query(sql, [int(id, 16) for id in ids])}
 
 
 class _Search:
@@ -144,11 +162,11 @@ class _Search:
     def person(self, name: str) -> set[str]:
         """Take the records about a pseudonym, or made by it. Returns the conversations that it took part in."""
         streams = set()
-        for id, stream, stored, facts in self._mentioning(f"%{name}%"):
-            if name in _named(facts, "principal") or name == facts.get("by"):
-                self._take(id, stream, stored)
-            if name == facts.get("principal") and _CONVERSATION in stream:
-                streams.add(stream)
+        for record, stored in self._mentioning(f"%{name}%"):
+            if name in record.named_principals or name == getattr(record, "by", None):
+                self._take(record.row.id, record.stream, stored)
+            if isinstance(record, ConversationRecord) and record.principal == name:
+                streams.add(record.stream)
         return streams
 
     def written_by(self, name: str) -> None:
@@ -177,9 +195,9 @@ class _Search:
             for found in self._ledger.storage.query(sql, [stream]):
                 self._take(*found)
         if streams:
-            for id, stream, stored, facts in self._mentioning('%"conversation%'):
-                if not streams.isdisjoint(_named(facts, "conversation")):
-                    self._take(id, stream, stored)
+            for record, stored in self._mentioning('%"conversation%'):
+                if not streams.isdisjoint(record.named_conversations):
+                    self._take(record.row.id, record.stream, stored)
 
     def before(self, moment: float) -> None:
         self._known = True
@@ -202,19 +220,14 @@ class _Search:
             yield agent
             after = f"{agent}/\U0010ffff" if slash else stream
 
-    def _mentioning(self, pattern: str) -> Iterator[tuple[int, str, bool, dict[str, Json]]]:
-        sql = "SELECT id, stream, payload IS NOT NULL, facts FROM records WHERE facts LIKE ?"
-        for id, stream, stored, facts in self._ledger.storage.query(sql, [pattern]):
-            if stream.startswith(self._prefix):
-                yield id, stream, stored, orjson.loads(facts)
+    def _mentioning(self, pattern: str) -> Iterator[tuple[Record, bool]]:
+        """The records whose facts match, without their payloads, and whether each still has one."""
+        sql = f"SELECT {COLUMNS.replace('payload', 'NULL')}, payload IS NOT NULL FROM records WHERE facts LIKE ?"
+        for *columns, stored in self._ledger.storage.query(sql, [pattern]):
+            if (row := Row._make(columns)).stream.startswith(self._prefix):
+                yield read_record(row), stored
 
     def _take(self, id: int, stream: str, stored: bool) -> None:
         self._known = True
         if stored and stream.partition("/")[2] != "policy":
             self._found.setdefault(stream, set()).add(id)
-
-
-def _named(facts: dict[str, Json], key: str) -> list[str]:
-    """The names under `key`, and in the list under its plural."""
-    many = facts.get(f"{key}s")
-    return [name for name in (facts.get(key), *(many if isinstance(many, list) else ())) if isinstance(name, str)]

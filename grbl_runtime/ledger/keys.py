@@ -73,3 +73,14 @@ def save_key(file: Path, text: str) -> None:
         # A link is atomic and never overwrites: of several processes that start at once, the first one's key stands.
         with suppress(FileExistsError):
             file.hardlink_to(draft.name)
+    sync_folder(file.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Put the names of a folder's new files on disk, on the systems that allow it."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

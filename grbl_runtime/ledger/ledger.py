@@ -28,6 +28,7 @@ from grbl_runtime.ledger.opening import Marker, is_empty, open_storage
 from grbl_runtime.ledger.records import CLOCK_SKEW, COLUMNS, GENESIS, Ids, check_link, first_id, next_row, parse_id
 from grbl_runtime.ledger.storage import Conflict
 from grbl_runtime.records import Record, Row, read_record
+from grbl_runtime.records.integrity import ArchivedRecord
 from grbl_runtime.values import Json
 
 F = TypeVar("F", bound=Fold)
@@ -205,6 +206,11 @@ class Ledger:
             list(self.storage.query("SELECT 1 FROM records WHERE stream = ? AND seq > ? LIMIT 1", [stream, seq]))
         )
 
+    def archived(self, stream: str) -> ArchivedRecord | None:
+        """The record that stands for the start of the stream, if that was archived."""
+        found = self._select("stream = ? AND kind = 'archived' ORDER BY seq DESC LIMIT 1", [stream])
+        return next(ArchivedRecord.among(list(found)), None)
+
     def get(self, id: str) -> Record | None:
         """The record with this id."""
         return next(iter(list(self._select("id = ?", [parse_id(id)]))), None)
@@ -354,13 +360,16 @@ class Ledger:
         return slot
 
     def _load(self, key: Key, replacing: Slot | None = None) -> Slot:
+        return self._folds.admit(Slot(key, self._build(key)), replacing)
+
+    def _build(self, key: Key) -> Fold:
         kind, stream, args = key
         fold = kind(stream, *args)
-        if self.storage.heads([stream])[stream] != GENESIS:
-            if fold.resumes:
-                self._skip_ahead(fold)
-            fold = fold.after(self._following(fold))
-        return self._folds.admit(Slot(key, fold), replacing)
+        if self.storage.heads([stream])[stream] == GENESIS:
+            return fold
+        if fold.resumes:
+            self._skip_ahead(fold)
+        return fold.after(self._following(fold))
 
     def _skip_ahead(self, fold: Fold) -> None:
         newest, found = None, False
@@ -376,14 +385,17 @@ class Ledger:
         slot.stale = False
         try:
             fold = slot.fold
-            if fold.seq and not self._holds(fold):
+            if not fold.seq or self._holds(fold):
+                slot.fold = fold.after(self._following(fold))
+            elif (archived := self.archived(fold.stream)) and archived.through >= fold.seq:
+                slot.fold = self._build(slot.key)
+            else:
                 raise LedgerAltered(
                     f"The ledger {self.storage.name} has lost records that this process has read: it was restored or "
                     "cut short. Run `grbl verify --seal FILE`, then restart the process.",
                     stream=fold.stream,
                     seq=fold.seq,
                 )
-            slot.fold = fold.after(self._following(fold))
         except BaseException:
             slot.stale = True
             raise
@@ -396,6 +408,8 @@ class Ledger:
         """The records after a fold's position, each checked against the one before."""
         seq, head = fold.seq, fold.head
         for record in _rationed(self.stream(fold.stream, after=seq)):
+            if record.row.seq > seq + 1 and (archived := self.archived(fold.stream)):
+                seq, head = archived.through, archived.previous
             check_link(record.row, seq, head)
             seq, head = record.row.seq, record.row.hash
             yield record

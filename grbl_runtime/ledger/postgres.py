@@ -26,6 +26,7 @@ from grbl_runtime.ledger.storage import (
     Assemble,
     Conflict,
     Write,
+    archived_by,
     check_format,
     erased_by,
 )
@@ -117,6 +118,11 @@ class PostgresStorage:
                 for row in rows:
                     copy.write_row(row)
             db.commit("ANALYZE records")
+
+    def upgrade(self) -> None:
+        if self.format < FORMAT:
+            with self._failing("write to"):
+                _twice(self._migrate)
 
     def heads(self, streams: Sequence[str]) -> dict[str, str]:
         with self._failing("read"):
@@ -247,9 +253,8 @@ class PostgresStorage:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
+        self.upgrade()
         with self._failing("write to"):
-            if self.format < FORMAT:
-                _twice(self._migrate)
             try:
                 yield
             except psycopg.errors.UniqueViolation:
@@ -277,4 +282,4 @@ def _json(value: object) -> str:
 
 
 def _changes(rows: Sequence[Row]) -> list[str]:
-    return [_json([row._asdict() for row in rows]), _json(list(erased_by(rows))), "[]"]
+    return [_json([row._asdict() for row in rows]), _json(list(erased_by(rows))), _json(list(archived_by(rows)))]

@@ -48,7 +48,9 @@ BEGIN
         UPDATE records SET payload = NULL WHERE id = gone.id AND stream = gone.stream;
     END LOOP;
     FOR gone IN SELECT e ->> 0 AS stream, (e ->> 1)::bigint AS seq FROM json_array_elements(archived) AS e LOOP
-        DELETE FROM records WHERE stream = gone.stream AND seq <= gone.seq;
+        WITH moved AS (DELETE FROM records WHERE stream = gone.stream AND seq <= gone.seq RETURNING id)
+        INSERT INTO meta SELECT 'archived', count(*) FROM moved
+        ON CONFLICT (name) DO UPDATE SET value = meta.value::bigint + excluded.value::bigint;
     END LOOP;
     RETURN 'stored';
 END $$;

@@ -101,11 +101,6 @@ def is_signed(public_key: str, signature: object, statement: str) -> bool:
     return True
 
 
-def erasure_statement(stream: str, records: list[str]) -> str:
-    """What is signed in an `erased` record, so that only a holder of the key can make a payload vanish lawfully."""
-    return "\n".join(["grbl erasure 1", stream, *records])
-
-
 def _statement(ledger: str, at: str, heads: Heads) -> str:
     lines = (f"{stream}\n{seq}\n{hash}" for stream, (seq, hash) in sorted(heads.items()))
     return "\n".join(["grbl seal 1", ledger, at, *lines])

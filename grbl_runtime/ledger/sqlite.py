@@ -28,7 +28,7 @@ from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.forks import guard_forks
 from grbl_runtime.ledger.records import COLUMNS, GENESIS
 from grbl_runtime.ledger.sqlite_reader import Reader
-from grbl_runtime.ledger.storage import CATCH_UP_ROWS, FORMAT, Assemble, Conflict, check_format, erased_by
+from grbl_runtime.ledger.storage import CATCH_UP_ROWS, FORMAT, Assemble, Conflict, archived_by, check_format, erased_by
 from grbl_runtime.records import Row
 
 T = TypeVar("T")
@@ -39,6 +39,8 @@ LOG_BYTES = 4 * 2**20
 _HEAD = f"coalesce((SELECT hash FROM records WHERE stream = {{}} ORDER BY seq DESC LIMIT 1), '{GENESIS}')"
 _HEADS = f"SELECT json_group_object(value, {_HEAD.format('value')}) FROM json_each(?)"
 _FOLLOWING = f"SELECT {COLUMNS} FROM records WHERE stream = ? AND seq > ? ORDER BY seq LIMIT {CATCH_UP_ROWS}"
+_COUNT_ARCHIVED = """
+    INSERT INTO meta VALUES ('archived', ?) ON CONFLICT (name) DO UPDATE SET value = value + excluded.value"""
 _jitter = random.SystemRandom()
 
 
@@ -66,7 +68,7 @@ class SQLiteStorage:
             raise
 
     def insert(self, rows: Sequence[Row], expected: Mapping[str, str], durable: bool) -> None:
-        if len(rows) == 1 and len(expected) <= 8 and rows[0].kind != "erased":
+        if len(rows) == 1 and len(expected) <= 8 and rows[0].kind not in ("erased", "archived"):
             params = (*rows[0], *chain.from_iterable(expected.items()))
             self._write(durable, _patiently, _checked_insert_sql(len(expected)), params)
         else:
@@ -84,6 +86,12 @@ class SQLiteStorage:
                 db.executemany(_insert_sql(1), rows)
 
         self._write(True, fill)
+
+    def upgrade(self) -> None:
+        if self.format < FORMAT:
+            if on_loop.get():
+                raise WouldWait
+            self._migrate()
 
     def heads(self, streams: Sequence[str]) -> dict[str, str]:
         # Every commit empties the readers' page caches, but not the writer's.
@@ -203,10 +211,7 @@ class SQLiteStorage:
 
     def _write(self, durable: bool, work: Callable[..., T], *args: object, again: bool = False) -> T:
         """Run `work(connection, *args)` on the writing connection."""
-        if self.format < FORMAT:
-            if on_loop.get():
-                raise WouldWait
-            self._migrate()
+        self.upgrade()
         if on_loop.get():
             if durable or not self._lock.acquire(False):
                 raise WouldWait
@@ -359,6 +364,8 @@ def _store(db: sqlite3.Connection, rows: Sequence[Row]) -> None:
         db.execute(_insert_sql(len(some)), list(chain.from_iterable(some)))
     if erased := list(erased_by(rows)):
         db.executemany("UPDATE records SET payload = NULL WHERE id = ? AND stream = ?", erased)
+    for start in archived_by(rows):
+        db.execute(_COUNT_ARCHIVED, [db.execute("DELETE FROM records WHERE stream = ? AND seq <= ?", start).rowcount])
 
 
 @cache

@@ -3,10 +3,8 @@
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any
-
-from grbl_runtime.ledger.storage import batch_sizes
 
 
 class Reader:
@@ -23,7 +21,7 @@ class Reader:
             self._db = self._db or connect()
             self._rows = self._cursor = self._db.execute(sql, params)
         try:
-            for size in batch_sizes():
+            for size in chain((16, 64), repeat(512)):  # Most queries want very few rows.
                 with self.lock:
                     rows = list(islice(self._rows, size))
                 yield from rows

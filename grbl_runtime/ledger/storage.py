@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from grbl_runtime.errors import LedgerAltered, LedgerError
+from grbl_runtime.ledger.records import COLUMNS
 from grbl_runtime.records import Row, read_record
-from grbl_runtime.records.integrity import ErasedRecord
+from grbl_runtime.records.integrity import ArchivedRecord, ErasedRecord
 
 FORMAT = 2
 CHECKPOINTS = "/checkpoints"
@@ -42,7 +44,7 @@ class Storage(Protocol):
     """The format that it had when it was opened, or has been given since. The first write upgrades it."""
 
     def insert(self, rows: Sequence[Row], expected: Mapping[str, str], durable: bool) -> None:
-        """Store all the rows or none, and with them remove the payloads that any `erased` row names.
+        """Store all the rows or none, and with them remove whatever an `erased` or `archived` row names.
 
         Raises Conflict unless each stream in `expected` ends at that hash. With `durable`, the rows are on disk when
         this returns.
@@ -61,6 +63,9 @@ class Storage(Protocol):
 
     def load(self, rows: Iterable[Row], settings: dict[str, str]) -> None:
         """Fill an empty ledger with a copy of another, all or nothing. Raises Conflict if a row comes twice."""
+
+    def upgrade(self) -> None:
+        """Bring the ledger to this version's format, as any write does first."""
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> Generator[tuple[Any, ...], None, None]:
         """Stream a query's rows from one snapshot, without blocking writers."""
@@ -89,6 +94,15 @@ def count(storage: Storage) -> int:
     return int(records)
 
 
+def all_rows(storage: Storage, order: str, progress: Progress | None = None) -> Iterator[Row]:
+    """Every row as of one moment, in the order of these columns."""
+    with closing(storage.query(f"SELECT {COLUMNS} FROM records ORDER BY {order}")) as rows:
+        for done, row in enumerate(rows):
+            if progress and not done % 4096:
+                progress(done)
+            yield Row._make(row)
+
+
 def check_format(name: str, found: object) -> int:
     """The format that `found` names. Raises unless this version can read it."""
     if not (isinstance(found, str) and re.fullmatch("[1-9][0-9]{0,8}", found)):
@@ -109,8 +123,8 @@ def erased_by(rows: Iterable[Row]) -> Iterator[tuple[int, str]]:
                 yield from ((int(id, 16), row.stream) for id in record.records)
 
 
-def batch_sizes() -> Iterator[int]:
-    """How many rows to fetch next. Most queries want very few."""
-    yield from (16, 64)
-    while True:
-        yield 512
+def archived_by(rows: Iterable[Row]) -> Iterator[tuple[str, int]]:
+    """The stream that each of these rows archives, and up to which position."""
+    for row in rows:
+        if row.kind == "archived":
+            yield from ((row.stream, record.through) for record in ArchivedRecord.among([read_record(row)]))

@@ -1,20 +1,19 @@
 """Re-hashing a whole ledger. Nothing here writes, and nothing here needs the ledger's key."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NoReturn
-
-import orjson
 
 from grbl_runtime.errors import GrblError, LedgerAltered
 from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.keys import has_key, is_keyed
 from grbl_runtime.ledger.ledger import Ledger
-from grbl_runtime.ledger.records import COLUMNS, GENESIS, check_link
-from grbl_runtime.ledger.seals import Heads, Seal, Signer, erasure_statement, is_signed
-from grbl_runtime.ledger.storage import CHECKPOINTS, Progress
-from grbl_runtime.records import Row
+from grbl_runtime.ledger.records import GENESIS, check_link
+from grbl_runtime.ledger.seals import Heads, Seal, Signer, is_signed
+from grbl_runtime.ledger.storage import CHECKPOINTS, Progress, all_rows
+from grbl_runtime.records import Record, Row, read_record
+from grbl_runtime.records.integrity import ArchivedRecord, CheckpointRecord, ErasedRecord
 
 _LOOKUPS = 200
 
@@ -31,6 +30,8 @@ class Verified:
     """When the seal that it was held against was made."""
     key: str | None
     """The public key that signatures were checked with. None if there was neither a seal nor a key."""
+    archived: int = 0
+    """Records that were moved to archives, on the record, and so were not checked."""
 
 
 def verify(
@@ -47,16 +48,18 @@ def verify(
         check_seal(ledger, seal, key := key or seal.key)
 
     chains = _Chains(key)
-    chains.walk(ledger, progress or (lambda done: None))
+    chains.walk(all_rows(ledger.storage, "stream, seq", progress))
     if seal:
+        if seal.heads.keys() == {CHECKPOINTS}:
+            _check_short_seal(ledger, seal)
         check_heads(ledger, seal.heads, f"the seal of {seal.at}")
-    for checkpoint in ledger.stream(CHECKPOINTS):
+    for checkpoint in CheckpointRecord.among(ledger.stream(CHECKPOINTS)):
         try:
-            check_heads(ledger, checkpoint.facts["heads"], f"checkpoint {checkpoint.id}")
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+            check_heads(ledger, checkpoint.heads, f"checkpoint {checkpoint.id}")
+        except OverflowError:
             _refuse(checkpoint.row, "is not a checkpoint")
     ledger.storage.audit()
-    return Verified(chains.records, chains.streams, chains.erased, seal.at if seal else None, key)
+    return Verified(chains.records, chains.streams, chains.erased, seal.at if seal else None, key, chains.archived)
 
 
 @contextmanager
@@ -79,48 +82,65 @@ class _Chains:
 
     def __init__(self, key: str | None) -> None:
         self.key = key
-        self.records = self.streams = self.erased = 0
+        self.records = self.streams = self.erased = self.archived = 0
         self._missing: dict[int, int] = {}
         """The ids and positions of this stream's lost payloads that no `erased` record has named yet."""
+        self._unlinked: Row | None = None
+        """This stream's first row, if its position is not 1 and no `archived` record has accounted for that yet."""
 
-    def walk(self, ledger: Ledger, progress: Progress) -> None:
-        last = Row(0, "", 0, "", 0, None, "", None, None, GENESIS)
-        with closing(ledger.storage.query(f"SELECT {COLUMNS} FROM records ORDER BY stream, seq")) as rows:
-            for row in map(Row._make, rows):
-                starts = row.stream != last.stream or not self.records
-                if starts:
-                    self._end_stream(last.stream)
-                    self.streams += 1
-                try:
-                    check_link(row, *((0, GENESIS) if starts else (last.seq, last.hash)))
-                except (AttributeError, TypeError):
-                    _refuse(row, "has a column of the wrong type")
-                if row.payload is None and row.commitment is not None:
-                    self._missing[row.id] = row.seq
-                if row.kind == "erased":
-                    self._account_for(row)
-                last = row
-                self.records += 1
-                if not self.records % 4096:
-                    progress(self.records)
-        self._end_stream(last.stream)
-        progress(self.records)
+    def walk(self, rows: Iterable[Row]) -> None:
+        last = None
+        for row in rows:
+            if last is None or row.stream != last.stream:
+                self._end_stream(last)
+                self.streams += 1
+                if row.seq == 1:
+                    _check(row, 0, GENESIS)
+                else:
+                    self._unlinked = row
+            else:
+                _check(row, last.seq, last.hash)
+            if row.payload is None and row.commitment is not None:
+                self._missing[row.id] = row.seq
+            if row.kind in ("erased", "archived"):
+                self._account_for(read_record(row))
+            last = row
+            self.records += 1
+        self._end_stream(last)
 
-    def _account_for(self, row: Row) -> None:
-        try:
-            facts = orjson.loads(row.facts)
-            ids = [int(id, 16) for id in facts["records"]]
-        except (LookupError, TypeError, ValueError):
-            _refuse(row, "does not say what it erased")
-        statement = erasure_statement(row.stream, facts["records"])
-        if self.key and not is_signed(self.key, facts.get("signature"), statement):
-            _refuse(row, "claims an erasure that the ledger's key did not sign")
-        self.erased += sum(self._missing.pop(id, None) is not None for id in ids)
+    def _account_for(self, record: Record) -> None:
+        assert isinstance(record, ErasedRecord | ArchivedRecord)
+        if self.key and not is_signed(self.key, record.signature, record.statement(record.stream)):
+            _refuse(record.row, f"claims that records were {record.kind}, which the ledger's key did not sign")
+        if isinstance(record, ErasedRecord):
+            try:
+                self.erased += sum(self._missing.pop(int(id, 16), None) is not None for id in record.records)
+            except ValueError:
+                _refuse(record.row, "does not say what it erased")
+        elif self._unlinked and self._unlinked.seq == record.through + 1:
+            _check(self._unlinked, record.through, record.previous)
+            self._unlinked, self.archived = None, self.archived + record.through
 
-    def _end_stream(self, stream: str) -> None:
-        for seq in self._missing.values():
-            message = f"Record {seq} of stream {stream} has lost its payload, and no erasure is on record."
-            raise LedgerAltered(message, stream=stream, seq=seq)
+    def _end_stream(self, last: Row | None) -> None:
+        if self._unlinked:
+            _check(self._unlinked, 0, GENESIS)
+        if last and self._missing:
+            _refuse(last._replace(seq=min(self._missing.values())), "has lost its payload, and no erasure is on record")
+
+
+def _check(row: Row, seq: int, previous: str) -> None:
+    try:
+        check_link(row, seq, previous)
+    except (AttributeError, TypeError):
+        _refuse(row, "has a column of the wrong type")
+
+
+def _check_short_seal(ledger: Ledger, seal: Seal) -> None:
+    """Such a seal pins streams through the checkpoints before it, so it shows nothing once they have all left."""
+    if (archived := ledger.archived(CHECKPOINTS)) and archived.through >= seal.heads[CHECKPOINTS][0]:
+        raise LedgerAltered(
+            f"The checkpoints that the seal of {seal.at} rests on were archived. Give --archive, or a newer seal."
+        )
 
 
 def check_seal(ledger: Ledger, seal: Seal, key: str) -> None:
@@ -132,17 +152,21 @@ def check_seal(ledger: Ledger, seal: Seal, key: str) -> None:
         raise LedgerAltered(f"The seal was signed by the key {seal.key}, not by {key}.")
 
 
-def check_heads(ledger: Ledger, heads: Heads, witness: str) -> None:
-    """Raise LedgerAltered unless the ledger holds each of these records."""
+def check_heads(ledger: Ledger, heads: Heads, listed_by: str) -> None:
+    """Raise LedgerAltered unless the ledger holds each of these records, or says that it was archived."""
     for stream, seq, hash, found in _look_up(ledger, heads):
+        if found is None and (archived := ledger.archived(stream)) and archived.through >= seq:
+            found = archived.previous if archived.through == seq else hash
         if found is None:
             ((last,),) = ledger.storage.query("SELECT coalesce(max(seq), 0) FROM records WHERE stream = ?", [stream])
             loss = f"ends at record {last}" if last else "is gone"
-            message = f"Record {last + 1} of stream {stream} is missing: the stream {loss}, and {witness} lists {seq}."
+            message = (
+                f"Record {last + 1} of stream {stream} is missing: the stream {loss}, and {listed_by} lists {seq}."
+            )
             raise LedgerAltered(message, stream=stream, seq=last + 1)
         if found != hash:
             raise LedgerAltered(
-                f"Record {seq} of stream {stream} hashes to {found[:8]}…, but {witness} lists {hash[:8]}…. "
+                f"Record {seq} of stream {stream} hashes to {found[:8]}…, but {listed_by} lists {hash[:8]}…. "
                 "The stream was rewritten at or before that record.",
                 stream=stream,
                 seq=seq,

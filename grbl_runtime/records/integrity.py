@@ -34,14 +34,15 @@ class ArchivedRecord(Record, kw_only=True):
     file: str
     secret: bool = False
     """The conversation had seen a secret."""
-    tools: list[str] = []
-    """The tools that the conversation had run."""
+    tools: dict[str, tuple[int, int, int]] = {}
+    """For each tool that it had run: how often, and the positions of the last call and of the last that succeeded."""
     signature: str = ""
 
     def statement(self, stream: str) -> str:
         """What is signed."""
-        facts = [str(self.through), self.previous, self.file, str(int(self.secret)), *self.tools]
-        return "\n".join(["grbl archive 1", stream, *facts])
+        runs = (part for tool, counts in sorted(self.tools.items()) for part in (tool, *counts))
+        facts = [self.through, self.previous, self.file, int(self.secret), *runs]
+        return "\n".join(map(str, ["grbl archive 1", stream, *facts]))
 
 
 class Cursor(Struct, frozen=True):
