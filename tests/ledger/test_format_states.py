@@ -8,7 +8,7 @@ import pytest
 from langgraph.store.memory import InMemoryStore
 
 from grbl_runtime.adapters.langchain import GrblStore
-from grbl_runtime.adapters.mcp import pins
+from grbl_runtime.core import pins
 from grbl_runtime.errors import AmendmentError
 from grbl_runtime.guards.constitution import amendments
 from grbl_runtime.guards.constitution.loading import load
