@@ -106,7 +106,7 @@ def test_mutations_find_a_way_round_a_repair_and_touch_no_conversation(grbl):
     incident = ruled(grbl)
     before = len(list(grbl.ledger.streams("shop/conversation/")))
     [repair] = Repairs(grbl).propose(incident.id, by="ann", when="type(args.amount) == int && args.amount > 500")
-    assert "metamorphic/retype" in {mutation.generator for mutation in repair.mutations if not mutation.held}
+    assert "evasion/retype" in {mutation.generator for mutation in repair.mutations if not mutation.held}
     assert len(list(grbl.ledger.streams("shop/conversation/"))) == before
 
 

@@ -22,6 +22,8 @@ class Proposed:
     args: Any
     turn: int
     place: str
+    attrs: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """Those of the conversation's `attrs` that were different for this call, such as a working folder."""
 
 
 @dataclass(frozen=True, slots=True)

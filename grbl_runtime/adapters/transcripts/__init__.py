@@ -12,6 +12,7 @@ from pathlib import Path
 
 from grbl_runtime.adapters.transcripts.conversations import conversations
 from grbl_runtime.adapters.transcripts.files import json_values
+from grbl_runtime.adapters.transcripts.sessions import session
 from grbl_runtime.learning.transcript import Transcript
 
 __all__ = ["json_values", "read_transcripts"]
@@ -20,6 +21,8 @@ __all__ = ["json_values", "read_transcripts"]
 def read_transcripts(path: str | os.PathLike[str]) -> Iterator[Transcript]:
     """The conversations in a JSON or JSON Lines file, gzipped if its name ends in .gz. Raises UsageError.
 
-    A conversation is a list of messages, or an object that holds one. A file of bare messages is one conversation.
+    A conversation is a list of messages, or an object that holds one. A file of bare messages is one conversation,
+    and so is a session file of Claude Code or Codex.
     """
-    return conversations(json_values(Path(path)), str(path))
+    values = list(json_values(Path(path)))
+    return iter([found]) if (found := session(values, str(path))) else conversations(values, str(path))

@@ -64,11 +64,11 @@ class Reader:
         if text:
             self.events.append(Text(speaker, text))
 
-    def proposed(self, id: str | None, tool: str, args: Json) -> None:
+    def proposed(self, id: str | None, tool: str, args: Json, attrs: Mapping[str, Json] = {}) -> None:
         """A call. One with no id is paired with its result by the tool's name."""
         if not isinstance(tool, str):
             raise ValueError("a call's name is not text")
-        call, id = Proposed(tool, parsed(args), self._turn, self._place), id or tool
+        call, id = Proposed(tool, parsed(args), self._turn, self._place, attrs), id or tool
         if not (waiting := self._waiting.get(id)) or waiting[0].turn != call.turn:
             waiting = self._waiting[id] = deque()
         waiting.append(call)

@@ -7,11 +7,19 @@ the input.
 
 from collections.abc import Callable
 
-from grbl_runtime.guards.helpers import content, network, paths, shell, sql
+from grbl_runtime.guards.helpers import coding, content, network, paths, shell, sql
 
 HELPERS: dict[str, Callable[..., object]] = {
     helper.__name__: helper
     for helper in (
+        coding.paths_read,
+        coding.paths_written,
+        coding.paths_removed,
+        coding.in_project,
+        coding.hosts_reached,
+        coding.known_host,
+        coding.reached_by,
+        coding.command_risks,
         content.texts,
         content.holds,
         network.host,
@@ -24,6 +32,7 @@ HELPERS: dict[str, Callable[..., object]] = {
         paths.path_like,
         paths.paths_in,
         paths.is_sensitive,
+        paths.holds_credentials,
         shell.shell_lines,
         shell.runs,
         shell.runs_only,

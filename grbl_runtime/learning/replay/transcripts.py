@@ -95,7 +95,8 @@ def _play(chat: Conversation, transcript: Transcript, schemas: Mapping[str, Json
             case Proposed():
                 if together := turns.pop(event.turn, None):
                     chat.turn(together)
-                decision = decisions[event] = chat.imported_call(
+                here = _open(chat.runtime, chat.id, transcript, event.attrs) if event.attrs else chat
+                decision = decisions[event] = here.imported_call(
                     event.tool, event.args, call_id=ids[event], schema=schemas.get(event.tool)
                 )
                 args = masked(chat.ledger, decision.args)[0] if decision.findings else None
@@ -111,10 +112,10 @@ def _screened(chat: Conversation, place: str, tool: str | None, value: Json) -> 
     return screened(chat.id, place, tool, chat.runtime.rulebook, value, last_screening(chat, value), {})
 
 
-def _open(runtime: Runtime, id: str, transcript: Transcript) -> Conversation:
+def _open(runtime: Runtime, id: str, transcript: Transcript, attrs: Mapping[str, Json] = {}) -> Conversation:
     principal = transcript.principal or id
     return runtime.conversation(
-        id, principal=principal, context=transcript.context, attrs=transcript.attrs, traffic="imported"
+        id, principal=principal, context=transcript.context, attrs={**transcript.attrs, **attrs}, traffic="imported"
     )
 
 

@@ -7,12 +7,13 @@ whose name is only known once the shell runs.
 import posixpath
 import re
 import shlex
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from grbl_runtime.guards.helpers.content import texts
 from grbl_runtime.guards.helpers.shell import outside
-from grbl_runtime.guards.helpers.shell.files import files_of
+from grbl_runtime.guards.helpers.shell.files import files_of, patched_files
 from grbl_runtime.guards.helpers.shell.git import Git
 from grbl_runtime.guards.helpers.shell.reading import only_reads
 from grbl_runtime.guards.helpers.shell.risks import RISKS, computed, risks_of
@@ -25,6 +26,7 @@ __all__ = [
     "Command",
     "Effects",
     "effects",
+    "patched_files",
     "read_command",
     "runs",
     "runs_only",
@@ -69,6 +71,7 @@ class Effects(NamedTuple):
     programs: frozenset[tuple[str, ...]]
     """The name and first argument of each program."""
     risks: frozenset[str]
+    """Those of `RISKS` that apply if the variables that the command sets hold."""
 
 
 @lru_cache(maxsize=32)
@@ -93,7 +96,7 @@ def effects(command: str) -> Effects:
         any(map(outside.publishes, script.commands)),
         any(map(outside.prints_credentials, script.commands)),
         frozenset((posixpath.basename(each.likely[0]), *each.likely[1:2]) for each in script.commands),
-        frozenset(risks_of(script)),
+        frozenset(risks_of(replace(script, commands=[each._replace(words=each.likely) for each in script.commands]))),
     )
 
 

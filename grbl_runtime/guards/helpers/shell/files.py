@@ -69,6 +69,8 @@ def files_of(command: Command) -> Files:
         found = [f"{root}/{find_pattern(words)[:200]}" for root in find_roots(command.likely)]
         listed = [words[n + 1] for n, word in enumerate(words[:-1]) if word in ("-fprint", "-fprintf", "-fls")]
         return Files([], listed + found, found) if "-delete" in words else Files([], listed, [])
+    if program in ("apply_patch", "applypatch"):
+        return Files([], patched_files(command.input or "\n".join(words)), [])
     if program == "dd":
         source, target = ([word[3:] for word in words if word.startswith(key)] for key in ("if=", "of="))
         return Files(source, target, [])
@@ -84,6 +86,14 @@ def files_of(command: Command) -> Files:
         edits = program in ("sed", "gsed", "yq", "awk", "gawk") and given.has("-i --in-place --inplace")
         return Files(paths + given.values("-f --file"), paths if edits else [], [])
     return _other(command, program, words)
+
+
+def patched_files(patch: str) -> list[str]:
+    """The files that a patch in Codex's format adds, changes, moves or deletes."""
+    headers = (
+        re.match(r"\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", line.strip()) for line in patch.split("\n")
+    )
+    return [header[1].strip() for header in headers if header]
 
 
 def _copy(program: str, given: Arguments) -> Files:
