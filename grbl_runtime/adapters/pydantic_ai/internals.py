@@ -15,7 +15,7 @@ try:
     from pydantic_ai._function_schema import FunctionSchema
     from pydantic_ai._run_context import _TOOL_FUNCTION_RUN_CONTEXT
     from pydantic_ai._tool_status import TOOL_STATUS_TEXTS
-    from pydantic_ai.toolsets._definition_gate import gate_group_of
+    from pydantic_ai.toolsets._definition_gate import DefinitionGate, gate_group_of
     from pydantic_ai.toolsets.combined import _CombinedToolsetTool
 except ImportError as error:
     raise ImportError(
@@ -77,7 +77,7 @@ def function_of(tool: Tool) -> FunctionSchema | None:
 def is_unwrapped(tool: Tool) -> bool:
     """Whether the tool comes straight from a FunctionToolset, with no code on the way."""
     while isinstance(tool, _CombinedToolsetTool):
-        if type(tool.source_toolset) is not CombinedToolset:
+        if type(tool.source_toolset) not in (CombinedToolset, DefinitionGate):
             return type(tool.source_toolset).call_tool is FunctionToolset.call_tool
         tool = tool.source_tool
     return False

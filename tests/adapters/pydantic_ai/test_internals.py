@@ -24,7 +24,7 @@ async def test_what_a_tool_learns_of_its_run():
         saw["gate_group_of"] = not internals.only_dispatches(tool)
         saw["FunctionSchema"] = internals.function_of(tool).takes_ctx
         saw["_CombinedToolsetTool"] = internals.is_unwrapped(tool)
-        saw["_function_schema"] = internals.output_function_names(ctx) == ["conclude"]
+        saw["_function_schema"] = set(internals.output_function_names(ctx)) == {"conclude"}
         saw["hook_validate"] = internals.structure_of(ctx, "final_result").validate({"total": "3"}) == 3
         return "120 EUR"
 
