@@ -34,7 +34,8 @@ from grbl_runtime.records.conversation import (
 from grbl_runtime.records.policy import EnvelopeRecord
 from grbl_runtime.values import Call, Finding, Json, Origin, Verdict
 
-MAX_CONVERSATIONS = 4096
+MIN_ROOM, MAX_ROOM = 128, 8192
+"""How many conversations are kept. The room grows whenever one has to be rebuilt, so it fits the traffic."""
 MAX_BYTES = 64 * 2**20
 
 
@@ -100,7 +101,7 @@ class Replayer:
         self._ledger, self._book, self._past = ledger, book, Past(ledger)
         self._shared = Budgets()
         self._conversations: OrderedDict[str, Replayed] = OrderedDict()
-        self._size = 0
+        self._size, self._room = 0, MIN_ROOM
         self._own: dict[tuple[str, str], Rulebook] = {}
         self._envelope: EnvelopeRecord | None = None
 
@@ -118,12 +119,14 @@ class Replayer:
             self._size -= chat.state.size
         if not chat or (chat.state.seq != row.seq - 1 and not chat.erased):
             chat = Replayed(row.stream)
-            for earlier in islice(self._ledger.stream(row.stream), row.seq - 1) if row.seq > 1 else ():
-                self._apply(chat, earlier, again=True)
+            if row.seq > 1:
+                self._room = min(self._room + 1, MAX_ROOM)
+                for earlier in islice(self._ledger.stream(row.stream), row.seq - 1):
+                    self._apply(chat, earlier, again=True)
         found = self._apply(chat, record, again=False)
         self._conversations[row.stream] = chat
         self._size += chat.state.size
-        while len(self._conversations) > (MAX_CONVERSATIONS if self._size < MAX_BYTES else 16):
+        while len(self._conversations) > (self._room if self._size < MAX_BYTES else 16):
             self._size -= self._conversations.popitem(last=False)[1].state.size
         return chat, found
 

@@ -141,7 +141,8 @@ def test_conversations_that_were_dropped_from_memory_are_rebuilt(start, clock, m
     assert replay_ledger(TEXT, grbl.ledger).changes == []
     stricter = TEXT | {"prompt": "untrusted", "limits": [limit | {"max": 1} for limit in TEXT["limits"][1:]]}
     changes = replay_ledger(stricter, grbl.ledger).changes
-    monkeypatch.setattr(replaying, "MAX_CONVERSATIONS", 1)
+    for name in ("MIN_ROOM", "MAX_ROOM"):
+        monkeypatch.setattr(replaying, name, 1)
     assert replay_ledger(stricter, grbl.ledger).changes == changes != []
     assert replay_ledger(TEXT, grbl.ledger).changes == []
 
