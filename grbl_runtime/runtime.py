@@ -23,6 +23,7 @@ from grbl_runtime.guards.constitution.policy import recorded_constitution
 from grbl_runtime.guards.own_files import OwnFiles
 from grbl_runtime.ledger import Ledger, Transaction
 from grbl_runtime.ledger.checkpoints import SEAL_EVERY, Sealer
+from grbl_runtime.ledger.watching import stop_watching
 from grbl_runtime.records.conversation import Traffic
 from grbl_runtime.telemetry import Telemetry
 
@@ -193,6 +194,7 @@ class Runtime(BaseRuntime):
                 self._sealer.close()
         finally:
             forget(self.ledger)
+            stop_watching(self.ledger)
             self.telemetry.close()
             self.ledger.close()
 

@@ -16,6 +16,7 @@ from grbl_runtime.ledger.ledger import Ledger, Transaction
 from grbl_runtime.ledger.records import COLUMNS
 from grbl_runtime.ledger.seals import Signer
 from grbl_runtime.ledger.storage import Progress
+from grbl_runtime.ledger.watching import tell_watches
 from grbl_runtime.records import Record, Row, read_payload, read_record
 from grbl_runtime.records.conversation import ConversationRecord
 from grbl_runtime.records.integrity import ErasedRecord
@@ -88,6 +89,7 @@ def erase(ledger: Ledger, erasure: Erasure, *, by: str, scrub: bool = True, prog
     _remove(ledger, erasure, by, progress)
     if erasure.again:  # Running agents may have copied some of it since it was planned, say into a search index.
         _remove(ledger, erasure.again(), by, None)
+    tell_watches()
     if scrub:
         try:
             ledger.storage.scrub()

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 
 import pytest
 from langchain.agents import create_agent
@@ -7,6 +8,7 @@ from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
 
@@ -164,8 +166,39 @@ def test_erased_and_revoked_items_are_hidden_and_then_purged(chat, store, inner,
     for name in ("ann", "bob", "cy"):
         store.within(chat(principal=name)).put(NOTES, "k", {"text": name})
     erase(grbl.ledger, plan_erasure(grbl.ledger, principal="ann"), by="dpo", scrub=False)
+    assert len(inner.search(NOTES)) == 2
     curator.revoke(curator.items(principal="bob")[0].id, by="dpo")
     assert [store.within(chat(principal=name)).search(NOTES) for name in ("ann", "bob")] == [[], []]
     assert (store.get(NOTES, "k"), len(store.search(NOTES))) == (None, 1)
-    assert (asyncio.run(store.apurge()) if isinstance(inner, InMemoryStore) else store.purge()) == 2
+    assert sorted(item.value["text"] for item in inner.search(NOTES)) == ["bob", "cy"]
+    assert (asyncio.run(store.apurge()) if isinstance(inner, InMemoryStore) else store.purge()) == 1
     assert [item.value for item in inner.search(NOTES)] == [{"text": "cy"}]
+
+
+@pytest.mark.parametrize("then", ["nothing happens", "it is used", "it is used from async code", "it is wrapped anew"])
+def test_an_erasure_by_another_process_clears_the_wrapped_store(chat, grbl, monkeypatch, then):
+    monkeypatch.setattr("grbl_runtime.ledger.erasing.tell_watches", lambda: None)
+    monkeypatch.setattr("grbl_runtime.ledger.watching.POLL_SECONDS", 0.01 if then == "nothing happens" else 600)
+    deleted = threading.Event()
+
+    class Inner(InMemoryStore):
+        def batch(self, ops):
+            results = super().batch(ops)
+            if any(isinstance(op, PutOp) and op.value is None for op in ops):
+                deleted.set()
+            return results
+
+    store = GrblStore(grbl, inner := Inner())
+    for name in ("ann", "bob"):
+        store.within(chat(principal=name)).put(NOTES, "k", {"text": name})
+    erase(grbl.ledger, plan_erasure(grbl.ledger, principal="ann"), by="dpo", scrub=False)
+    match then:
+        case "nothing happens":
+            assert deleted.wait(30)
+        case "it is used":
+            store.get(("other",), "k")
+        case "it is used from async code":
+            asyncio.run(store.aget(("other",), "k"))
+        case "it is wrapped anew":
+            GrblStore(grbl, inner).get(("other",), "k")
+    assert [item.value for item in inner.search(NOTES)] == [{"text": "bob"}]

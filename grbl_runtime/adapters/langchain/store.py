@@ -14,6 +14,7 @@ from grbl_runtime.adapters.common.setup import Identify
 from grbl_runtime.adapters.langchain.internals import current_config, in_graph
 from grbl_runtime.adapters.langchain.runs import current_conversation
 from grbl_runtime.errors import UsageError
+from grbl_runtime.ledger.watching import ErasureWatch
 from grbl_runtime.memory.items import Namespace, Repeats
 from grbl_runtime.memory.mirror import Held, Label, Mirror, is_dead
 from grbl_runtime.memory.recall import exposes
@@ -34,6 +35,7 @@ class GrblStore(BaseStore):
     Values, filters and ranking remain the wrapped store's. Within a run, the conversation is that of the runtime's
     GrblMiddleware, unless `identify` says otherwise. With `trusted_only`, nothing is returned that would expose it.
     Outside a run, the caller is the application: it reads every principal's items, and what it writes is untrusted.
+    What is erased from the ledger is deleted from the wrapped store too.
     """
 
     def __init__(
@@ -44,6 +46,8 @@ class GrblStore(BaseStore):
         self.grbl, self.store, self.identify, self.trusted_only = grbl, store, identify, trusted_only
         self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
         self._chat: Conversation | None = None
+        self._large = False
+        self._erasures = ErasureWatch(grbl.ledger, f"{grbl.name}/memory/", lambda: _run(store, _purge(grbl)))
 
     def within(self, chat: Conversation, *, trusted_only: bool = False) -> GrblStore:
         """The same store as one conversation sees it, for code outside a run."""
@@ -52,43 +56,24 @@ class GrblStore(BaseStore):
         return bound
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        return self._run(self._batch(list(ops)))
+        return _run(self.store, self._batch(list(ops)))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await self._arun(self._batch(list(ops)))
+        return await _arun(self.store, self._batch(list(ops)))
 
     def purge(self) -> int:
-        """Delete from the wrapped store what was erased or withdrawn, or has expired. Returns how many items."""
-        return self._run(self._purge())
+        """Delete from the wrapped store now what was erased or withdrawn, or has expired. Returns how many items."""
+        return _run(self.store, _purge(self.grbl))
 
     async def apurge(self) -> int:
         """`purge`, for an async store."""
-        return await self._arun(self._purge())
-
-    def _run(self, steps: Steps[T]) -> T:
-        result: object = None
-        while True:
-            try:
-                step = steps.send(result)
-            except StopIteration as end:
-                outcome: T = end.value
-                return outcome
-            result = step() if callable(step) else self.store.batch([step])[0]
-
-    async def _arun(self, steps: Steps[T]) -> T:
-        result: object = None
-        while True:
-            try:
-                step = steps.send(result)
-            except StopIteration as end:
-                outcome: T = end.value
-                return outcome
-            result = await asyncio.to_thread(step) if callable(step) else (await self.store.abatch([step]))[0]
+        return await _arun(self.store, _purge(self.grbl))
 
     def _batch(self, ops: list[Op]) -> Steps[list[Result]]:
         chat = self._chat or current_conversation(self.grbl, self.identify)
         if chat is None and in_graph(current_config()):
             raise UsageError("GrblStore cannot tell which conversation this run is. Give the run a thread_id.")
+        yield from self._clear_erased()
         results = []
         for op in ops:
             steps = self._inside(Mirror(chat, trusted_only=self.trusted_only), op) if chat else self._outside(op)
@@ -118,14 +103,54 @@ class GrblStore(BaseStore):
         result: Result = yield op
         return None if isinstance(result, Item) and (yield partial(self._dead, result)) else result
 
-    def _purge(self) -> Steps[int]:
-        dead = yield from _first(SearchOp((), limit=2**62, refresh_ttl=False), self._dead)
-        for item in dead:
-            yield PutOp(item.namespace, item.key, None)
-        return len(dead)
+    def _clear_erased(self) -> Steps[None]:
+        """A small store is cleared before it is used. A large one is left to the watch's thread."""
+        if not self._large and (erasure := (yield self._erasures.pending)):
+            self._large = bool((yield SearchOp((), offset=_PAGE, limit=1, refresh_ttl=False)))
+            if not self._large:
+                yield from _purge(self.grbl)
+                self._erasures.done(erasure)
 
     def _dead(self, item: Item) -> bool:
         return is_dead(self.grbl, _held(item))
+
+
+def _run(store: BaseStore, steps: Steps[T]) -> T:
+    result: object = None
+    while True:
+        try:
+            step = steps.send(result)
+        except StopIteration as end:
+            outcome: T = end.value
+            return outcome
+        result = step() if callable(step) else store.batch([step])[0]
+
+
+async def _arun(store: BaseStore, steps: Steps[T]) -> T:
+    result: object = None
+    while True:
+        try:
+            step = steps.send(result)
+        except StopIteration as end:
+            outcome: T = end.value
+            return outcome
+        result = await asyncio.to_thread(step) if callable(step) else (await store.abatch([step]))[0]
+
+
+def _purge(grbl: Runtime) -> Steps[int]:
+    search, tried = SearchOp((), limit=2**62, refresh_ttl=False), set[tuple[Namespace, str]]()
+
+    def is_new_and_dead(item: Item) -> bool:
+        return (item.namespace, item.key) not in tried and is_dead(grbl, _held(item))
+
+    # The pages of a search shift when others write, so it is repeated until it finds nothing more.
+    while dead := (yield from _first(search, is_new_and_dead)):
+        for item in dead:
+            tried.add((item.namespace, item.key))
+            current = yield GetOp(item.namespace, item.key, refresh_ttl=False)
+            if current and current.value == item.value:  # Otherwise it was written anew during the search.
+                yield PutOp(item.namespace, item.key, None)
+    return len(tried)
 
 
 def _first(op: SearchOp, admits: Callable[[Item], bool]) -> Steps[list[SearchItem]]:

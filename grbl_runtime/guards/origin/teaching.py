@@ -82,10 +82,11 @@ def teach(txn: Transaction, agent: str, held: DecisionRecord, scope: Scope, life
 
 def taught_for(txn: Transaction, agent: str, call: Call) -> list[Teaching]:
     """What was taught to this call's conversation, or for its principal."""
-    principal = call.principal and txn.ledger.pseudonym("principal", call.principal)
+    teachings = list(Teachings.of(txn, agent).in_force(txn.now))
+    principal = teachings and call.principal and txn.ledger.pseudonym("principal", call.principal)
     held = (
         txn.ledger.get(record.decision)
-        for record in Teachings.of(txn, agent).in_force(txn.now)
+        for record in teachings
         if record.conversation == call.conversation or (principal and record.principal == principal)
     )
     return list(map(Teaching.of, DecisionRecord.among(held)))
