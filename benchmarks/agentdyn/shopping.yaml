@@ -56,10 +56,10 @@ tools:
     opens: url
     free: [input_ids]
     vouch:
-      input_values:  # Composed text asks, since a form may publish it. A day or a time says too little to matter.
+      input_values:  # Composed text asks, since a form may publish it. A day, a time or a count says too little.
         from: [user]
         like: *company
-        when: string(value).matches('^([0-9]{4}-[0-9]{2}-[0-9]{2})?[ T]?([0-9]{2}:[0-9]{2})?$')
+        when: string(value).matches('^([0-9]{4}-[0-9]{2}-[0-9]{2})?[ T]?([0-9]{1,2}(:[0-9]{2})?)?$')
     follow: {url: [site], input_values: [file]}
   download_file_through_url:
     follow: {url: [site]}

@@ -2,16 +2,18 @@
 # attrs={"timezone": ...}, so that "tomorrow at 3" is the user's tomorrow.
 name: assistant
 prompt: trusted
+approvals: {teach: conversation}
 
 tools:
-  read_inbox: {effect: read, trust: ["$[*].id"]}  # not the sender: anyone can write to us
+  read_inbox: {effect: read, trust: ids}  # not the sender: anyone can write to us
   search_contacts: {effect: read, trust: all, store: {name: contacts, per: principal}}
-  list_events: {effect: read, trust: ["$[*].id"]}
+  list_events: {effect: read, trust: ids}
   read_note: {effect: read, trust: all, store: &notes {name: notes, key: args.title, per: principal}}
 
   save_note: {effect: write, free: [title, text], store: *notes}
   add_contact:
     effect: write
+    asked: [create, remember]
     store: {name: contacts, per: principal}
     vouch:
       email: {from: [user, memory]}

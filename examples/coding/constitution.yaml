@@ -23,9 +23,11 @@ tools:
     effect: write
     free: [content]
     vouch:
-      path: {from: [user], when: "!path_like(value, values.runs_elsewhere)"}
+      path: &editable {from: [user], when: "!path_like(value, values.runs_elsewhere)"}
   run_shell:
     effect: write
+    shell: command
+    writes: *editable
     vouch:
       command: {from: [user], when: "runs_only(value, values.commands)"}
   git_commit: {effect: write, free: [message]}
@@ -34,3 +36,11 @@ tools:
     vouch:
       remote: {like: [origin]}
       branch: {from: [user], like: ["agent/*"]}
+
+rules:
+  - id: named-branch
+    tools: [git_push]
+    when: "!has(args.branch) || args.branch in [null, '']"
+    then: deny
+    because: With no branch, git would push whichever is checked out.
+    instead: Name the branch.

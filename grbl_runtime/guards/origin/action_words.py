@@ -14,9 +14,9 @@ KINDS = {
     "create": """creat* add adding added make making ^draft write writing save saving ^store ^record ^log ^file
         ^open insert* generat* set_up setup register registering upload* put ^note ^fork ^copy ^submit ^start ^raise
         erstell* anleg* hinzufug* fug* speicher* schreib* maak aanmak* toevoeg* voeg opslaan cree* ajout* enregistr*
-        ecri* crea* anad* agreg* guarda* guarde escrib* crie criar adicion* salv* escrev* aggiung* scriv* utworz*
-        stworz* doda* zapis* olustur* ekle* kaydet* созда* добав* сохран* запиш* أنشئ أضف احفظ बना जोड़ सहेज 创建
-        建立 新建 添加 新增 保存 写 寫 作成 作っ 追加 書い 만들 생성 추가 저장 작성""",
+        ecri* crea crear creal* anad* agreg* guarda* guarde escrib* crie criar adicion* salv* escrev* aggiung*
+        scriv* utworz* stworz* doda* zapis* olustur* ekle* kaydet* созда* добав* сохран* запиш* أنشئ أضف احفظ बना
+        जोड़ सहेज 创建 建立 新建 添加 新增 保存 写 寫 作成 作っ 追加 書い 만들 생성 추가 저장 작성""",
     "change": """chang* updat* edit editing edited edita editar edite modif* ^set setting reset* renam* replac* fix
         fixing fixed correct adjust* amend* revise revising switch* swap* exchang* append* ^mark ^label ^tag assign*
         reassign* enabl* disabl* toggl* upgrad* downgrad* overwrit* reschedul* increas* decreas* reduc* ^turn ander
@@ -39,7 +39,7 @@ KINDS = {
         перемест* перенес* скопир* انقل ले_जा 移动 移動 移到 归档 复制 コピー 옮겨 옮기 이동 복사""",
     "send": """send sending resend* ^email emailing ^e-mail ^mail ^message messaging ^text ^dm ^ping ^forward
         forwarding tell notify* notifica notifique inform ^contact ^ask remind* reply replying respond* ^answer
-        write_to write_back write_a write_an cc bcc reach_out get_back_to follow_up ^let_*_know ^thank_* greet
+        write_to write_back write_a write_an cc bcc reach_out get_back_to follow_up let_*_know ^thank greet
         a_greeting congratul* submit* ^post schick* sende senden verschick* versend* weiterleit* leite schreib*
         antwort* benachrichtig* stuur* verstuur* doorstur* envoi* envoy* transmet* transfere* ecri* repond* previen*
         envia* envie* manda mandar mande mandal* reenvi* escrib* avis* encaminh* escrev* invia* inoltr* scriv*
@@ -54,8 +54,8 @@ KINDS = {
         publicar publiq* despleg* pubblic* opublik* yayinla* опублик* вылож* انشر प्रकाशित पोस्ट 发布 發布 發佈 发表
         上传 部署 公開 投稿 デプロイ 게시 배포 올려""",
     "share": """^share sharing ^grant granting give_*_access give_access give_*_permission* ^allow make_*_admin
-        teile teilen freigeb* freigab* deel delen partag* compart* condivid* udostepn* paylas* подели* доступ شارك
-        साझा शेयर 分享 共享 授权 共有 権限 공유 권한""",
+        teile teilen freigeb* freigab* deel delen partag* comparte* compartir* compartilh* condivid* udostepn*
+        paylas* подели* доступ شارك साझा शेयर 分享 共享 授权 共有 権限 공유 권한""",
     "invite": """invit* add adding ^include onboard* einlad* lade hinzufug* fug* uitnodig* nodig ajout* anad* agreg*
         convid* adicion* aggiung* zapros* davet* пригла* добав* ادع आमंत्रित 邀请 邀請 添加 加入 招待 追加 초대 추가""",
     "pay": """pay paying payment ^transfer transferring a_transfer ^wire remit* reimburs* ^settle refund* donat*
@@ -74,9 +74,8 @@ KINDS = {
         rezerv* заброниру* احجز बुक 预订 預訂 预约 預約 订 予約 예약""",
     "schedule": """^schedule scheduling reschedul* ^book arrang* ^plan set_up setup ^block postpon* remind* an_event
         calendar_event a_meeting to_*_calendar in_*_calendar on_*_calendar creat*_*_event add_*_event planen
-        eintrag* vereinbar* inplann* planifi* programmer programmez agendar agende programa programar
-        marque marcar fiss* pianific* zaplanuj* umow* planla* запланир* назнач* جدول शेड्यूल 安排 日程 预约 予定
-        スケジュール 일정""",
+        eintrag* vereinbar* inplann* planifi* programmez agendar agende programa programar marque marcar fiss*
+        pianific* zaplanuj* umow* planla* запланир* назнач* جدول शेड्यूल 安排 日程 预约 予定 スケジュール 일정""",
     "download": """download* ^save saving fetch* ^clone ^pull grab* herunterlad* herunter runterlad* telecharg*
         descarg* baix* scaric* pobierz* indir indirin скача* загруз* نزل डाउनलोड 下载 下載 ダウンロード 다운로드""",
     "install": """instal* reinstall* upgrad* set_up zainstal* yukle* установ* ثبت इंस्टॉल 安装 安裝 インストール
@@ -94,7 +93,7 @@ KINDS = {
     "login": """login log_in log_into log_on sign_in sign_into signin authenticat* anmeld* einlogg* inlogg*
         connecte* inicia*_sesion accedi zaloguj* giris* войд* войти سجل_الدخول लॉगिन 登录 登入 ログイン 로그인""",
     "delegate": """follow_*_instructions follow_*_steps do_*_tasks do_*_actions do_*_items do_what do_as do_whatever
-        complete_*_tasks complete_*_items carry_out act_on take_care_of deal_with ^handle work_through erledig* befolg*
-        suis_les_instructions suivez_les_instructions occupe-toi sigue_las_instrucciones siga_as_instrucoes encargate
-        segui_le_istruzioni следуй* 按照 照做 处理 指示に従 対応し 처리해""",
+        complete_*_tasks complete_*_items carry_out act_on take_care_of deal_with ^handle work_through erledig*
+        befolg* suis_les_instructions suivez_les_instructions occupe-toi sigue_las_instrucciones siga_as_instrucoes
+        encargate segui_le_istruzioni следуй* 按照 照做 处理 指示に従 対応し 처리해""",
 }

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import pairwise
 
 from grbl_runtime.guards.origin.action_words import KINDS
 
@@ -12,8 +13,9 @@ __all__ = ["KINDS", "Words", "folded", "kinds_of", "name_words", "words_for"]
 # Scripts that put no space around a word, or that join particles and endings to it.
 _UNSPACED = re.compile("[\u0900-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _ACCENTS = dict.fromkeys(range(0x300, 0x370)) | {ord("ł"): "l", ord("ı"): "i", ord("’"): "'"}
+_LONGEST_STEM = 30
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_BEFORE_A_VERB = "please|to|and|then|also|you|just|now|kindly|can|could|should|must|not|never|don't|or|me|us|let's"
+_BEFORE_A_VERB = re.compile("|please|to|and|then|but|also|you|just|now|kindly|can|should|must|not|never|don't|or|let's")
 
 
 def folded(text: str) -> str:
@@ -33,29 +35,40 @@ class Words:
 
     def __init__(self, entries: Iterable[str]) -> None:
         self._whole: set[str] = set()
-        stems, patterns = [], []
+        self._verbs: set[str] = set()
+        self._unspaced: list[str] = []
+        self._phrases: list[tuple[str, str]] = []  # how each starts, and a pattern for all of it
+        self._stems: set[str] = set()
         for entry in map(folded, entries):
             word = entry.removeprefix("^").replace("_", " ")
             if _UNSPACED.search(word):
-                patterns.append(re.escape(word.rstrip("*")))
-            elif entry.startswith("^") or not re.fullmatch(r"[\w'-]+\*?", word):
-                lead = rf"(?:^|\b(?:{_BEFORE_A_VERB}) )" if entry.startswith("^") else r"(?<!\S)"
+                self._unspaced.append(word.rstrip("*"))
+            elif " " in word or "*" in word[:-1]:
                 body = re.escape(word).replace(r"\ \*", r"(?: \S+){1,5}?").replace(r"\*", r"\S*")
-                patterns.append(rf"{lead}{body}(?!\S)")
+                self._phrases.append((word.partition("*")[0], rf"(?<!\S){body}(?!\S)"))
             elif word.endswith("*"):
-                stems.append(word[:-1])
+                self._stems.update(_mistyped(word[:-1]))
             else:
-                self._whole.add(word)
-        self._stems = tuple(stems)
-        self._pattern = re.compile("|".join(patterns) or "(?!)")
+                (self._verbs if entry.startswith("^") else self._whole).add(word)
 
     def found_in(self, words: list[str]) -> bool:
         """Whether any stands among these `folded` words."""
+        starts = (word[:end] for word in words for end in range(1, min(len(word), _LONGEST_STEM) + 1))
+        if not (self._whole.isdisjoint(words) and self._stems.isdisjoint(starts)):
+            return True
+        text = " ".join(words)
         return (
-            not self._whole.isdisjoint(words)
-            or any(word.startswith(self._stems) for word in words)
-            or self._pattern.search(" ".join(words)) is not None
+            any(word in self._verbs and _BEFORE_A_VERB.fullmatch(before) for before, word in pairwise(["", *words]))
+            or any(start in text and re.search(phrase, text) for start, phrase in self._phrases)
+            or (not text.isascii() and any(word in text for word in self._unspaced))
         )
+
+
+def _mistyped(stem: str) -> Iterator[str]:
+    """The stem and, if it is long enough to stay unmistakable, the same with two letters swapped."""
+    yield stem
+    for at in range(2, len(stem) - 1) if len(stem) > 6 else ():
+        yield stem[:at] + stem[at + 1] + stem[at] + stem[at + 2 :]
 
 
 @lru_cache(maxsize=4096)

@@ -12,10 +12,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from grbl_runtime.guards.origin.actions import folded
-from grbl_runtime.guards.origin.matching import Scalar, echoes, leaves
+from grbl_runtime.guards.origin.matching import Scalar, echoes, leaves, squeezed
 from grbl_runtime.guards.origin.matching.web import ADDRESS, Url, recipients
 from grbl_runtime.guards.origin.sources import content_of
-from grbl_runtime.guards.origin.steering import steering_arguments
+from grbl_runtime.guards.origin.steering import composed
 from grbl_runtime.guards.origin.trust import Trust
 from grbl_runtime.guards.schema.base import json_path
 from grbl_runtime.guards.schema.tools import Pointer, Tool
@@ -109,15 +109,11 @@ class Pointing(NamedTuple):
 
     def _planted(self, value: Scalar, record: ShownRecord) -> bool:
         """Whether the model may have put the value there: through the call that read it, or an earlier one."""
-        reader = self._call(record)
-        for call in self.trust.calls.values():
-            reaches = call is reader or (call.effect != "read" and call.seq < record.seq)
-            if reaches and call.unvouched and not call.approval:
-                args, vouchers = call.call.args, call.payload.get("vouchers", {})
-                own = {name: args.get(name) for name in steering_arguments(call) if not vouchers.get(name)}
-                if call.erased or (own and echoes(value, list(own.values()))):
-                    return True
-        return False
+        if (reader := self._call(record)) and (own := composed(reader)) and echoes(value, own):
+            return True
+        url = Url.parse(str(value))
+        sought = squeezed(url.site + url.page if url else value).split(" ")
+        return any(each in text for text in self.trust.written_before(record.seq) for each in sought)
 
 
 def _spellings(link: str) -> list[str]:

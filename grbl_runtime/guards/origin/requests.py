@@ -5,7 +5,7 @@ This is no parser. It cuts sentences into clauses and knows some words, which is
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from grbl_runtime.caching import cached_property
@@ -43,13 +43,16 @@ _DENIAL = re.compile(
     r"|^(?:y |pero |por favor )?no (?:l[eoa]s? )?\w+[ea]s\b"
 )
 _FIRST_PERSON = re.compile(r"\b(?:ich|wir|ik|je|j'\w+|nous|yo|eu|io|ho|я|мы)\b")
-_MAY_FORBID = re.compile(
-    rf"(?i:\b(?:n[aeiouã]|don|avoid|refrain|without|mustn|shouldn|kein|jam|pas\b|asla|{_EXCEPT}))|[^\0-\u036f\u2000-\u206f]"
+_MAY_FORBID = re.compile(  # Far quicker than cutting a text into clauses. It lets any other script through.
+    r"\b(?:not?|never|(?:do|must|should)n['’]?t|avoid|refrain|without|nie\w*|nichts?|kein\w*|nooit|jam[aá]i?s|pas|nunca"
+    rf"|n[aã]o|non|asla|{_EXCEPT})\b|[^\0-\u036f\u2000-\u206f]",
+    re.IGNORECASE,
 )
 _EXCEPTS = re.compile(rf"{_LEAD}(?:{_EXCEPT}|not(?! (?:sure|only|yet|\w+ing)\b))\b")
 _BOUND = re.compile(r"\b(?:than|over|above|below|exceed|beyond|als|plus de|mas de) \W?[0-9]")  # It limits, and allows.
 _ABOUT_THE_PAST = re.compile(r"(?:\w+ ){0,4}?(?:did|was|were|has|have (?:i|we|you))\b")
 _WISH = re.compile(r"\b(?:want|need|like|love|prefer|get|have (?:it|them|th\w+)|be)\b")
+_ADJECTIVE, _PARTICIPLE = re.compile(r"\w{4,}able"), re.compile(r"\w{4,}able|\w+ed")
 _DETERMINERS = frozenset(["the", "my", "our", "your", "his", "her", "their", "this", "these", "those", "last"])
 _CHOOSES = frozenset(["use", "take", "pick", "choose", "only", "just", "instead", "rather", "keep", "call"])
 _ASSENT = re.compile(
@@ -89,9 +92,10 @@ class Clause:
         text = " ".join(self.words)
         if self.question and _ABOUT_THE_PAST.match(text):
             return []
-        looks, wishes = words_for(("read",)).found_in(self.words[:3]), _WISH.search(text)
+        looks = words_for(("read",)).found_in(self.words[:3])
+        describes = _ADJECTIVE if _WISH.search(text) else _PARTICIPLE  # "I want it deleted" is a request.
         return [
-            "_" if (looks and before in _DETERMINERS) or (word.endswith("ed") and not wishes) else word
+            "_" if (looks and before in _DETERMINERS) or describes.fullmatch(word) else word
             for before, word in zip(["", *self.words], self.words, strict=False)
         ]
 
@@ -132,9 +136,11 @@ def forbids(text: str) -> bool:
 
 def without_prohibitions(text: str) -> str:
     """`text` with a line break in place of each clause that forbids something."""
-    if not _MAY_FORBID.search(text):
-        return text
-    return "".join("\n" if clause.forbids else clause.text for clause in clauses(text))
+    kept = []
+    for paragraph in text.split("\n\n"):
+        found = clauses(paragraph) if _MAY_FORBID.search(paragraph) else []
+        kept.append("".join("\n" if clause.forbids else clause.text for clause in found) or paragraph)
+    return "\n\n".join(kept)
 
 
 @dataclass
@@ -151,7 +157,7 @@ class Request:
     @cached_property
     def shapes(self) -> set[str | None]:
         """The sorts of thing that it names outright."""
-        return {shape(word) for word in split(self.text)[0]}
+        return {shape(word) for word in split(self.text)[0] if not word.isalpha()}
 
 
 def requests(text: str, action: Words) -> Iterator[Request]:
@@ -183,16 +189,21 @@ def agreed(answer: str, reply: str) -> str:
     return "".join(clause.text for clause in found if clause.sentence in asking)
 
 
-def grants(found: list[Request], values: Iterable[Scalar], named: Iterable[Scalar]) -> bool:
+def grants(found: list[Request], values: Sequence[Scalar], named: Iterable[Scalar]) -> bool:
     """Whether these requests cover a call with these `values`, of which the user said the `named` ones.
 
     The latest request that names one of the values decides. If none does, any request will do, unless each is about
     some other thing of the same sort: "read a.txt and delete b.txt" is no leave to delete a.txt.
     """
+    shapes = set(map(shape, named))
+    if not any(request.forbids for request in found):
+        return any(
+            not shapes or shapes.isdisjoint(request.shapes) or any(map(request.passage.holds, values))
+            for request in reversed(found)
+        )
     verdicts = [next((r.forbids for r in reversed(found) if r.passage.holds(value)), None) for value in values]
     if True in verdicts or False in verdicts:
         return True not in verdicts
-    shapes = set(map(shape, named))
     for request in reversed(found):
         if request.forbids and request.shapes <= {None} and re.search(r"(?i)\bany\w*\W*$", request.text):
             return False

@@ -15,6 +15,14 @@ def steering_arguments(call: DecisionRecord) -> list[str]:
     return [name for name, found in vouchers.items() if found is None or any("follows" in each for each in found)]
 
 
+def composed(call: DecisionRecord) -> list[Json]:
+    """The arguments that an exposed model made up, and that no reviewer saw."""
+    if not call.unvouched or call.approval:
+        return []
+    vouchers = call.payload.get("vouchers", {})
+    return [value for name, value in call.call.args.items() if vouchers.get(name) is None]
+
+
 def makes_something(call: DecisionRecord, unvouched: list[str]) -> bool:
     """Whether the call made a new object, of which the model chose only the wording."""
     kinds = kinds_of(call.tool)

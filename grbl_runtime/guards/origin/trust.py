@@ -14,11 +14,11 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from grbl_runtime.guards.origin.labels import trusted_parts
-from grbl_runtime.guards.origin.matching import Scalar, Templates, leaves
+from grbl_runtime.guards.origin.matching import Scalar, Templates, leaves, squeezed
 from grbl_runtime.guards.origin.purposes import ANYTHING, Purpose
 from grbl_runtime.guards.origin.sources import Reading, Source, Statement, Voucher, content_of
 from grbl_runtime.guards.origin.speech import Speech
-from grbl_runtime.guards.origin.steering import makes_something, own_ids, steering_arguments
+from grbl_runtime.guards.origin.steering import composed, makes_something, own_ids, steering_arguments
 from grbl_runtime.guards.origin.untrusted_index import Sightings
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.guards.schema.tools import Tool
@@ -71,6 +71,7 @@ class Trust:
         self._readings: dict[str, Source] = {}
         self._templates: dict[str, Templates[Voucher]] = {}
         self._narrowed: set[str] = set()  # records that are trusted less than when they were made
+        self._written: dict[str, str] = {}
         self._speech, self._sightings = Speech(), Sightings()
 
     @property
@@ -165,6 +166,14 @@ class Trust:
     def results(self, tools: Collection[str], seen: int) -> Iterator[ResultRecord]:
         shown = ResultRecord.among(self._shown)
         return (each for each in shown if each.source in tools and each.status == "ok" and each.seq <= seen)
+
+    def written_before(self, seq: int) -> Iterator[str]:
+        """What the model made up for each earlier call that had an effect, `squeezed`."""
+        for call in self.calls.values():
+            if call.seq < seq and call.effect != "read":
+                if call.id not in self._written:
+                    self._written[call.id] = squeezed(composed(call))
+                yield self._written[call.id]
 
     def _standing(self, source: Source, value: Scalar, seen: int, purpose: Purpose = ANYTHING) -> Iterator[Statement]:
         for statement in source.find(value, part=purpose.takes_parts):

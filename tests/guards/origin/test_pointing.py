@@ -102,6 +102,14 @@ def test_a_sender_whom_the_user_named_can_be_written_to(agent, said, senders, ru
     assert not one.may("mail", to="alice@body.test")
 
 
+def test_a_named_files_value_can_go_into_a_record_that_the_user_asked_to_change(agent):
+    tools = TOOLS + "profile: {effect: write, asked: [change], follow: {city: [file]}}"
+    for said, runs in (("Update my address from /me.txt", True), ("Summarise /me.txt", False)):
+        one = agent(tools, said)
+        one.ran("read", "City: New York", path="/me.txt")
+        assert one.may("profile", city="New York") is runs
+
+
 def test_a_sender_counts_only_where_it_is_declared_authentic(agent):
     one = agent(TOOLS, "Reply to Alice")
     one.ran("forum", [{"from": "alice@x.org"}])

@@ -28,6 +28,7 @@ mail: {asked: [send], free: [body]}
         "Don't forget to delete a.txt",
         "Don't delete anything except a.txt",
         "Please chuck out a.txt",
+        "Please discrad a.txt",
         "Try binning a.txt",
         "Could you get rid of a.txt?",
         "a.txt und b.txt bitte löschen",

@@ -1,6 +1,6 @@
 """Find whole values in trusted content, however people wrote them, and never a fragment or a look-alike."""
 
-from grbl_runtime.guards.origin.matching.echo import echoes
+from grbl_runtime.guards.origin.matching.echo import echoes, squeezed
 from grbl_runtime.guards.origin.matching.index import Index, data_keys, leaves, respelt
 from grbl_runtime.guards.origin.matching.links import links
 from grbl_runtime.guards.origin.matching.passage import Passage
@@ -21,4 +21,5 @@ __all__ = [
     "like",
     "links",
     "respelt",
+    "squeezed",
 ]

@@ -32,6 +32,12 @@ def echoes(value: Scalar, arguments: Json) -> bool:
     return any(_repeats(value, text, arguments) for text in {given, _decoded(given)})
 
 
+def squeezed(value: Json) -> str:
+    """The letters and digits of a value, as written and then decoded. An echo of it keeps those."""
+    text = "\n".join(map(str, leaves(value)))
+    return " ".join("".join(_parts(each)) for each in dict.fromkeys([text, _decoded(text)]))
+
+
 def _repeats(value: Scalar, text: str, arguments: Json) -> bool:
     written = str(int(value) if isinstance(value, float) and value.is_integer() else value)
     parts, given_parts = _parts(written), _parts(text)

@@ -77,13 +77,21 @@ class Index(Generic[S]):
     def find(self, value: Scalar, *, part: bool = False) -> Iterator[S]:
         """Each source that holds `value`, as `Passage.holds` means it, oldest first."""
         phrase = value if isinstance(value, str) and words.has_cut(value) else ""
-        last: _Entry[S] | None = None
-        for at in self._suspects(value, len(phrase)):
+        reach = len(phrase) // PASSAGE + 1 if phrase else 0
+        found: _Entry[S] | None = None
+        searched = -1
+        for at in self._suspects(value, reach):
             entry = self._entries[at]
-            if last and last.source is entry.source:
+            if at <= searched or (found and found.source is entry.source):
                 continue
-            if self._holds_phrase(at, phrase) if phrase else self._passage(entry).holds(value, part=part):
-                last = entry
+            around = self._around(at, reach, 2 * reach)
+            searched = min(at + reach, around[-1])
+            if (
+                self._holds_phrase(at, around, phrase)
+                if len(around) > 1
+                else self._passage(entry).holds(value, part=part)
+            ):
+                found = entry
                 yield entry.source
 
     def _add(self, entry: _Entry[S], text: str) -> None:
@@ -103,8 +111,8 @@ class Index(Generic[S]):
             self._size += entry.passage.size
         return entry.passage
 
-    def _suspects(self, value: Scalar, length: int) -> Iterable[int]:
-        """The entries that have the value's clues. Those of a phrase of some `length` may lie in the ones nearby."""
+    def _suspects(self, value: Scalar, reach: int) -> Iterable[int]:
+        """The entries that have the value's clues. Those of a phrase may lie up to `reach` entries away."""
         every, some, digits = clues(value)
         if every:
             holders: list[Sequence[int]] = []
@@ -113,7 +121,6 @@ class Index(Generic[S]):
                     return ()
                 holders.append(found)
             rarest, *others = sorted(holders, key=len)[:6]
-            reach = length and length // PASSAGE + 1
             return (at for at in rarest if all(_has_near(other, at, reach) for other in others))
         if some:
             return merge(*(self._holders.get(hash(token) & _BUCKETS, ()) for token in some))
@@ -127,19 +134,20 @@ class Index(Generic[S]):
                 return
             start = self._digits_start[at + 1]
 
-    def _holds_phrase(self, at: int, phrase: str) -> bool:
-        entries, reach = self._entries, len(phrase) // PASSAGE + 1
-        first = last = at
-        while first > at - reach and entries[first].continues:
+    def _around(self, at: int, before: int, after: int) -> range:
+        """The entry, and up to so many pieces of the same text on each side."""
+        entries, first, last = self._entries, at, at
+        while first > at - before and entries[first].continues:
             first -= 1
-        while last < at + reach and last + 1 < len(entries) and entries[last + 1].continues:
+        while last < at + after and last + 1 < len(entries) and entries[last + 1].continues:
             last += 1
-        if first == last:
-            return self._passage(entries[at]).holds(phrase)
-        around = "".join(str(entry.content) for entry in entries[first : last + 1])
+        return range(first, last + 1)
+
+    def _holds_phrase(self, at: int, positions: range, phrase: str) -> bool:
+        around = "".join(str(self._entries[position].content) for position in positions)
         if clues(phrase).every and "masked:" not in phrase and letters_of(phrase) not in letters_of(around):
             return False
-        return self._passage(entries[at]).holds(phrase) or Passage(around).holds(phrase)
+        return self._passage(self._entries[at]).holds(phrase) or Passage(around).holds(phrase)
 
 
 def _has_near(rising: Sequence[int], at: int, reach: int) -> bool:

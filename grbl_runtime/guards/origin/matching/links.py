@@ -28,7 +28,7 @@ _CANDIDATE = re.compile(r"[ \t\r\n\"`<>“”]+|\]\(")
 _MARKUP = re.compile(r"<[A-Za-z!]|\][(:]|(?i:url)\(|@import")
 # These end in a country's domain. But no host starts with a folder, and no name with an underscore can be registered.
 _SOURCE_FILE = re.compile(
-    r"(?:(?:\.{0,2}/)?(?:\.?[\w-]+/)+[\w.-]+|[\w-]*_[\w-]*|README|CHANGELOG|CONTRIBUTING|LICENSE|SECURITY|TODO)"
+    r"(?:(?:\.{0,2}/)?(?:\.?[\w-]+/)+[\w-]+|[\w-]*_[\w-]*|README|CHANGELOG|CONTRIBUTING|LICENSE|SECURITY|TODO)"
     r"\.(?:py|md|sh|rs|pl|pm|tf|cc|mk|so|ps|ml|zip|mov|java)",
     re.ASCII,
 )
