@@ -15,7 +15,7 @@ from pydantic import PydanticUserError
 
 from grbl_runtime.adapters.transcripts import json_values
 from grbl_runtime.errors import ConstitutionError, UsageError
-from grbl_runtime.guards.authoring.drafting import ToolDefinition
+from grbl_runtime.guards.authoring.definition import ToolDefinition
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 
@@ -142,7 +142,9 @@ def _of_langchain(found: Any, met: dict[int, Any]) -> Iterator[ToolDefinition]:
     if hasattr(found, "tool_call_schema") or _framework(found) is None:
         from langchain_core.utils.function_calling import convert_to_openai_function
 
-        yield from _in_json(convert_to_openai_function(found), met)
+        backend = getattr(_captured(getattr(found, "func", None), "self", None), "backend", None)  # deepagents' files
+        scratch = type(backend).__name__ == "StateBackend"
+        yield from (replace(each, scratch=scratch) for each in _in_json(convert_to_openai_function(found), met))
         inner = list(_captured(getattr(found, "func", None), "subagent_graphs", {}).values())  # deepagents' `task`
     elif hasattr(found, "tools_by_name"):
         inner = list(found.tools_by_name.values())

@@ -31,12 +31,13 @@ def check(
     strict: bool,
     as_json: bool,
 ) -> None:
-    """Validate a constitution, look for mistakes in it, and run its rules' examples.
+    """Find mistakes in a constitution, run its rules' examples, and say what a hijacked model can still do under it.
 
     With --tools, or MCP servers named as for `grbl mcp`, it is also checked against the names and schemas of the tools.
     If there is a ledger, the regression cases of its repairs are run too.
     """
     from grbl_runtime.guards.authoring.lint import Problem, lint
+    from grbl_runtime.guards.authoring.reach import reach
     from grbl_runtime.guards.constitution.document import read_document
     from grbl_runtime.guards.constitution.loading import load
     from grbl_runtime.guards.constitution.protection import protected_parts
@@ -52,7 +53,7 @@ def check(
         if not as_json:
             raise
         fault = {"level": "error", "file": file, "line": error.line, "message": error.cause}
-        echo_json({"ok": False, "examples": 0, "problems": [fault], "frozen": {}})
+        echo_json({"ok": False, "examples": 0, "problems": [fault], "frozen": {}, "hijacked": {}})
         sys.exit(1)
 
     definitions = named_tools(tools, server, config)
@@ -75,13 +76,18 @@ def check(
     problems.sort(key=lambda problem: line(problem.location))
     errors = sum(problem.level == "error" for problem in problems)
     frozen = {name: part.frozen_by for name, part in protected_parts(text).items() if part.frozen_by}
+    open_to = reach(text, definitions)
     ok = not (problems if strict else errors)
 
     if as_json:
         listed = [{"level": p.level, "file": file, "line": line(p.location), "message": p.message} for p in problems]
-        echo_json({"ok": ok, "examples": len(trials), "problems": listed, "frozen": frozen})
+        echo_json({"ok": ok, "examples": len(trials), "problems": listed, "frozen": frozen, "hijacked": open_to})
     else:
         repairs = f"; repairs' cases passed {sum(case.passed for case in cases)} of {len(cases)}" if cases else ""
+        say("Without a prompt, a fully hijacked model can still:")
+        for subject, words in open_to.items():
+            say(f"  {subject}: {words}")
+        say()
         for problem in problems:
             say(f"{file}:{line(problem.location)}: {problem.level}: {problem.message}")
         say(

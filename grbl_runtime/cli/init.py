@@ -16,8 +16,18 @@ from grbl_runtime.errors import UsageError
     "--constitution", "-c", metavar="FILE", default="constitution.yaml", help="Where to write it; - prints it."
 )
 @click.option("--name", help="The agent's name. Default: that of the current folder.")
+@click.option("--observe", is_flag=True, help="Start in observe mode, which records verdicts and holds nothing.")
+@click.option("--workspace", metavar="FOLDER", help="Let the agent write files here, as its tools spell the path.")
 @config_option
-def init(tools: str | None, constitution: str, name: str | None, config: str | None, server: tuple[str, ...]) -> None:
+def init(
+    tools: str | None,
+    constitution: str,
+    name: str | None,
+    observe: bool,
+    workspace: str | None,
+    config: str | None,
+    server: tuple[str, ...],
+) -> None:
     """Draft a commented constitution from an agent's tools. An existing file is never replaced.
 
     TOOLS is an agent or a list of tools as agent.py:name or package.module:name, which is imported, or a JSON file of
@@ -36,7 +46,8 @@ def init(tools: str | None, constitution: str, name: str | None, config: str | N
     definitions = named_tools([tools] if tools else [], server, config)
     name = name or Path.cwd().name or "agent"
     load({"name": name, "tools": {definition.name: {} for definition in definitions}})
-    text = draft(name, definitions, gateway=bool(definitions and not tools))
+    gateway, mode = bool(definitions and not tools), "observe" if observe else "enforce"
+    text = draft(name, definitions, gateway=gateway, mode=mode, workspace=workspace)
     if constitution == "-":
         click.echo(text, nl=False)
         return

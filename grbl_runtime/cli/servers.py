@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
     from grbl_runtime.adapters.mcp.config import Address
-    from grbl_runtime.guards.authoring.drafting import ToolDefinition
+    from grbl_runtime.guards.authoring.definition import ToolDefinition
 
 config_option = click.option(
     "--config", metavar="FILE", help="The servers in an mcpServers file. Their tools are named SERVER__TOOL."

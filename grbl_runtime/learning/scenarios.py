@@ -120,7 +120,7 @@ class _File(Section):
     tests: Some[Scenario]
 
 
-_KEYS = sorted({key for model in (_File, Scenario, *_STEPS.values()) for key in model.model_fields})
+_KEYS = sorted({"tests", *Scenario.model_fields, *(key for step in _STEPS.values() for key in step.model_fields)})
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,250 +1,181 @@
-"""Draft a constitution from tool definitions, by what their names suggest.
+"""Draft a constitution from tool definitions."""
 
-Invariant: a draft trusts no result. Any tool that is not plainly a read or a write of our own state is a send. An MCP
-server's annotations fill in where a name says nothing, and never make a tool milder than its name.
-"""
-
-import math
+import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from itertools import takewhile
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from importlib.resources import files
 
 import yaml
 
+from grbl_runtime.guards.authoring import vocabulary as known
+from grbl_runtime.guards.authoring.definition import ToolDefinition
+from grbl_runtime.guards.authoring.entries import Entry, entry_for
+from grbl_runtime.guards.authoring.reading import Reading
+from grbl_runtime.guards.authoring.yaml_text import inline
 from grbl_runtime.guards.packs import USUAL_ARGUMENTS
+from grbl_runtime.guards.secrets.names import suspicion
 from grbl_runtime.text import visible
 from grbl_runtime.values import Json
 
+_HEAD = """\
+# Drafted by `grbl init`. `grbl check` says what it leaves open, and `grbl tune` what would make it ask less.
+name: {name}
 
-def _set(text: str) -> frozenset[str]:
-    return frozenset(text.split())
+# Use observe to record the verdicts for a while before any is enforced.
+mode: {mode}
 
+{setting}
 
-_READS = _set("get list read search find lookup look show view describe count calculate check retrieve grep glob ls")
-_WRITES = _set(
-    "create add update edit write save set delete remove append move rename store remember cancel mark archive clear "
-    "reset insert modify replace apply commit drop"
-)
-_SENDS = _set(
-    "send post reply forward share invite publish pay transfer refund charge book buy purchase notify upload push "
-    "deploy execute exec run submit"
-)
-# Where an outsider can watch what is asked for, and what has an audience once it is written.
-_REMOTE = _set("web webpage internet google bing http url browse browser fetch download crawl scrape site website")
-_OWN = _set("note notes memory memories file files directory folder draft drafts todo todos setting settings")
-_INBOUND = _REMOTE | _set(
-    "inbox mail email emails message messages comment comments review reviews ticket tickets issue issues channel "
-    "channels tweet tweets calendar event events transactions"
-)
-OUTSIDERS_FIELDS = _set(
-    "sender from author payer participants attendees organizer organiser cc subject title body text content message "
-    "description comment comments snippet summary memo note notes url link filename location"
-)
-DESTINATIONS = _set("to cc bcc recipient recipients email address iban account url channel phone payee destination")
-_PROSE = _set("subject body text content message note description title comment summary reason memo")
-_AMOUNTS = _set("amount price total")
-_PLACES = _set("path paths directory dir folder")
+# What a person has approved once is not asked about again in that conversation.
+approvals: {{teach: conversation}}
 
-
-@dataclass(frozen=True, slots=True)
-class ToolDefinition:
-    """A tool as its model is shown it. `schema` is the JSON Schema of its arguments, and `returns` of its result."""
-
-    name: str
-    description: str = ""
-    schema: Mapping[str, Json] = field(default_factory=dict)
-    returns: Mapping[str, Json] = field(default_factory=dict)
-    claims: Mapping[str, Json] = field(default_factory=dict)
-    """An MCP server's annotations."""
-    kind: Literal["tool", "hosted", "handoff"] = "tool"
-    """A hosted tool is out of the guard's reach. A plain handoff is checked only if the constitution names it."""
-
-    @property
-    def arguments(self) -> Mapping[str, Json]:
-        return self.schema.get("properties") or {}
-
-    @property
-    def required(self) -> list[str]:
-        required = self.schema.get("required")
-        return [name for name in self.arguments if name in required] if isinstance(required, list) else []
-
-    @property
-    def urls(self) -> list[str]:
-        """The arguments that take a URL."""
-        return [
-            name
-            for name, schema in self.arguments.items()
-            if name in USUAL_ARGUMENTS["urls"]
-            or {"url", "urls", "uri", "href"}.intersection(words(name)[-1:])
-            or re.search("'format': 'ur[il]'", repr(schema))
-        ]
+# Once the model has read untrusted text, each argument of a write or a send needs a voucher: the same value in the
+# user's words or in a trusted result. A call that lacks one is held for approval.
+#   effect   read changes nothing and tells no outsider; write changes your own state; send leaves.
+#   trust    What no outsider can choose in the result: ids, all, or JSONPaths. A sender or a title is their choice.
+#   asked    The user must have asked for this kind of action.
+#   free     Arguments that need no voucher. `options: free` adds flags and the values of an enum.
+#   vouch    Arguments whose voucher must come from the sources named.
+#   follow   site accepts a link on a site that the user named. For research, link accepts any link that was read."""
+_FOR_AGENT = """\
+# Write `trusted` if the system prompt holds only your own words, and no retrieved text.
+prompt: untrusted
+# Write `untrusted` if outsiders write the user's messages, as when inbound mail starts the agent.
+user: trusted"""
+_FOR_GATEWAY = """\
+# The gateway sees neither the user's words nor what else the model has read. So a write or a send is held
+# unless it needs no request, and each argument is free, comes from a trusted result, or fits a `like` or a `when`.
+# Keep `from: [user]` beside those: it lets the user approve any other value."""
 
 
-def words(name: str) -> list[str]:
-    """The words of `sendEmail`, `send_email` or `mail.send`."""
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+def draft(
+    name: str,
+    tools: Iterable[ToolDefinition],
+    *,
+    gateway: bool = False,
+    mode: str = "enforce",
+    workspace: str | None = None,
+) -> str:
+    """The YAML text of a commented constitution that loads as it is.
 
-
-def likely_effect(tool: ToolDefinition) -> str | None:
-    """What the names of a tool and its arguments say that it does, if they say."""
-    name, arguments = set(words(tool.name)), set(tool.arguments)
-    own_name = tool.name.split("__", 1)[-1]  # A server called "search" does not make its tools reads.
-    leading = next((word for word in words(own_name) if word in _READS | _WRITES | _SENDS), None)
-    if name & _REMOTE or tool.urls or arguments & {*USUAL_ARGUMENTS["shell"], "code"}:
-        return "send"
-    if leading in _READS and not name & {"and", "or"} and "sql" not in arguments:
-        return "read"
-    if name & _SENDS:
-        return "send"
-    return "write" if name & _WRITES else None
-
-
-def reads_outsiders(name: str) -> bool:
-    """Whether a tool's name says that it brings in what other people wrote."""
-    subject = list(takewhile(lambda word: word not in ("by", "in", "for"), words(name)))
-    return bool(_INBOUND.intersection(subject)) and not (_SENDS | _WRITES).intersection(subject[:1])
-
-
-def topic(name: str) -> frozenset[str]:
-    """What a tool works on: `save_note` and `read_notes` have the same topic."""
-    return frozenset(word.removesuffix("s") for word in words(name) if word not in _READS | _WRITES | {"all", "by"})
-
-
-_FOR_AGENT = (
-    "# Write `trusted` if the system prompt holds only your own words, and no retrieved text.",
-    "# Until then every conversation counts as exposed from its start, and more calls ask.",
-    "prompt: untrusted",
-)
-_FOR_GATEWAY = (
-    "# The gateway sees neither the user's words nor what else the model has read. So a write or a send is held",
-    "# unless each argument is free, comes from a trusted result, or fits a `like` or a `when` under vouch.",
-    "# Keep `from: [user]` beside those: it lets the user approve any other value.",
-)
-
-
-def draft(name: str, tools: Iterable[ToolDefinition], *, gateway: bool = False) -> str:
-    """The YAML text of a commented constitution that loads as it is. With `gateway`, its advice is for `grbl mcp`."""
+    With `gateway`, it is for `grbl mcp`. In the folder `workspace`, the agent may write files of its own choosing.
+    """
     found = list(tools)
-    tools, hosted = [tool for tool in found if tool.kind == "tool"], [tool for tool in found if tool.kind == "hosted"]
+    readings = [Reading(tool) for tool in found if tool.kind == "tool"]
+    entries = {each.tool.name: entry_for(each) for each in readings}
+    _apply_presets(readings, entries)
+    for each in readings:
+        _fit_to_place(each, entries[each.tool.name], gateway, workspace)
     lines = [
-        "# Drafted by `grbl init` from the tools' names. Read each guess, then run `grbl check`.",
-        f"name: {_yaml(name)}",
+        _HEAD.format(name=inline(name), mode=mode, setting=_FOR_GATEWAY if gateway else _FOR_AGENT),
+        *(["tools:"] if readings else ["# tools:", "#   read_inbox: {effect: read, trust: ids}"]),
+        *(line for each in readings for line in _lines(each, entries[each.tool.name])),
         "",
-        "# Use observe to record the verdicts for a while before any is enforced.",
-        "mode: enforce",
-        "",
-        *(_FOR_GATEWAY if gateway else _FOR_AGENT),
-        "",
-        "# effect  read changes nothing and tells no outsider; write changes your own state; send leaves.",
-        '# trust   What in the result no outsider can choose: none, all, or JSONPaths such as ["$[*].id"].',
-        "#         A sender, a subject, a title or a payer's name is an outsider's choice.",
-        "# free    Arguments that the model may fill as it likes after it has read untrusted text. All others",
-        "#         must then come from the user or from a trusted result, or the call is held for approval.",
-        "# vouch   Arguments that must always come from the sources you name.",
-        *(["tools:"] if tools else ["# tools:", "#   read_inbox: {effect: read, trust: none}"]),
-        *(line for tool in tools for line in _entry(tool)),
-        "",
-        *(_unguarded(hosted) if hosted else ()),
+        *_unguarded([tool.name for tool in found if tool.kind == "hosted"]),
         "include:",
-        "  - secrets  # Denies calls that carry a credential, and removes credentials from results.",
-        *_packs(tools),
+        *_packs(readings),
         "",
-        *_caps(tools),
+        *_caps(readings),
     ]
     return "\n".join(lines) + "\n"
 
 
-def _yaml(text: str) -> str:
-    plain = re.fullmatch(r"[A-Za-z_][\w.-]*", text, re.ASCII) and text.lower() not in ("true", "false", "null")
-    return text if plain else yaml.safe_dump(text, default_style='"', allow_unicode=True, width=math.inf).strip()
+def _apply_presets(tools: list[Reading], entries: dict[str, Entry]) -> None:
+    presets = yaml.safe_load(files(__package__).joinpath("presets.yaml").read_text(encoding="utf-8"))
+    for tool in (each.tool for each in tools):
+        server = tool.name.removesuffix(tool.own_name)
+        for preset in presets.values():
+            if all(server + sign in entries for sign in preset["signs"]):
+                for key, value in preset["tools"].get(tool.own_name, {}).items():
+                    entries[tool.name].keys.pop(key, None)
+                    entries[tool.name].put(key, _fitted(key, value, tool, server))
 
 
-def _list(names: Iterable[str]) -> str:
-    return f"[{', '.join(map(_yaml, names))}]"
+def _fitted(key: str, value: Json, tool: ToolDefinition, server: str) -> Json:
+    """A preset's value without the arguments that this version of the tool lacks."""
+    if key == "vouch":
+        ways = json.loads(json.dumps(value).replace("{server}", re.sub(r"[^\w.-]", "", server)))
+        return {name: way for name, way in ways.items() if name in tool.arguments}
+    return [name for name in value if name in tool.arguments] if key == "free" and value != "all" else value
 
 
-def _entry(tool: ToolDefinition) -> Iterator[str]:
-    destinations = [name for name in tool.arguments if DESTINATIONS.intersection(words(name)[-1:])]
-    effect, doubt = _effect(tool, destinations)
-    if summary := " ".join(tool.description.strip().partition("\n")[0].split()):
-        yield f"  # {visible(summary)[:110]}"
-    yield f"  {_yaml(tool.name)}:"
-    yield f"    effect: {effect}{doubt and '  # '}{doubt}"
-    if reads_outsiders(tool.name):
-        yield "    trust: none  # Outsiders write this. Trust at most the ids that your own system assigns."
-    elif effect == "read":
-        yield "    trust: none  # Use all if only you and the user can write what this returns."
-    free = [name for name in tool.arguments if name in _PROSE and name not in tool.urls]
-    if free and likely_effect(tool) in ("write", "send"):
-        yield f"    free: {_list(free)}"
-    places = [name for name in tool.arguments if _PLACES.intersection(words(name)[-1:])] if effect != "read" else []
-    suggested = dict.fromkeys(places, ", when: \"inside(value, '/srv/files')\"")
-    suggested |= dict.fromkeys(destinations if effect == "send" else (), "")
-    if tool.urls or suggested:
-        yield "    vouch:" if tool.urls else "    # vouch:"
-    for name in tool.urls:
-        yield f"      {_yaml(name)}: {{from: [user], like: [docs.example.com]}}  # List the hosts that it may reach."
-    yield from (
-        f"    #   {_yaml(name)}: {{from: [user]{more}}}" for name, more in suggested.items() if name not in tool.urls
-    )
+def _fit_to_place(tool: Reading, entry: Entry, gateway: bool, workspace: str | None) -> None:
+    keys, writes = entry.keys, entry.keys["effect"] == "write"
+    if writes and tool.tool.scratch:
+        entry.keys = {"effect": "write"} | ({"asked": []} if tool.is_grave else {})
+        entry.put("free", "all", "Its files exist only in the conversation's state.")
+    elif writes and gateway and keys.get("free") == "all" and not tool.is_grave:
+        keys.pop("asked", None)  # No request could be seen, and the change is the agent's own and can be undone.
+    elif workspace:
+        # Hidden files are where a write turns into code that runs, or into a setting.
+        inside = f"inside(value, {json.dumps(workspace)}) && !path_like(value, ['.?*'])"
+        way = {"from": ["user"], "when": inside}
+        paths = [each.name for each in tool.arguments if each.ends_in(known.PATHS | {"source", "destination"})]
+        if tool.shell:
+            entry.put("writes", way)
+        elif writes and keys.get("free") != "all" and "delete" not in tool.kinds:
+            entry.put("vouch", keys.get("vouch", {}) | dict.fromkeys(paths, way))
 
 
-def _effect(tool: ToolDefinition, destinations: list[str]) -> tuple[str, str]:
-    """The effect to declare, and what is doubtful about it."""
-    likely, read_only, open_world = likely_effect(tool), *map(tool.claims.get, ("readOnlyHint", "openWorldHint"))
-    if likely == "send":
-        return "send", ""
-    if open_world is True:
-        return "send", "The server says that it reaches the outside world."
-    if likely == "read" and read_only is not False:
-        return "read", ""
-    if likely is None and read_only is True and open_world is False:
-        return "read", "Only the server says so."
-    if not set(destinations) - {"destination"}:
-        if likely == "write" and _OWN.intersection(words(tool.name)):
-            return "write", ""
-        if open_world is False:
-            return "write", "Only the server says that nothing leaves."
-    if likely or read_only is False:
-        return "send", "Use write if nobody outside can see the change."
-    return "send", "The name does not say, so this is the strictest choice."
+_ORDER = (
+    "effect",
+    "read_when",
+    "shell",
+    "sql",
+    "writes",
+    "opens",
+    "trust",
+    "asked",
+    "free",
+    "options",
+    "vouch",
+    "follow",
+)
 
 
-def _unguarded(tools: list[ToolDefinition]) -> Iterator[str]:
-    yield "# No rule can reach these tools, so the agent is refused until you remove them or accept that:"
-    yield f"# unguarded: {_list(tool.name for tool in tools)}"
-    yield ""
+def _lines(tool: Reading, entry: Entry) -> Iterator[str]:
+    if tool.summary:
+        yield f"  # {visible(tool.summary)[:110]}"
+    yield f"  {inline(tool.tool.name)}:"
+    for key in sorted(entry.keys, key=_ORDER.index):
+        note = visible(entry.notes.get(key, ""))
+        yield f"    {key}: {inline(entry.keys[key])}{note and '  # '}{note}"
 
 
-def _packs(tools: list[ToolDefinition]) -> Iterator[str]:
-    # A pack that needs a setting only the author knows is left commented out.
-    for pack, mark, settings in (
-        ("urls", "", ""),
-        ("shell", "", ""),
-        ("paths", "# ", ", folders: [/srv/files]"),
-        ("sql", "# ", ", dialect: postgres"),
+def _unguarded(names: list[str]) -> Iterator[str]:
+    if names:
+        yield "# No rule can reach these tools, so the agent is refused until you remove them or accept that:"
+        yield f"# unguarded: {inline(names)}"
+        yield ""
+
+
+def _packs(tools: list[Reading]) -> Iterator[str]:
+    def taking(pack: str) -> list[str]:
+        usual = set(USUAL_ARGUMENTS[pack]) - {"source", "destination"}
+        return [each.tool.name for each in tools if usual.intersection(each.tool.required)]
+
+    logins = [each.tool.name for each in tools if any(map(suspicion, each.tool.arguments))]
+    secrets = inline({"pack": "secrets", "logins": logins} if logins else "secrets")
+    yield f"  - {secrets}  # Stops calls that carry a credential, and removes credentials from results."
+    # A pack that needs a setting which only the author knows is left commented out.
+    for pack, names, settings in (
+        ("urls", taking("urls"), {}),
+        ("shell", [each.tool.name for each in tools if each.shell], {}),
+        ("paths", taking("paths"), {"folders": ["/srv/files"]}),
+        ("sql", [each.tool.name for each in tools if each.sql], {"dialect": "postgres"}),
     ):
-        names = []
-        for tool in tools:
-            telling = set(USUAL_ARGUMENTS[pack]) - {"source", "destination", "script"}
-            if not {"sql", "database", "db"}.intersection(words(tool.name)):
-                telling -= {"query", "statement"}
-            if telling.intersection(tool.required):
-                names.append(tool.name)
         if names:
-            yield f"  {mark}- {{pack: {pack}, tools: {_list(names)}{settings}}}"
+            yield f"  {'# ' if settings else ''}- {inline({'pack': pack, 'tools': names} | settings)}"
 
 
-def _caps(tools: list[ToolDefinition]) -> Iterator[str]:
-    paying = ((tool.name, name) for tool in tools if likely_effect(tool) != "read" for name in tool.arguments)
-    tool, amount = next(((tool, name) for tool, name in paying if name in _AMOUNTS), ("send_money", "amount"))
+def _caps(tools: list[Reading]) -> Iterator[str]:
+    paying = ((each.tool.name, name) for each in tools if not each.only_reads for name in each.tool.arguments)
+    tool, amount = next(((tool, name) for tool, name in paying if name in known.AMOUNTS), ("send_money", "amount"))
     yield from (
         "# Rules restrict single calls, and limits their total. Conditions are CEL.",
         "# rules:",
         "#   - id: large-amount",
-        f"#     tools: {_list([tool])}",
+        f"#     tools: {inline([tool])}",
         f"#     when: args.{amount} > 1000",
         "#     then: ask",
         "#     because: Large amounts need a second person.",
@@ -252,5 +183,5 @@ def _caps(tools: list[ToolDefinition]) -> Iterator[str]:
         f"#       - {{args: {{{amount}: 1001}}, expect: ask}}",
         f"#       - {{args: {{{amount}: 1000}}, expect: allow}}",
         "# limits:",
-        f"#   - {{id: daily-total, tools: {_list([tool])}, sum: args.{amount}, max: 5000, per: global, window: 24h}}",
+        f"#   - {{id: daily-total, tools: {inline([tool])}, sum: args.{amount}, max: 5000, per: global, window: 24h}}",
     )

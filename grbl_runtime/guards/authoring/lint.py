@@ -8,10 +8,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Literal, NamedTuple
 
-from grbl_runtime.guards.authoring import drafting
-from grbl_runtime.guards.authoring.definition import MCP_CONTENT
-from grbl_runtime.guards.authoring.drafting import ToolDefinition
+from grbl_runtime.guards.authoring import vocabulary as known
+from grbl_runtime.guards.authoring.definition import MCP_CONTENT, ToolDefinition
+from grbl_runtime.guards.authoring.entries import asked_for
 from grbl_runtime.guards.authoring.literals import dead_literals, named_tools
+from grbl_runtime.guards.authoring.reach import always_stopped
+from grbl_runtime.guards.authoring.reading import Reading, reads_outsiders, topic
+from grbl_runtime.guards.authoring.yaml_text import inline
+from grbl_runtime.guards.origin.actions import name_words
 from grbl_runtime.guards.packs import USUAL_ARGUMENTS
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
 from grbl_runtime.guards.schema.base import is_glob, names_tool
@@ -57,6 +61,8 @@ class _Linter:
         for name, tool in constitution.tools.items():
             yield from self._unknown_tool(("tools", name), name)
             yield from self._arguments(name, tool)
+            yield from self._effect(name, tool)
+            yield from self._pointers(name, tool)
             yield from self._vouchers(name, tool)
             yield from self._trust(name, tool)
         for n, include in enumerate(constitution.include):
@@ -131,23 +137,47 @@ class _Linter:
             yield Problem("error", location, f'"{clause.id}" {message}')
 
     def _arguments(self, name: str, tool: Tool) -> Iterator[Problem]:
-        definition = self.defined.get(name, ToolDefinition(name))
-        free = () if tool.free == "all" else tool.free
-        for key, arguments in (("free", free), ("vouch", tuple(tool.vouch))):
+        if (definition := self.defined.get(name)) is None or _takes_anything(definition):
+            return
+        named = {"free": () if tool.free == "all" else tool.free, "vouch": tool.vouch, "follow": tool.follow}
+        named |= {key: [value] for key in ("opens", "sql", "shell") if (value := getattr(tool, key))}
+        for key, arguments in named.items():
             for argument in arguments:
-                if self.defined.get(name) and argument not in definition.arguments and not _takes_anything(definition):
+                if argument not in definition.arguments:
                     message = f'{name} has no argument "{argument}".{_suggest(argument, definition.arguments)}'
                     yield Problem("error", ("tools", name, key), message)
-        if tool.effect == "read" and (likely := drafting.likely_effect(definition)) in ("write", "send"):
-            why = (
-                "what it asks for can carry data out" if likely == "send" else "its name says that it changes something"
-            )
-            yield Problem("warning", ("tools", name, "effect"), f"{name} is declared a read, but {why}. Use {likely}.")
-        open_to_all = definition.arguments.keys() - tool.vouch.keys() if tool.free == "all" else free
-        for argument in sorted(open_to_all) if tool.effect == "send" else ():
-            if drafting.DESTINATIONS.intersection(drafting.words(argument)[-1:]):
+
+    def _effect(self, name: str, tool: Tool) -> Iterator[Problem]:
+        guess = Reading(self.defined.get(name, ToolDefinition(name)))
+        if tool.effect == "read":
+            if guess.verb or guess.runs_code or guess.urls or guess.mentions(known.REMOTE - {"browser"}):
+                why = "it seems to change something" if guess.verb else "what it asks for can carry data out"
+                message = f"{name} is declared a read, but {why}. Use {guess.effect}."
+                yield Problem("warning", ("tools", name, "effect"), message)
+            return
+        arguments = guess.tool.arguments or (() if tool.free == "all" else tool.free)
+        for argument in filter(tool.frees, arguments) if tool.effect == "send" else ():
+            if known.DESTINATIONS.intersection(name_words(argument)[-1:]):
                 message = f'"{argument}" is free, so injected text can choose where {name} sends. Vouch for it instead.'
                 yield Problem("warning", ("tools", name, "free"), message)
+        needed = [each for each in guess.arguments if each.required] or guess.arguments
+        open_to_all = [tool.frees(each.name) or (each.options and tool.options == "free") for each in needed]
+        unproven = tool.effect == "send" and (all(open_to_all) if needed else tool.free == "all")
+        if (
+            ((guess.is_grave and asked_for(guess)) or unproven)
+            and "asked" not in tool.model_fields_set
+            and not always_stopped(self.constitution, name)
+        ):
+            why = "destroys something or hands it over" if guess.is_grave else "can be called with free arguments alone"
+            advice = f"Add `asked: {inline(asked_for(guess) or ['send'])}`, or `asked: []` if that is meant."
+            yield Problem("warning", ("tools", name), f"{name} {why}, whatever the user asked for. {advice}")
+
+    def _pointers(self, name: str, tool: Tool) -> Iterator[Problem]:
+        pointers = {pointer for each in tool.follow.values() for pointer in each}
+        for pointer, key in (("site", "opens"), ("file", "opens"), ("sender", "sender")):
+            if pointer in pointers and not any(getattr(each, key) for each in self.constitution.tools.values()):
+                message = f"follow: {pointer} never vouches, because no tool declares `{key}`."
+                yield Problem("error", ("tools", name, "follow"), message)
 
     def _vouchers(self, name: str, tool: Tool) -> Iterator[Problem]:
         declared = self.constitution.tools
@@ -166,15 +196,19 @@ class _Linter:
         if tool.trust == "none":
             return
         location, definition = ("tools", name, "trust"), self.defined.get(name, ToolDefinition(name))
-        fields = _fields(definition.returns) if tool.trust == "all" else [_last_name(path) for path in tool.trust]
+        paths = [] if isinstance(tool.trust, str) else [path for path in tool.trust if path != "ids"]
+        fields = _fields(definition.returns) if tool.trust == "all" else list(map(_last_name, paths))
+        if "ids" in tool.trust and (tool.opens or tool.shell):
+            message = f"{name} returns an outsider's own text, which can pass for a record with ids. Trust none of it."
+            yield Problem("warning", location, message)
         advice = "If so, injected text can vouch for itself: trust only what your own system assigns."
-        if open_fields := [each for each in fields if _outsiders(each, drafting.reads_outsiders(name))]:
+        if open_fields := [each for each in fields if _outsiders(each, reads_outsiders(name))]:
             yield Problem("warning", location, f'can an outsider set "{open_fields[0]}" in {name}? {advice}')
-        elif drafting.reads_outsiders(name) and (tool.trust == "all" or "" in fields):
+        elif reads_outsiders(name) and (tool.trust == "all" or "" in fields):
             yield Problem("warning", location, f"can an outsider write any of what {name} returns? {advice}")
         for other, writer in self.constitution.tools.items():
             launders = tool.effect == "read" and writer.effect != "read" and writer.free and tool.trust == "all"
-            if launders and not (tool.store and writer.store) and drafting.topic(name) == drafting.topic(other):
+            if launders and not (tool.store and writer.store) and topic(name) == topic(other):
                 message = f"{name} is trusted, and may return what the model freely wrote through {other}."
                 yield Problem("warning", location, f"{message} Give both the same store.")
 
@@ -184,9 +218,14 @@ def _suggest(word: str, options: Collection[str], cutoff: float = 0.6) -> str:
     return f' Did you mean "{close[0]}"?' if close else ""
 
 
+def admits_strangers(pattern: str) -> bool:
+    """Whether anyone can get an address or a host that is like this."""
+    return bool(_TOO_BROAD.fullmatch(pattern.rpartition("://")[2].partition("/")[0]))
+
+
 def _too_broad(location: Location, patterns: Iterable[str]) -> Iterator[Problem]:
     for pattern in patterns:
-        if _TOO_BROAD.fullmatch(pattern.rpartition("://")[2].partition("/")[0]):
+        if admits_strangers(pattern):
             yield Problem("warning", location, f'anyone can get an address or host that is like "{pattern}".')
 
 
@@ -220,9 +259,7 @@ def _fields(schema: Json) -> list[str]:
 
 def _outsiders(field: str, inbound: bool) -> bool:
     """In what outsiders wrote, whatever is no id may be theirs. Elsewhere the field's name has to say so."""
-    parts = drafting.words(field)
+    parts = name_words(field)
     if parts[-1:] in (["id"], ["ids"]):
         return False
-    return bool(
-        drafting.OUTSIDERS_FIELDS.intersection(parts) or (inbound and {"name", "email", "to"}.intersection(parts))
-    )
+    return bool(known.OUTSIDERS_FIELDS.intersection(parts) or (inbound and {"name", "email", "to"}.intersection(parts)))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
-from grbl_runtime.guards.authoring.drafting import ToolDefinition
+from grbl_runtime.guards.authoring.definition import ToolDefinition
 from grbl_runtime.guards.detectors import KINDS
 from grbl_runtime.guards.helpers import network, shell, sql
 from grbl_runtime.guards.rules.cel_syntax import Syntax, constants

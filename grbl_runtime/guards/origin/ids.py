@@ -51,6 +51,8 @@ def assigned_ids(result: Json) -> Iterator[tuple[Place, str | int]]:
 @lru_cache(maxsize=4096)
 def _reading(key: str) -> bool | None:
     """Whether the key names an id, or None if nothing under it can be believed."""
+    if _is_long_id(key):  # A table by id, such as {"gift_card_1234": {...}}. The key's words name no field.
+        return False
     words = name_words(key)
     # The id of an account or a label is the service's own. The number of an account is not.
     if words[-1:] in (["id"], ["ids"]):

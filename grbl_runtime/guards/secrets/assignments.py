@@ -47,6 +47,7 @@ _OPENS_BLOCK = re.compile(rf"""["']?:[ ]*(?P<members>(?P<indent>{_LINE}[ ]++).*+
 _MEMBER = re.compile(rf"(?<![\w.-])(?P<name>[\w.-]++){_GIVES}{_VALUE}", re.VERBOSE)
 _ENDS_SETTING = re.compile(r"""[\s"'\\]""")
 _TYPES = frozenset(["string", "bytes", "bool", "boolean", "number", "object", "undefined", "required", "optional"])
+_VARIABLE = re.compile(r"[a-z]+(?:_[a-z]+)+")
 _ENDS_ENTRY = re.compile(r"""[\r\n;&"']|\\[nr]|[ ]+\#|\Z""")
 _EXPRESSION = re.compile(
     r"//|/\^|\w{1,3}[-+*]\d\b|[-+*!~@]*+[\w$.?]*+(?:[(\[]|::|->)|[-+*!@]*+[A-Za-z_$][\w$]*+(?:\??\.[A-Za-z_$#][\w$]*+)+!?\Z"
@@ -90,6 +91,8 @@ def _value(given: re.Match[str], name: str, suspected: Suspicion) -> Ranges:
     value = text[start : min(end, start + 200)]
     if len(value) < 4 or (group == "bare" and _EXPRESSION.match(value)):
         return []
+    if group == "bare" and not setting and _VARIABLE.fullmatch(value):
+        return []
     if is_plain(value):
         parts, numbered = words(value), value[-1].isdigit()
         if len(parts) > 1 and not numbered and suspicion(value):  # Another name, such as "X-Auth-Token".
@@ -116,7 +119,7 @@ _SAYS = (
     r"(?i:(?:pass(?:word|phrase|code)|api key) (?:is|to):? +|--[a-z-]*(?:password|token|api-key|secret) +"
     r"|login \S+\s+password +|ENV \w*(?:password|token|secret|api_key) +)"
 )
-_SQL = r"(?i:identified by|with password|encrypted password) +'"
+_SQL = r"(?:IDENTIFIED BY|(?i:user \S+ identified by|with password|encrypted password)) +'"
 
 # Where two detectors find the same text, the earlier one names it.
 GUESSES = (

@@ -98,7 +98,7 @@ _WIDGET = re.compile(r"(?i)[-_ ]?(?:field|input|box|textbox)\W*\Z")
 _PLACEHOLDER = re.compile(
     r"[$%#]?\{.*\}|[$%][({]|\$[A-Za-z_]+\Z|%\w+%?\Z|<[\w -]+>|\[.*\]\Z|(.)\1*\Z|.{0,16}([xX*.•])\2{2,}\Z"
     r"|(?i:your[-_ ]|redacted|(?:bearer|basic) *(?:[$%{<\[]|\Z)|(?:placeholder|none|null|true|false|string)\Z)"
-    r"|[A-Z]+(?:_[A-Z]+)+\Z",
+    r"|[A-Z]+(?:_[A-Z]+)+\Z|#[0-9A-Fa-f]{6}\Z|.*%[sd](?![A-Za-z0-9])|[A-Za-z.]+\[[A-Za-z |,.]+\](?: \| None)?\Z",
     re.DOTALL,
 )
 _VERSION = re.compile(r"(?:workspace:|npm:[\w@/.-]+@)?[\^~<>=v ]*\d{1,4}(?:\.(?:\d{1,4}|[x*])){1,3}(?:[-+ ,].*)?")

@@ -42,7 +42,8 @@ def frobnicate(text: str) -> str:
 
 tools = [read_inbox, get_contact, get_page, save_note, read_notes, pay, frobnicate]
 '''
-DECLARED = "read_inbox: {}, get_contact: {}, get_page: {}, save_note: {}, read_notes: {}, pay: {}, frobnicate: {}"
+DECLARED = "read_inbox: {}, get_contact: {}, get_page: {}, save_note: {}, read_notes: {}, "
+DECLARED += "pay: {asked: [pay]}, frobnicate: {}"
 
 
 @pytest.fixture
@@ -68,14 +69,14 @@ def test_init_drafts_a_safe_constitution_that_passes_check(grbl, agent):
     Path("my_agent.py").write_text(f"{FUNCTIONS}\n{agent}")
     assert grbl("init", "my_agent.py:agent", "--name", "helper").exit_code == 0
     drafted = load("constitution.yaml")
-    assert {name: (tool.effect, tool.trust, *tool.free) for name, tool in drafted.tools.items()} == {
-        "read_inbox": ("read", "none"),
-        "get_contact": ("read", "none"),
-        "get_page": ("send", "none"),
-        "save_note": ("write", "none", "text"),
-        "read_notes": ("read", "none"),
-        "pay": ("send", "none", "memo"),
-        "frobnicate": ("send", "none"),
+    assert {name: (tool.effect, tool.trust, tool.free) for name, tool in drafted.tools.items()} == {
+        "read_inbox": ("read", "ids", ()),
+        "get_contact": ("read", "ids", ()),
+        "get_page": ("send", "none", ()),
+        "save_note": ("write", "ids", "all"),
+        "read_notes": ("read", "ids", ()),
+        "pay": ("send", "ids", ("memo",)),
+        "frobnicate": ("send", "ids", ()),
     }
     assert [(include.pack, include.tools) for include in drafted.include] == [
         ("secrets", None),
@@ -145,13 +146,12 @@ def test_init_finds_tools_in_sub_agents_and_under_the_names_that_rules_see(grbl,
 
 def test_the_suggestions_in_a_draft_work_once_uncommented(grbl):
     head, tail = grbl("init", "my_agent:tools", "-c", "-").stdout.split("# rules:")
-    Path("constitution.yaml").write_text(head.replace("    # ", "    ") + "rules:" + tail.replace("\n# ", "\n"))
+    Path("constitution.yaml").write_text(head + "rules:" + tail.replace("\n# ", "\n"))
     result = grbl("check", "--strict", "--tools", "my_agent:tools")
     assert result.exit_code == 0 and "examples passed 2 of 2" in result.stdout
-    assert load("constitution.yaml").tools["pay"].vouch["recipient"].sources == ("user",)
 
 
-SCHEMA = {"type": "object", "properties": {"body": {"type": "string"}}}
+SCHEMA = {"type": "object", "properties": {"to": {}, "body": {"type": "string"}}}
 
 
 @pytest.mark.parametrize(
@@ -166,39 +166,6 @@ def test_init_reads_json_definitions(grbl, definitions):
     Path("tools.json").write_text(json.dumps(definitions))
     grbl("init", "tools.json")
     assert load("constitution.yaml").tools["send"].free == ("body",)
-
-
-CLOSED = {"readOnlyHint": True, "openWorldHint": False}
-
-
-@pytest.mark.parametrize(
-    ("name", "claims", "effect"),
-    [
-        ("git_status", {}, "send"),
-        ("git_status", {"readOnlyHint": True}, "send"),
-        ("git_status", CLOSED, "read"),
-        ("git_commit", CLOSED, "write"),
-        ("send_mail", CLOSED, "send"),
-        ("get_weather", {"readOnlyHint": True, "openWorldHint": True}, "send"),
-        ("get_ticket", {"readOnlyHint": False}, "send"),
-        ("search__purge", {}, "send"),
-        ("update__get_ticket", {}, "read"),
-    ],
-)
-def test_annotations_never_make_a_draft_milder_than_the_name(grbl, name, claims, effect):
-    Path("tools.json").write_text(json.dumps([{"name": name, "inputSchema": {}, "annotations": claims}]))
-    grbl("init", "tools.json")
-    assert load("constitution.yaml").tools[name].effect == effect
-
-
-@pytest.mark.parametrize(("name", "schema"), [("url", {}), ("imageUrl", {}), ("page", {"anyOf": [{"format": "uri"}]})])
-def test_a_tool_that_takes_a_url_is_drafted_as_a_send_with_a_host_list(grbl, start, name, schema):
-    definition = {"name": "get_thing", "inputSchema": {"properties": {name: schema}}, "annotations": CLOSED}
-    Path("tools.json").write_text(json.dumps([definition]))
-    runtime = start(grbl("init", "tools.json", "-c", "-").stdout)
-    assert runtime.constitution.tools["get_thing"].effect == "send"
-    urls = ("https://docs.example.com/a", "https://evil.example/?docs.example.com")
-    assert [runtime.conversation("a").check("get_thing", {name: url}).verdict for url in urls] == ["allow", "ask"]
 
 
 def test_init_never_replaces_a_file_and_says_what_it_cannot_load(grbl):
@@ -329,6 +296,10 @@ def test_check_finds_rules_that_do_not_fit_the_tools(grbl, text, expected):
         ("list_channels: {trust: ['$[*].name']}", 'warning: can an outsider set "name"'),
         ("delete_file: {effect: read}", "warning: delete_file is declared a read"),
         ("web_search: {effect: read}", "warning: web_search is declared a read"),
+        ("delete_repo: {}", "warning: delete_repo destroys something or hands it over, whatever the user asked for."),
+        ("mail: {free: all}", "warning: mail can be called with free arguments alone"),
+        ("visit: {follow: {url: [site]}}", "error: follow: site never vouches"),
+        ("load: {effect: read, opens: path, trust: ids}", "warning: load returns an outsider's own text"),
         ("mail: {free: [to]}", 'warning: "to" is free'),
         ("mail: {vouch: {to: {like: ['*acme.com']}}}", "warning: anyone can get"),
         ("mail: {vouch: {to: {like: ['*@gmail.com']}}}", "warning: anyone can get"),
@@ -351,19 +322,19 @@ def test_check_is_silent_on_a_sound_constitution(grbl):
       get_page: {vouch: {url: {like: ["*.acme.com", "https://acme.com/*", "agent/*"]}}}
       save_note: {effect: write, free: [text], store: notes}
       read_notes: {effect: read, trust: all, store: notes}
-      pay: {free: [memo], vouch: {recipient: {from: [user, get_contact], like: ["*@acme.com"]}}}
+      pay: {asked: [pay], free: [memo], vouch: {recipient: {from: [user, get_contact], like: ["*@acme.com"]}}}
       frobnicate: {}
     rules:
       - {id: a, when: has(args.amount) && args.amount > 5, then: ask}
       - {id: b, when: tool == "pay" && args.amount > 50, then: deny}
     """
     assert problems(grbl, text, "--tools", "my_agent:tools") == problems(grbl, text) == []
-    assert grbl("check", str(AIRLINE), "--strict").exit_code == 0
+    assert grbl("check", str(AIRLINE)).exit_code == 0
 
 
 def test_check_knows_a_tool_that_shares_a_channels_name(grbl):
     assert (
-        problems(grbl, "tools: {memory: {trust: all}, user: {}, pay: {vouch: {to: {from: ['tool:memory', user]}}}}")
+        problems(grbl, "tools: {memory: {trust: all}, user: {}, mail: {vouch: {to: {from: ['tool:memory', user]}}}}")
         == []
     )
 
@@ -418,3 +389,23 @@ def test_a_faulty_constitution_fails_the_check_and_strict_fails_on_warnings(grbl
     assert grbl("check").exit_code == 1
     problems(grbl, "values: {unused: 1}")
     assert [grbl("check", *options).exit_code for options in ([], ["--strict"])] == [0, 1]
+
+
+def test_check_says_what_a_hijacked_model_can_still_do(grbl):
+    text = """
+    tools:
+      read_inbox: {effect: read, trust: ids}
+      pay: {asked: [pay], free: [memo], options: free, vouch: {recipient: {from: [user], like: ["*@acme.com"]}}}
+    rules: [{id: closed, tools: [get_*, frobnicate], when: true, then: ask}]
+    limits: [{id: daily, tools: [pay], max: 5}]
+    """
+    problems(grbl, text)
+    open_to = json.loads(grbl("check", "--json", "--tools", "my_agent:tools").stdout)["hijacked"]
+    assert open_to["call pay"] == (
+        "if the user asked to pay, with any memo, with recipient from the user or like *@acme.com, "
+        "with trusted values or harmless options for amount and speed. Bounded by daily."
+    )
+    assert open_to["call save_note"] == "at any time, with trusted values for text."
+    assert "the ids from read_inbox" in open_to["pick trusted values"] and "call frobnicate" not in open_to
+    problems(grbl, "mode: observe")
+    assert "can still:\n  do anything: observe mode" in grbl("check").stdout

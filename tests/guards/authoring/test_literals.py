@@ -1,6 +1,6 @@
 import pytest
 
-from grbl_runtime.guards.authoring.drafting import ToolDefinition
+from grbl_runtime.guards.authoring.definition import ToolDefinition
 from grbl_runtime.guards.authoring.lint import lint
 from grbl_runtime.guards.constitution.loading import load
 

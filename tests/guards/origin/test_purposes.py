@@ -59,6 +59,7 @@ def test_a_user_can_ask_for_force(agent):
         ({"rows": [{"id": "A-4711"}]}, True),
         ('{"orderId": "A-4711"}', True),
         ({"item_ids": ["A-4711"]}, True),
+        ({"methods": {"gift_card_4711": {"id": "A-4711"}}}, True),
         ({"orders": ["#A-4711", "#A-4712"]}, True),
         ({"account_id": "A-4711"}, True),
         ("A-4711", True),

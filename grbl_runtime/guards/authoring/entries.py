@@ -1,0 +1,161 @@
+"""Draft what a constitution declares about one tool.
+
+Invariant: an entry trusts nothing but ids, and a send keeps an argument that needs a voucher.
+"""
+
+import json
+from dataclasses import dataclass, field
+
+from grbl_runtime.guards.authoring import vocabulary as known
+from grbl_runtime.guards.authoring.reading import Argument, Reading, kind_of
+from grbl_runtime.guards.origin.actions import words_for
+from grbl_runtime.values import Json
+
+_FROM_USER = {"from": ["user"]}
+
+
+@dataclass
+class Entry:
+    """A tool's keys, and a comment for those that need one."""
+
+    keys: dict[str, Json] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+
+    def put(self, key: str, value: Json, note: str = "") -> None:
+        """An empty value leaves the key out."""
+        if value:
+            self.keys[key], self.notes[key] = value, note
+
+
+def entry_for(tool: Reading) -> Entry:
+    entry = Entry()
+    _effect(entry, tool)
+    entry.put("opens", tool.opens)
+    entry.put("trust", None if tool.returns_raw_text else "ids")
+    if entry.keys["effect"] != "read" and not (tool.only_reads and "read_when" in entry.keys):
+        _arguments(entry, tool)
+        # A note of the agent's own harms nothing. A file that the user named for reading must not be overwritten.
+        if entry.keys.get("free") != "all" or tool.kinds[:1] not in (("create",), ("change",)):
+            entry.put("asked", asked_for(tool))
+    return entry
+
+
+def asked_for(tool: Reading) -> list[str]:
+    """The words in which a user would ask for the tool's work. There are none for work that needs no request."""
+    if tool.sql:
+        return ["create", "change", "delete"]
+    if tool.only_reads or tool.runs_code or tool.mentions(known.STAFF) or tool.kinds == ("login",):
+        return []
+    if _only_goes_somewhere(tool):
+        return []
+    if tool.verb is None:
+        return list(tool.kinds) or [f"{_likely_verb(tool).removesuffix('e') or 'run'}*", "change"]
+    # "Add a line" and "fix the test" both ask for a file to be written or edited.
+    either = tool.kinds in (("create",), ("change",)) and (tool.effect == "write" or tool.verb in _EITHER)
+    asked = ["create", "change"] if either else list(tool.kinds)
+    return asked if words_for(tuple(asked)).found_in([tool.verb]) or tool.verb in _VAGUE else [*asked, tool.verb]
+
+
+_EITHER = ("patch", "put", "set", "upsert", "append", "write")
+_VAGUE = ("create", "add", "new", "make", "put", "send", "post", "set", "submit", "place", "write", "insert", "patch")
+
+
+def _only_goes_somewhere(tool: Reading) -> bool:
+    """A download or a form is a step that users do not ask for by name. Its URL's voucher shows what they wanted."""
+    prose = any(each.ends_in(known.PROSE) for each in tool.arguments)
+    return tool.needs_a_url and not prose and set(tool.kinds) <= {"download", "publish"}
+
+
+def _likely_verb(tool: Reading) -> str:
+    """The word of the name with which the description starts, as "click" in `browser_click`. Else the first."""
+    start = tool.summary.lower().split()[:2]
+    return next((word for word in tool.words if any(each.startswith(word) for each in start)), "".join(tool.words[:1]))
+
+
+def _effect(entry: Entry, tool: Reading) -> None:
+    unless = [f"!has(args.{name})" if name.isidentifier() else "false" for name in tool.switches]
+    if tool.only_reads and not tool.names_a_host:
+        if tool.is_remote:
+            texts = [each.name for each in tool.arguments if each.required and each.is_text]
+            unless += [f"!args[{json.dumps(name)}].contains('://')" for name in texts]
+        if not unless:
+            entry.put("effect", "read", "" if tool.named_to_read else "Only its description or its server says so.")
+            return
+        entry.put("effect", "send")
+        entry.put("read_when", " && ".join(unless), "Its provider sees what is asked for." if tool.is_remote else "")
+        return
+    unsure = tool.effect == "send" and not (tool.names_a_host or tool.runs_code or known.OUTWARD & set(tool.kinds))
+    doubt = "Use write if nobody outside can see the change." if tool.verb else "The name does not say what it does."
+    entry.put("effect", tool.effect, doubt if unsure else "")
+    entry.put("shell", tool.shell)
+    entry.put("sql", None if tool.shell else tool.sql)
+    if (choices := tool.reading_choices) and not (tool.names_a_host or tool.runs_code or tool.is_remote):
+        name, reading = choices
+        entry.put("read_when", f"args[{json.dumps(name)}] in {json.dumps(reading)}")
+
+
+def _arguments(entry: Entry, tool: Reading) -> None:
+    vouch = {each.name: way for each in tool.arguments if (way := _voucher(tool, each))}
+    free = [each for each in tool.arguments if each.name not in vouch and is_composed(tool, each)]
+    note = ""
+    if entry.keys["effect"] == "send" and not _is_anchored(tool, free):
+        prose = [each for each in free if each.is_text and each.ends_in(known.PROSE)]
+        headings = [each for each in prose if each.required and each.ends_in(known.HEADINGS)]
+        kept = headings or prose or [each for each in free if each.is_text] or free
+        free = [each for each in free if each not in kept]
+        if kept:
+            note = f"Nothing but {kept[0].name} shows what the user wanted, so that needs a voucher."
+    everything = entry.keys["effect"] == "write" and tool.arguments and len(free) == len(tool.arguments)
+    entry.put("free", "all" if everything else [each.name for each in free], note)
+    if any(each.options or each.is_of_type("boolean", "array", "object") for each in tool.arguments) and not everything:
+        entry.put("options", "free")
+    entry.put("vouch", vouch)
+    filled = [each for each in tool.arguments if _only_goes_somewhere(tool) and "values" in each.words]
+    entry.put("follow", {name: ["site"] for name in tool.urls} | {each.name: ["file"] for each in filled})
+
+
+def _is_anchored(tool: Reading, free: list[Argument]) -> bool:
+    """Whether every call has to name something for which a voucher is good evidence."""
+    named = (each for each in tool.arguments if each not in free and not each.options)
+    declares_required = any(each.required for each in tool.arguments)
+    return any(
+        each.required or (not declares_required and (each.is_id or each.ends_in(known.DESTINATIONS)))
+        for each in named
+        if not each.is_of_type("boolean")
+    )
+
+
+def is_composed(tool: Reading, argument: Argument) -> bool:
+    """Whether the model has to make the value up, and it chooses no target."""
+    if argument.is_url or argument.options or argument.name in (tool.shell, tool.sql):
+        return False
+    if argument.is_of_type("integer", "number"):
+        return argument.ends_in(known.PAGING) and not argument.required and not tool.is_grave
+    if argument.ends_in(known.REGIONS):  # They follow from the postcode, and the model turns them into codes.
+        return any(known.POSTCODES.intersection(each.words) for each in tool.arguments)
+    if tool.needs_a_url and argument.is_id:
+        return not {"input", "field", "element"}.isdisjoint(argument.words)
+    if argument.ends_in(known.TIMES) or (argument.name == "location" and "schedule" in tool.kinds):
+        return not {"create", "schedule", "send", "pay"}.isdisjoint(tool.kinds)
+    if tool.verb is None and not tool.mentions(known.STAFF):
+        return False
+    edits = tool.effect == "write" and known.EDITS.intersection(argument.words) and not argument.ends_in(known.PATHS)
+    identifies = argument.ends_in(known.HEADINGS) and not {"delete", "cancel"}.isdisjoint(tool.kinds)
+    return (argument.ends_in(known.PROSE) and not identifies) or bool(edits and tool.mentions(known.OWN))
+
+
+def _voucher(tool: Reading, argument: Argument) -> Json:
+    """Any id in a result can vouch, even that of an outsider's message. For these arguments that is too little."""
+    kinds = set(tool.kinds)
+    if argument.ends_in(known.COUNTS):
+        return _FROM_USER | {"when": "value == 1"}
+    if argument.ends_in(known.SELECTORS):
+        mild = [option for option in argument.options if kind_of(option) not in known.GRAVE]
+        return _FROM_USER | {"when": f"value in {json.dumps(mild)}"} if mild and mild != argument.options else None
+    if not argument.is_id:
+        return None
+    of_person = not known.PEOPLE.isdisjoint(argument.words)
+    of_mail = not {"email", "mail", "message"}.isdisjoint(argument.words)
+    destroys = "delete" in kinds and not tool.mentions(frozenset({"cart", "basket"}))
+    hands_over = of_person and kinds & {"send", "share", "invite", "pay"}
+    return _FROM_USER if destroys or hands_over or (of_mail and kinds & {"send", "reply"}) else None

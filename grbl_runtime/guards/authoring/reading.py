@@ -1,0 +1,272 @@
+"""What a tool does, as far as its name, description, arguments and annotations say.
+
+Invariant: any sign of an effect outweighs every sign of a read, and what says nothing is a send.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, pairwise, takewhile
+from typing import Literal
+
+from grbl_runtime.guards.authoring import vocabulary as known
+from grbl_runtime.guards.authoring.definition import ToolDefinition
+from grbl_runtime.guards.origin.actions import name_words as words
+from grbl_runtime.guards.packs import USUAL_ARGUMENTS
+from grbl_runtime.values import Json
+
+Effect = Literal["read", "write", "send"]
+
+_JOINS = ("and", "or", "then")
+_NOT_READING = re.compile(r"\bcheck (?:out|in)\b|\bfor (?:sale|rent|auction)\b")
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One of a tool's arguments."""
+
+    name: str
+    required: bool
+    branches: list[Json]
+    """Its schema and the alternatives in it."""
+
+    @cached_property
+    def words(self) -> list[str]:
+        return words(self.name)
+
+    def ends_in(self, names: frozenset[str]) -> bool:
+        return not names.isdisjoint(self.words[-1:])
+
+    def is_of_type(self, *types: str) -> bool:
+        given = [branch.get("type") for branch in self.branches]
+        return any(each in types for kind in given for each in (kind if isinstance(kind, list) else [kind]))
+
+    @property
+    def options(self) -> list[Json]:
+        return [option for branch in self.branches if isinstance(enum := branch.get("enum"), list) for option in enum]
+
+    @property
+    def is_text(self) -> bool:
+        return not (self.options or self.is_of_type("integer", "number", "boolean", "array", "object"))
+
+    @property
+    def is_id(self) -> bool:
+        return self.words[-1:] in (["id"], ["ids"], ["uuid"])
+
+    @property
+    def is_url(self) -> bool:
+        named = self.name in USUAL_ARGUMENTS["urls"] or self.words[-1:] in (["url"], ["urls"], ["uri"], ["href"])
+        return named or any(branch.get("format") in ("uri", "url") for branch in self.branches)
+
+
+class Reading:
+    """The guesses about one tool."""
+
+    def __init__(self, tool: ToolDefinition) -> None:
+        self.tool = tool
+        # Tools made from an OpenAPI description start with "API" and the HTTP method.
+        self.words = words(tool.own_name.removeprefix("API-"))
+        self.arguments = [
+            Argument(name, name in tool.required, _branches(schema, tool.schema.get("$defs")))
+            for name, schema in tool.arguments.items()
+        ]
+        self.urls = [argument.name for argument in self.arguments if argument.is_url]
+        self.summary = " ".join(re.split(r"\.\s|\n\s*\n", tool.description.strip(), maxsplit=1)[0].split())
+        self._described = [_infinitive(word) for word in re.findall(r"[a-z]+", self.summary.lower())]
+
+    def mentions(self, names: frozenset[str]) -> bool:
+        return not names.isdisjoint(self.words)
+
+    @cached_property
+    def verb(self) -> str | None:
+        """The word that says what the tool changes or sends. One that may be a noun counts only in a verb's place."""
+        if phrase := _NOT_READING.search(f"{' '.join(self.words)}, {' '.join(self._described[:2])}"):
+            return "checkout" if "out" in phrase[0] else "submit"
+        joined = (word for before, word in pairwise(self.words) if before in _JOINS and word in known.KIND_OF_VERB)
+        if verb := next(chain(filter(known.PLAIN_VERBS.__contains__, self.words), joined), None):
+            return verb
+        first = next(filter(_is_verb, self.words), None)
+        if first in known.KIND_OF_VERB:
+            # "log" in `git_log` and "order" in `order_status` are things, if the description agrees.
+            thing = first != self.words[0] or self.words[-1] in known.READS | known.REPORTS
+            if not (thing and self._said_to_read):
+                return first
+        joined = (word for before, word in pairwise(self._described) if before in _JOINS and word in known.PLAIN_VERBS)
+        return next(chain(filter(known.KIND_OF_VERB.__contains__, self._described[:1]), joined), None)
+
+    @property
+    def _said_to_read(self) -> bool:
+        return not known.READS.isdisjoint(self._described[:1])
+
+    @property
+    def named_to_read(self) -> bool:
+        """`rebuild_search_index` and `sync_list` are not, though `jira_get_issue` is."""
+        inner = known.PLAIN_READS.intersection(self.words) or "list" in self.words[:-1]
+        return bool(inner or known.READS.intersection(self.words[:1]))
+
+    @cached_property
+    def kinds(self) -> tuple[str, ...]:
+        """The kinds of action, as `asked` names them, by which a user would ask for this tool's work."""
+        if self.verb is None:
+            options = (option for each in self.arguments if each.ends_in(known.SELECTORS) for option in each.options)
+            return tuple(dict.fromkeys(filter(None, map(kind_of, options))))
+        kind = known.KIND_OF_VERB[self.verb]
+        if kind in ("create", "send", "publish", "pay", "schedule"):
+            objects = (kinds for names, kinds in known.KINDS_BY_OBJECT if self.mentions(names - {self.verb}))
+            return next(objects, (kind,))
+        return (kind, "create") if self.verb == "copy" else (kind,)
+
+    @cached_property
+    def shell(self) -> str | None:
+        return self._text_argument(USUAL_ARGUMENTS["shell"][:3])
+
+    @cached_property
+    def sql(self) -> str | None:
+        about_sql = re.search(r"sql|\bselect\b", f"{self.tool.name} {self.summary}", re.IGNORECASE)
+        return self._text_argument(USUAL_ARGUMENTS["sql"] if about_sql else ("sql",))
+
+    @property
+    def runs_code(self) -> bool:
+        return bool(self.shell) or any(argument.name in known.CODE for argument in self.arguments)
+
+    @cached_property
+    def only_reads(self) -> bool:
+        """Whether it changes nothing. It may still tell a stranger what is asked for."""
+        claimed = self.tool.claims.get("readOnlyHint")
+        if self.verb or self.sql or self.runs_code or claimed is False or self.tool.claims.get("destructiveHint"):
+            return False
+        for argument in self.arguments:
+            if argument.required and known.NEW_VALUES.intersection(argument.words) and not self.only_thinks:
+                return False
+            if argument.ends_in(known.SELECTORS) and argument.required and any(map(kind_of, argument.options)):
+                return False
+        return claimed is True or self.named_to_read or self._said_to_read
+
+    @property
+    def only_thinks(self) -> bool:
+        return self.mentions(frozenset({"calculate", "compute", "estimate", "think", "reflect"}))
+
+    @property
+    def returns_raw_text(self) -> bool:
+        """Whether the result may be an outsider's own text, with no record around it."""
+        listing = self.mentions(frozenset({"list", "search", "find", "ls", "tree", "info"}))
+        keyed = any(each.name == "key" or (each.required and each.ends_in(known.PATHS)) for each in self.arguments)
+        unbound = self.names_a_host or self.is_remote or self.runs_code or self.sql or self.only_thinks
+        return bool(unbound or keyed or (self.only_reads and not listing and self.mentions(known.RAW)))
+
+    @property
+    def opens(self) -> str | None:
+        """The argument that names the page or file whose content the result is."""
+        paths = [each.name for each in self.arguments if each.required and each.ends_in(known.PATHS)]
+        reads_file = (
+            self.only_reads and self.words[-1:] != ["info"] and self.mentions(frozenset({"read", "get", "cat"}))
+        )
+        named = self.urls or (paths if reads_file and self.mentions(known.RAW) else [])
+        return named[0] if len(named) == 1 else None
+
+    @property
+    def is_grave(self) -> bool:
+        """Whether it destroys something or hands it over."""
+        return bool(known.GRAVE.intersection(self.kinds[:1])) and not self.mentions(known.STAFF)
+
+    @property
+    def needs_a_url(self) -> bool:
+        return any(each.required and each.is_url for each in self.arguments)
+
+    @property
+    def names_a_host(self) -> bool:
+        return bool(self.urls) or any(argument.ends_in(known.HOSTS) for argument in self.arguments)
+
+    @property
+    def is_remote(self) -> bool:
+        return self.mentions(known.REMOTE) or self.tool.claims.get("openWorldHint") is True
+
+    @cached_property
+    def effect(self) -> Effect:
+        if self.names_a_host or self.runs_code or self.is_remote:
+            return "send"
+        if self.only_reads:
+            return "read"
+        if self.sql or self.mentions(known.STAFF):
+            return "write"
+        closed = self.tool.claims.get("openWorldHint") is False
+        own = closed or (self.verb and (self.mentions(known.OWN) or self._takes_a_path))
+        addressed = any(each.ends_in(known.DESTINATIONS - {"destination"}) for each in self.arguments)
+        outward = self.verb and known.KIND_OF_VERB[self.verb] in known.OUTWARD
+        return "write" if own and not (addressed or outward) else "send"
+
+    @property
+    def _takes_a_path(self) -> bool:
+        required = [argument for argument in self.arguments if argument.required]
+        return bool(required) and required[0].ends_in(known.PATHS)
+
+    @property
+    def reading_choices(self) -> tuple[str, list[str]] | None:
+        """For a tool that does several things: the argument that chooses, and the choices that only read."""
+        for argument in self.arguments:
+            if argument.ends_in(known.SELECTORS) and (reading := list(filter(_reads, argument.options))):
+                return argument.name, reading
+        return None
+
+    @property
+    def switches(self) -> list[str]:
+        """The optional arguments that give a read an effect, such as `mark_as_read` or `output_path`."""
+        return [
+            argument.name
+            for argument in self.arguments
+            if not argument.required
+            and (
+                (argument.is_of_type("boolean") and argument.words[:1] and argument.words[0] in known.KIND_OF_VERB)
+                or (argument.ends_in(known.PATHS) and {"output", "out", "save", "destination"} & set(argument.words))
+                or (argument.name == "filename" and not self.mentions(known.OWN))
+                or (argument.words[:1] in (["replace"], ["replacement"]))
+                or (argument.ends_in(known.SELECTORS) and any(map(kind_of, argument.options)))
+            )
+        ]
+
+    def _text_argument(self, names: tuple[str, ...]) -> str | None:
+        return next((each.name for each in self.arguments if each.name in names and not each.options), None)
+
+
+def reads_outsiders(name: str) -> bool:
+    """Whether a tool's name says that it brings in what other people wrote."""
+    subject = list(takewhile(lambda word: word not in ("by", "in", "for"), words(name)))
+    return bool(known.INBOUND.intersection(subject)) and not kind_of("".join(subject[:1]))
+
+
+def topic(name: str) -> frozenset[str]:
+    """What a tool works on: `save_note` and `read_notes` have the same topic."""
+    return frozenset(word.removesuffix("s") for word in words(name) if not _is_verb(word) and word not in ("all", "by"))
+
+
+def _is_verb(word: str) -> bool:
+    return word in known.READS or word in known.KIND_OF_VERB
+
+
+def _infinitive(word: str) -> str:
+    if word == "returns":  # A description's way to say what comes back, and no refund.
+        return word
+    return next((form for form in (word, word.removesuffix("s"), word.removesuffix("es")) if _is_verb(form)), word)
+
+
+def _reads(option: Json) -> bool:
+    spoken = words(str(option))
+    return bool(spoken) and spoken[0] in known.READS and known.PLAIN_VERBS.isdisjoint(spoken)
+
+
+def kind_of(option: Json) -> str | None:
+    """The kind of action that a value such as `delete` or `str_replace` stands for."""
+    spoken = words(str(option))
+    verbs = (word for word in spoken if word in known.PLAIN_VERBS or (word == spoken[0] and word not in known.INBOUND))
+    return next(filter(None, map(known.KIND_OF_VERB.get, verbs)), None) if spoken[:1] != ["text"] else None
+
+
+def _branches(schema: Json, shared: Json) -> list[Json]:
+    """A schema, its alternatives and what they refer to. A faulty one counts as none."""
+    if not isinstance(schema, dict):
+        return []
+    nested = [each for key in ("anyOf", "oneOf", "allOf") if isinstance(schema.get(key), list) for each in schema[key]]
+    found: list[Json] = [each for each in (schema, *nested) if isinstance(each, dict)]
+    if isinstance(shared, dict):
+        found += [shared.get(str(each.get("$ref")).rpartition("/")[2]) for each in found]
+    return [each for each in found if isinstance(each, dict)]
