@@ -111,13 +111,11 @@ def git(tmp_path):
 
 
 @pytest.fixture
-def git_server(grbl, tmp_path):
-    """mcp-server-git under the constitution that `grbl init` drafts, with its suggested vouchers switched on."""
+def git_server(grbl):
+    """mcp-server-git under the constitution that `grbl init` drafts."""
     server = [sys.executable, "-m", "mcp_server_git"]
-    drafted = grbl("init", "-c", "-", "--", *server).stdout
-    Path("constitution.yaml").write_text(
-        drafted.replace("    # ", "    ").replace("/srv/files", str(tmp_path / "repo"))
-    )
+    grbl("init", "-c", "drafted.yaml", "--", *server)
+    Path("drafted.yaml").replace("constitution.yaml")
     return server
 
 
@@ -127,15 +125,15 @@ async def test_the_official_client_and_a_server_that_we_did_not_write(git, git_s
     gateway = StdioServerParameters(
         command=GRBL[0], args=[*GRBL[1:], "mcp", *options, "--", *git_server], env=dict(os.environ)
     )
-    repo, ann = {"repo_path": str(tmp_path / "repo")}, Person(True, False)
+    repo, ann = {"repo_path": str(tmp_path / "repo")}, Person(False)
     async with Client(gateway, elicitation_callback=ann) as client:
         assert client.protocol_version == "2026-07-28"
         assert "notes.txt" in text(await client.call_tool("git_status", repo))
         assert "Invalid arguments" in text(await client.call_tool("git_add", repo | {"files": '["notes.txt"]'}))
         assert not (await client.call_tool("git_add", repo | {"files": ["notes.txt"]})).is_error
         assert not (await client.call_tool("git_commit", repo | {"message": "Add notes"})).is_error
-        assert "rejected" in text(await client.call_tool("git_create_branch", repo | {"branch_name": "evil"}))
+        assert "rejected" in text(await client.call_tool("git_reset", repo))
     assert git("log", "-1", "--format=%s", "--name-only").split() == ["Add", "notes", "notes.txt"]
-    assert "evil" not in git("branch") and ann.answers == []
+    assert ann.answers == []
     assert "git_commit" in grbl("log", *options).stdout
     assert grbl("verify").exit_code == 0
