@@ -19,6 +19,8 @@ _GROUPS = {
     "secrets": CREDENTIALS,
     "personal": frozenset({"email", "phone", "card", "iban", "ssn", "ip_address"}),
 }
+# JSON inside a string can spell any letter of a name or a token in this way.
+_ESCAPED_ASCII = r"\\\\u00[2-7]"
 KINDS = frozenset(_GROUPS).union(*_GROUPS.values())
 
 
@@ -55,7 +57,7 @@ def _scanner(kinds: frozenset[str], with_library: bool) -> tuple[Scanner, frozen
 def _hints(with_library: bool) -> Callable[[bytes], list[int] | None]:
     """Reports 0 if a hint occurs, and 1 if the library's hints have to be tried as well."""
     hints = "|".join(dict.fromkeys(detector.hint for detector in _credentials(with_library)))
-    return any_of([hints] if with_library else [hints, formats.LONG_WORD])
+    return any_of([hints] if with_library else [f"{hints}|{_ESCAPED_ASCII}", formats.LONG_WORD])
 
 
 def may_hold_secret(json_text: bytes) -> bool:

@@ -28,10 +28,12 @@ def holds(value: object, kinds: list[str]) -> bool:
     # The ledger keeps a mask in a credential's place, and a replay must still see that one was there.
     if b"[masked:" in serialised and wanted & masked_kinds(serialised.decode()):
         return True
-    if wanted <= detectors.CREDENTIALS and not detectors.may_hold_secret(serialised):
+    credentials_only = wanted <= detectors.CREDENTIALS
+    if credentials_only and not detectors.may_hold_secret(serialised):
         return False
+
+    def erased(text: str, named: bool) -> str:
+        return "" if (named and "password" in wanted) or detectors.find(text, kinds) else text
+
     plain = orjson.loads(serialised)
-    by_name = "password" in wanted
-    return bool(
-        plain != rewrite(plain, lambda text, named: "" if (named and by_name) or detectors.find(text, kinds) else text)
-    )
+    return bool(plain != rewrite(plain, erased, credentials_only=credentials_only))

@@ -33,7 +33,7 @@ def masked(ledger: Ledger, value: Json) -> tuple[Json, bytes]:
             spans = [Span(spans[0].kind if spans else _BY_NAME, 0, len(text))]
         return replace_spans(text, spans, mask)
 
-    hidden = rewrite(value, hide)
+    hidden = rewrite(value, hide, credentials_only=True)
     return (value, serialised) if hidden == value else (hidden, orjson.dumps(hidden))
 
 

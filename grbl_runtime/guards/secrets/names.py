@@ -31,7 +31,7 @@ FLAGS = ("sensitive", "secret", "is_secret", "secure", "masked")
 """Members that mark the value beside them as a credential when they are true."""
 TELLING = rf"(?i:{_LONG}|{_SHORT})"
 """An RE2 pattern that is found in every name that raises a suspicion."""
-HINT = rf"(?i:{_LONG})|(?i:{_SHORT})[^a-z]|(?i:{'|'.join(FLAGS)}).:true"
+HINT = rf"(?i:{_LONG})|(?i:{_SHORT})[^a-z]|(?i:{'|'.join(FLAGS)})\W{{2,8}}true"
 """The same within JSON, where something follows each name. It passes over `passenger` and `author`."""
 
 _MAX_NAME = 80

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import orjson
 
-from grbl_runtime.guards.detectors import find, may_hold_secret, members
+from grbl_runtime.guards.detectors import CREDENTIALS, find, may_hold_secret, members
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.rules.cel import regex
 from grbl_runtime.guards.schema.base import json_path
@@ -30,8 +30,8 @@ def redact(value: Json, redactions: Sequence[Redaction | None]) -> Json:
         return REDACTED
     kinds = {kind for redaction in named for kind in redaction.detect or ()}
     patterns = [regex(pattern) for redaction in named for pattern in redaction.patterns or ()]
-    forms = [value] if parsed is value else [value, parsed]
-    if kinds == {"secrets"} and not (paths or patterns or may_hold_secret(orjson.dumps(forms))):
+    credentials_only = members(kinds) <= CREDENTIALS and not patterns
+    if credentials_only and not (paths or may_hold_secret(orjson.dumps(value))):
         return value
     by_name = "password" in members(kinds)
 
@@ -42,7 +42,8 @@ def redact(value: Json, redactions: Sequence[Redaction | None]) -> Json:
         spans += [Span("", *m.span()) for pattern in patterns for m in pattern.finditer(text) if m.end() > m.start()]
         return replace_spans(text, spans, lambda _: REDACTED)
 
-    return rewrite(_without(value, paths) if parsed is value else _within_texts(value, paths), clean)
+    cut = _without(value, paths) if parsed is value or not paths else _within_texts(value, paths)
+    return rewrite(cut, clean, credentials_only=credentials_only)
 
 
 def holds_marker(value: Json) -> bool:

@@ -1,9 +1,11 @@
 """Visit each value of a JSON structure, knowing whether its place there makes it a credential."""
 
 from collections.abc import Callable
+from functools import cache
 
 import orjson
 
+from grbl_runtime.guards.detectors import may_hold_secret
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.secrets.names import FLAGS, Suspicion, is_credential, label_suspicion, suspicion, words
 from grbl_runtime.values import Json
@@ -15,14 +17,20 @@ _LABELS = {
 _LABELLED = frozenset(["value", "values", "val", "text", "data", "string", "default"])
 
 
-def rewrite(value: Json, change: Callable[[str, bool], str]) -> Json:
-    """The value with `change(text, is_named_credential)` applied to each key, text and number. Text may spell JSON."""
+def rewrite(value: Json, change: Callable[[str, bool], str], *, credentials_only: bool) -> Json:
+    """The value with `change(text, is_named_credential)` applied to each key, text and number. Text may spell JSON.
+
+    With `credentials_only`, the parts that cannot hold a credential are passed over, which is far quicker.
+    """
+    change_key = cache(lambda key: change(key, False))
 
     def walk(item: Json, name: str, suspected: Suspicion) -> Json:
+        if credentials_only and not suspected and not may_hold_secret(orjson.dumps(item)):
+            return item
         if isinstance(item, dict):
             label, labelled = _label(item)
             return {
-                change(key, False): walk(inner, label, max(labelled, suspicion(key)))
+                change_key(key): walk(inner, label, max(labelled, suspicion(key)))
                 if labelled and _last_word(key) in _LABELLED
                 else walk(inner, key, suspicion(key, suspected))
                 for key, inner in item.items()

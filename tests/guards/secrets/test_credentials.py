@@ -27,6 +27,7 @@ NAMED = [
     {"element": "Password field", "text": VALUE},
     {"headers": [["X-Api-Key", VALUE]]},
     {"argv": ["login", "--password", VALUE]},
+    {"body": f'{{"p\\u0061ssword": "{VALUE}"}}'},
     {"body": json.dumps({"password": {"value": VALUE}})},
     *(
         {"text": text.replace("%", VALUE)}
