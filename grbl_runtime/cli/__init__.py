@@ -14,6 +14,7 @@ COMMANDS = {
         "demo": ("demo", "Watch a scripted agent go through the runtime."),
         "init": ("init", "Draft a constitution from an agent's tools."),
         "check": ("check", "Validate a constitution and run its examples."),
+        "tune": ("tune", "Rank the edits that would remove needless holds."),
         "test": ("test", "Run whole conversations against a constitution."),
         "replay": ("replay", "List the verdicts that a constitution would change."),
         "mcp": ("mcp", "Guard MCP servers as a gateway."),

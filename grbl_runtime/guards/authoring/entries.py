@@ -53,7 +53,9 @@ def asked_for(tool: Reading) -> list[str]:
     # "Add a line" and "fix the test" both ask for a file to be written or edited.
     either = tool.kinds in (("create",), ("change",)) and (tool.effect == "write" or tool.verb in _EITHER)
     asked = ["create", "change"] if either else list(tool.kinds)
-    return asked if words_for(tuple(asked)).found_in([tool.verb]) or tool.verb in _VAGUE else [*asked, tool.verb]
+    if not (tool.verb in _VAGUE or words_for(tuple(asked)).found_in([tool.verb])):
+        asked.append(tool.verb)
+    return asked if tool.is_grave else [*asked, "delegate"]
 
 
 _EITHER = ("patch", "put", "set", "upsert", "append", "write")

@@ -102,7 +102,8 @@ class Reading:
     def named_to_read(self) -> bool:
         """`rebuild_search_index` and `sync_list` are not, though `jira_get_issue` is."""
         inner = known.PLAIN_READS.intersection(self.words) or "list" in self.words[:-1]
-        return bool(inner or known.READS.intersection(self.words[:1]))
+        searches = "search" in self.words and any(each.name in ("query", "q", "queries") for each in self.arguments)
+        return bool(inner or searches or known.READS.intersection(self.words[:1]))
 
     @cached_property
     def kinds(self) -> tuple[str, ...]:
