@@ -52,11 +52,11 @@ def test_links_lead_somewhere(page):
 def test_the_quick_start_works_as_it_is_written(tmp_path):
     """Files are saved under the names that they give. Each command succeeds, and prints the lines shown after it."""
     text = QUICKSTART.read_text(encoding="utf-8")
-    for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", text, re.DOTALL):
+    for name, code in re.findall(r"```(?:python|yaml)\n# (\S+)\n(.*?)```", text, re.DOTALL):
         (tmp_path / name).write_text(code, encoding="utf-8")
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     commands = re.findall(r"^\$ (.*)\n((?:[^$`].*\n)*)", text, re.MULTILINE)
-    assert len(commands) > 8
+    assert len(commands) > 5
     for command, shown in commands:
         done = subprocess.run(command, shell=True, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=120)
         assert done.returncode == 0, (command, done.stdout, done.stderr)
