@@ -78,7 +78,8 @@ def tune(
         listed = [_as_json(number, each) for number, each in enumerate(found.suggestions, 1)]
         report = {"calls": calls, "holds": holds, "suggestions": listed, "accepted": list(chosen), "holds_left": left}
         return echo_json(report | {"regret": advice})
-    say(f"{holds:,} of {calls:,} calls in {len(conversations):,} conversations would be held.")
+    where = "1 conversation" if len(conversations) == 1 else f"{len(conversations):,} conversations"
+    say(f"{holds:,} of {calls:,} calls in {where} would be held.")
     for number, each in (chosen if accept else dict(enumerate(found.suggestions, 1))).items():
         approved = f", {each.approved} of them approved" if each.approved else ""
         removes = f"removes {each.removes}{approved}" if each.removes else "helps only together with others"

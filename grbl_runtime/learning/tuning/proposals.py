@@ -14,7 +14,7 @@ from grbl_runtime.guards.authoring.lint import admits_strangers
 from grbl_runtime.guards.authoring.reach import POINTERS
 from grbl_runtime.guards.authoring.reading import Argument, reads_outsiders
 from grbl_runtime.guards.inputs import structure
-from grbl_runtime.guards.origin.actions import KINDS, folded, name_words, words_for
+from grbl_runtime.guards.origin.actions import folded, name_words, words_for
 from grbl_runtime.guards.origin.explaining import listed
 from grbl_runtime.guards.origin.ids import assigned_ids
 from grbl_runtime.guards.origin.matching import identity, leaves
@@ -28,7 +28,16 @@ from grbl_runtime.values import Finding, Json
 Place = tuple[str | int, ...]
 
 _PROMPT = "system prompt"
+# Kinds of action that users ask for in each other's words.
+_FAMILIES = (
+    {"pay", "buy", "book"},
+    {"send", "reply", "publish", "share"},
+    {"delete", "cancel", "refund"},
+    {"schedule", "invite", "move"},
+    {"push", "merge"},
+)
 _TARGETS = known.DESTINATIONS | known.PEOPLE | known.HOSTS | known.PATHS | known.CODE | known.SELECTORS
+_TARGETS |= {"attachment", "attachments"}
 
 
 class Proposer:
@@ -81,13 +90,14 @@ class Proposer:
             record.payload.get("value") for record in ContentRecord.among(self.hold.earlier) if record.source == "user"
         ]
         spoken = re.findall(r"[\w'-]+", folded(" ".join(map(str, leaves(said)))))
-        for kind in KINDS:
-            if kind not in ("read", *self.tool.asked) and words_for((kind,)).found_in(spoken):
+        related = {kind for family in _FAMILIES if not family.isdisjoint(self.tool.asked) for kind in family}
+        for kind in sorted(related if self.guess.is_grave else related | {"create", "change", "delegate"}):
+            if kind not in self.tool.asked and words_for((kind,)).found_in(spoken):
                 yield Edit((self._change("asked", (kind,)),), f"It could call {self.name} if the user asked to {kind}.")
 
     def _freeing(self) -> Iterator[tuple[Edit, list[Finding]]]:
         """Never an argument that says where a call goes or what it acts on, and never a send's last one."""
-        findings = [finding for finding in self.hold.findings if finding.rule == "grbl/vouch"]
+        findings = [finding for finding in self.hold.findings if finding.rule == "grbl/vouch" and self._is_own(finding)]
         lacking = (self.arguments.get(finding.argument or "") for finding in findings)
         freed = [each for each in lacking if each and self._may_be_free(each)]
         names = tuple(sorted(each.name for each in freed))
@@ -98,6 +108,10 @@ class Proposer:
             amounts = " Bound that with a rule or a limit." * any(each.ends_in(known.AMOUNTS) for each in freed)
             edit = Edit((self._change("free", names),), risk + amounts, safe=paging and bool(left))
             yield edit, [f for f in findings if f.argument in names]
+
+    def _is_own(self, finding: Finding) -> bool:
+        """Whether the model made the value up, or composed it. One that it copied calls for a source."""
+        return finding.cause != "untrusted" or not known.PROSE.isdisjoint(name_words(finding.argument or "")[-1:])
 
     def _may_be_free(self, argument: Argument) -> bool:
         pinned = argument.name in self.tool.vouch or argument.name in (self.tool.sql, self.guess.sql)
@@ -138,7 +152,9 @@ class Proposer:
         opened = declared or self.evidence.reading(source).opens
         opens = (Change(("tools", source, "opens"), opened),) if opened and not declared else ()
         is_link = finding.rule == "grbl/link" or bool(each and each.is_url)
-        pointers = ["site"] * bool(opened) + ["link"] if is_link else ["file"] * bool(opened)
+        pointers = ["site" if is_link else "file"] if opened else []
+        if is_link and finding.rule != "grbl/link" and self.guess.verb is None and len(self.guess.tool.required) <= 1:
+            pointers.append("link")  # Only for a tool that does nothing but fetch.
         for pointer in pointers:
             changes = (*opens * (pointer != "link"), self._change("follow", argument, (pointer,)))
             yield Edit(changes, f"It could give {self.name} {POINTERS[pointer]} as {argument}, even an outsider's.")
