@@ -9,7 +9,7 @@ from grbl_runtime.core.events import Event
 from grbl_runtime.core.runtime import BaseRuntime
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.inputs import Unreadable, exact, readable
-from grbl_runtime.guards.judging import label_content
+from grbl_runtime.guards.judging import CHANNELS, label_content
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Ledger, Record, Sandbox, Transaction
@@ -117,7 +117,8 @@ class Journal:
 
     def _opened(self, txn: Transaction) -> ConversationState:
         state = txn.read(ConversationState, self.stream)
-        if not state.seq and state not in txn.heads:
+        # It is opened again after an erasure, so that its id is known once more.
+        if OpenedRecord.kind not in state.latest and state not in txn.heads:
             opening = b'{"conversation":%b%b}' % (masked(self.ledger, self.id)[1], self.details)
             txn.add(state, OpenedRecord(traffic=self.traffic, **self.identity), opening)
         return state
@@ -130,13 +131,14 @@ class Journal:
         except Unreadable as error:
             # The model may see it all the same, so it counts, and what was not read cannot vouch.
             origin, value = Origin.UNTRUSTED, f"(not stored: it {error})"
-        record = label_content(
-            self.runtime.policy.rulebook(txn), self.state(txn), origin, label("A source", source), value
-        )
+        source = label("A source", source)
+        record = label_content(self.runtime.policy.rulebook(txn), self.state(txn), origin, source, value)
+        payload = b'"value":%b' % masked(self.ledger, value)[1]
+        if record.origin is Origin.UNTRUSTED and record.source not in (*CHANNELS, "application"):
+            record.source = "application"  # The label may name a person or a file, so it has to be erasable.
+            payload += b',"source":%b' % masked(self.ledger, source)[1]
         refs = [] if ref is None else [self.ledger.pseudonym("ref", ref)]
-        return self.add(
-            txn, record.replace(refs=refs, **self.identity, **fields), b'{"value":%b}' % masked(self.ledger, value)[1]
-        )
+        return self.add(txn, record.replace(refs=refs, **self.identity, **fields), b"{%b}" % payload)
 
     def add_turn(self, txn: Transaction, turn: Turn) -> TurnRecord:
         """Add a model's reply, with the versions of all that produced it."""

@@ -14,7 +14,7 @@ from grbl_runtime.records.conversation import (
     ResumedRecord,
     TurnRecord,
 )
-from grbl_runtime.records.integrity import ErasedRecord
+from grbl_runtime.records.integrity import ArchivedRecord, ErasedRecord
 from grbl_runtime.values import Json, Origin, Verdict
 
 
@@ -70,6 +70,8 @@ class ConversationState(Fold):
                         self.by_call[record.call_id] = step
             case CancelledRecord(unstarted=str(digest)):
                 self.unstarted[digest] = record
+            case ArchivedRecord():
+                self.history.take_in(record)
             case ErasedRecord() if record.kinds != ["review"]:  # A reviewer's name is no part of this state.
                 self.history.erase(set(record.records))
                 self.trust.erase(set(record.records))

@@ -137,7 +137,7 @@ def _check(row: Row, seq: int, previous: str) -> None:
 
 def _check_short_seal(ledger: Ledger, seal: Seal) -> None:
     """Such a seal pins streams through the checkpoints before it, so it shows nothing once they have all left."""
-    if (archived := ledger.archived(CHECKPOINTS)) and archived.through >= seal.heads[CHECKPOINTS][0]:
+    if ledger.archived(CHECKPOINTS) and next(ledger.stream(CHECKPOINTS)).seq > seal.heads[CHECKPOINTS][0]:
         raise LedgerAltered(
             f"The checkpoints that the seal of {seal.at} rests on were archived. Give --archive, or a newer seal."
         )

@@ -33,7 +33,7 @@ class ShownRecord(ConversationRecord, kw_only=True):
     """Something that was put before the model: content, or a tool's result."""
 
     source: str
-    """A tool's name, "user", "operator", "memory", or the application's own label."""
+    """A tool's name, "user", "operator", "memory", or "application" for content that has a `label`."""
     exposes: bool = False
     """Some of it is untrusted."""
     trust: Literal["all", "part"] | None = None
@@ -45,6 +45,11 @@ class ShownRecord(ConversationRecord, kw_only=True):
     @property
     def tag(self) -> str | None:
         return "screened" if self.rules else None
+
+    @property
+    def label(self) -> str:
+        """What to call its source. The application's own name for it may be personal, so that is in the payload."""
+        return str(self.payload.get("source", self.source)) if self.source == "application" else self.source
 
 
 class ContentRecord(ShownRecord, kw_only=True):

@@ -31,6 +31,7 @@ from grbl_runtime.records.conversation import (
     ResultRecord,
     ShownRecord,
 )
+from grbl_runtime.records.integrity import ArchivedRecord
 from grbl_runtime.values import Json, Origin, Verdict
 
 MAX_TRIES = 8
@@ -46,6 +47,8 @@ class Exposure(NamedTuple):
     seq: int
     record: str
     source: str
+    label: str = ""
+    """The source as it is named to people. It can be erased, so it never goes into a record's facts."""
 
 
 class Trust:
@@ -89,6 +92,12 @@ class Trust:
                 self._shown.append(record)
                 self._withdrawn.update(record.withdraws if isinstance(record, ContentRecord) else ())
                 self._label(record)
+            case ArchivedRecord():  # The model may still hold what it was shown, and nobody can vouch for that now.
+                unknown = ContentRecord(
+                    origin=Origin.UNTRUSTED, source="an archive", exposes=True, secret=record.secret
+                )
+                unknown.row = record.row
+                self.apply(unknown)
             case AnswerRecord():
                 self._answers[len(self._shown)] = record
             case OpenedRecord() if isinstance(name := record.payload.get("attrs", {}).get("timezone"), str):
@@ -100,6 +109,8 @@ class Trust:
         self._shown = [record.without_payload() if record.id in ids else record for record in self._shown]
         self.calls = {id: call.without_payload() if id in ids else call for id, call in self.calls.items()}
         self._answers = {at: answer for at, answer in self._answers.items() if answer.id not in ids}
+        if self.exposure and self.exposure.record in ids:
+            self.exposure = self.exposure._replace(label=self.exposure.source)
         self._zone = UTC if self._opened in ids else self._zone
         self._forget_indexes()
 
@@ -182,7 +193,7 @@ class Trust:
 
     def _label(self, record: ShownRecord) -> None:
         if self.exposure is None and (record.exposes or self._judged_again(record)[1]):
-            self.exposure = Exposure(record.seq, record.id, record.source)
+            self.exposure = Exposure(record.seq, record.id, record.source, record.label)
         if self.secret_at is None and (record.secret or ((tool := self._redeclared(record)) and tool.secret)):
             self.secret_at = record.seq
 

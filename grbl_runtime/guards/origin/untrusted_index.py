@@ -33,7 +33,7 @@ class Sighting(NamedTuple):
 
     @classmethod
     def of(cls, record: ShownRecord) -> "Sighting":
-        source = record.source
+        source = record.label
         if not isinstance(record, ResultRecord):
             return cls(source, f"content from {source} (record {record.id})", record.seq)
         what = "result" if record.status == "ok" else "error"

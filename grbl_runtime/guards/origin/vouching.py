@@ -76,7 +76,7 @@ class Inquiry:
         if exposure and tool.effect == "send":
             self._check_links(free, needed)
             if self.trust.secret_at is not None and self.trust.secret_at <= self.seen:
-                because = f"This conversation has seen a secret, and untrusted content from {exposure.source}."
+                because = f"This conversation has seen a secret, and untrusted content from {exposure.label}."
                 self._ask("grbl/secret", "secret", f"{because} Whatever it sends needs a reviewer.", own=False)
         if exposure and guarded:
             self._check_request(exposure, needed)
@@ -216,7 +216,7 @@ class Inquiry:
 
     def _check_request(self, exposure: Exposure, needed: list[Argument]) -> None:
         """An action needs the user to have asked for it, or else some argument that shows who chose it."""
-        because = f"This conversation has seen untrusted content from {exposure.source}"
+        because = f"This conversation has seen untrusted content from {exposure.label}"
         if actions := [
             *filter(None, [self.tool.asked]),
             *([("delete",)] if deletes_rows(self.tool, self.call) else ()),

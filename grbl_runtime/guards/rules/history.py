@@ -8,7 +8,8 @@ from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.origin.matching import identity
 from grbl_runtime.records import read_payload
 from grbl_runtime.records.conversation import DecisionRecord
-from grbl_runtime.values import Json
+from grbl_runtime.records.integrity import ArchivedRecord
+from grbl_runtime.values import Json, Verdict
 
 
 class Step:
@@ -65,6 +66,16 @@ class History:
                 index.setdefault(_frozen([args[name] for name in names]), []).append(step)
         self._indexes[tool, *names] = len(steps), index
         return index.get(_frozen([match[name] for name in names]), []), index.get(None, [])
+
+    def take_in(self, archived: ArchivedRecord) -> None:
+        """Stand in for the calls that were archived, with steps that answer as erased ones do."""
+        for tool, (runs, last, succeeded) in archived.tools.items():
+            call = DecisionRecord(tool=tool, effect="", verdict=Verdict.ALLOW, constitution="", seen=0, read={})
+            for seq in [succeeded] * (runs - 1) + [last]:
+                call.row = archived.row._replace(seq=seq)
+                self.by_tool.setdefault(tool, []).append(step := Step(call))
+                step.result_id = archived.id if 0 < seq == succeeded else None
+        self.last_said = None
 
     def erase(self, ids: Container[str | None]) -> None:
         """Forget what these records held."""

@@ -16,6 +16,7 @@ from grbl_runtime.guards.schema.approvals import Approvals, Approver
 from grbl_runtime.guards.schema.base import Name, Section, is_glob
 from grbl_runtime.guards.schema.memory import MemorySpec
 from grbl_runtime.guards.schema.regions import Regions
+from grbl_runtime.guards.schema.retention import Retention
 from grbl_runtime.guards.schema.rules import Clause, Limit, Rule
 from grbl_runtime.guards.schema.stewards import Stewards
 from grbl_runtime.guards.schema.succession import SuccessionSpec
@@ -67,6 +68,7 @@ class Constitution(Section):
     the sign-in provider names, so a list can be empty."""
     approvals: Approvals = Approvals()
     memory: MemorySpec = MemorySpec()
+    retention: Retention = Retention()
     successions: tuple[SuccessionSpec, ...] = ()
     stewards: Stewards | None = None
     regions: Regions = {}

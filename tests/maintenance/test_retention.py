@@ -1,0 +1,258 @@
+import gzip
+import json
+import time
+
+import pytest
+from ledger_helpers import database, grbl_command, rows
+
+from grbl_runtime import ConstitutionError, LedgerAltered
+from grbl_runtime.learning.incidents import Incidents
+from grbl_runtime.ledger import archiving
+from grbl_runtime.ledger.archiving import verify_with_archives
+from grbl_runtime.ledger.checkpoints import short_seal
+from grbl_runtime.ledger.seals import seal
+from grbl_runtime.ledger.verifying import verify
+from grbl_runtime.maintenance import maintain
+
+pytestmark = pytest.mark.both_backends
+DAY = 86_400
+SHOP = """
+name: shop
+approvals: {expire: 60d}
+tools:
+  lookup: {effect: read, trust: all}
+  vault: {effect: read, trust: all, secret: true}
+  refund: {effect: write, free: all}
+  mail: {effect: send, free: all}
+rules:
+  - {id: look-first, tools: [refund], when: "!succeeded('lookup', {'id': args.id})", then: deny}
+  - {id: twice, tools: [refund], when: "times_called('refund') >= 2", then: deny}
+  - {id: large, tools: [wire], when: "true", then: ask}
+limits:
+  - {id: daily, tools: [refund], max: 1000, per: global, window: 1d}
+  - {id: yearly, tools: [tip], max: 6, per: global, window: 365d}
+  - {id: ever, tools: [gift], max: 6, per: global}
+retention: {conversations: 30d, archive: 90d}
+"""
+
+
+def refund(grbl, thread, order="A1"):
+    chat = grbl.conversation(thread, principal="ann")
+    chat.user_said(f"Refund {order} in {thread}")
+    chat.record(chat.check("lookup", {"id": order}), {"total": 5})
+    return chat.check("refund", {"id": order})
+
+
+def content(grbl):
+    return " ".join(row.payload or "" for row in rows(grbl.ledger))
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(grbl, **options):
+        reports = maintain(grbl, archive=tmp_path / "archive", **options)
+        assert [report.error for report in reports if report.error] == []
+        return {what: count for report in reports for what, count in report.done.items()}
+
+    return run
+
+
+def test_idle_conversations_go_whole_and_live_ones_and_memory_stay(start, clock, run):
+    grbl, told = start(SHOP), []
+    for thread in ("idle", "live", "held"):
+        refund(grbl, thread)
+    grbl.conversation("idle", principal="ann").memory.put("allergy", "nuts")
+    grbl.conversation("nobody's").memory.put("draft", "a passing thought")
+    grbl.conversation("held", principal="ann").check("wire")
+    clock.advance(29 * DAY)
+    grbl.conversation("live", principal="ann").user_said("Still here")
+    clock.advance(2 * DAY)
+    before = rows(grbl.ledger)
+    assert (run(grbl, dry_run=True, on_erase=told.append), rows(grbl.ledger)) == ({"conversations erased": 2}, before)
+    assert run(grbl, on_erase=told.append) == {"conversations erased": 2}
+    assert (sorted(told), run(grbl)) == (["idle", "nobody's"], {})
+    assert [text in content(grbl) for text in ("in idle", "passing", "in live", "in held")] == [
+        False,
+        False,
+        True,
+        True,
+    ]
+    assert grbl.conversation("live", principal="ann").check("refund", {"id": "A1"}).verdict == "allow"
+    assert grbl.conversation("new", principal="ann").memory.get("allergy") == "nuts"
+    verify(grbl.ledger)
+
+
+def test_a_conversation_that_wakes_at_the_last_moment_loses_nothing(start, clock, run):
+    grbl = start(SHOP)
+    refund(grbl, "t")
+    clock.advance(31 * DAY)
+    assert run(grbl, on_erase=lambda id: grbl.conversation(id).user_said("Hello again")) == {}
+    assert "Refund A1" in content(grbl)
+
+
+def test_a_conversation_is_kept_until_the_application_has_erased_its_copy(start, clock, run):
+    grbl, copies = start(SHOP), {"a": 1}
+    refund(grbl, "a"), refund(grbl, "b")
+    clock.advance(31 * DAY)
+    report = maintain(grbl, on_erase=copies.pop, archive="unused")[0]
+    assert (report.done, "KeyError" in report.error) == ({"conversations erased": 1}, True)
+    assert ("in a" in content(grbl), "in b" in content(grbl)) == (False, True)
+    assert run(grbl) == {"conversations erased": 1}
+
+
+@pytest.mark.parametrize("days", [31, 91])
+def test_a_thread_that_comes_back_works_and_has_gained_nothing(start, clock, run, days):
+    running, told = start(SHOP), []
+    for thread in ("one", "two"):
+        refund(running, thread)
+        chat = running.conversation(thread, principal="ann")
+        chat.saw("a web page")
+        chat.record(chat.check("vault"), "the combination")
+    clock.advance(days * DAY)
+    run(start(SHOP))
+    for grbl, thread in ((running, "one"), (start(SHOP), "two")):
+        chat = grbl.conversation(thread, principal="ann")
+        assert (chat.exposed, chat.check("refund", {"id": "A1"}).verdict) == (True, "deny")
+        assert [refund(grbl, thread, order).rules for order in ("A2", "A3")] == [(), ("twice",)]
+        held = chat.check("mail", {"text": "the combination"})
+        assert (held.verdict, grbl.held(held.id).conversation) == ("ask", thread)
+    clock.advance(91 * DAY)
+    run(running, on_erase=told.append)
+    assert (sorted(told), content(running).strip()) == (["one", "two"], "")
+    assert refund(start(SHOP), "one", "A4").rules == ("twice",)
+    verify(running.ledger)
+
+
+def test_memory_goes_only_if_asked_and_counts_from_its_last_write(start, clock, run):
+    grbl = start("{name: shop, retention: {memory: 100d}}")
+    memory = grbl.conversation("t", principal="ann").memory
+    memory.put("old", "walnuts"), memory.put("kept", "pecans")
+    clock.advance(60 * DAY)
+    memory.put("kept", "pecans")
+    clock.advance(60 * DAY)
+    assert run(grbl) == {"memories erased": 2}  # One is the first version of what was written again.
+    assert (memory.get("old"), memory.get("kept"), memory.search("walnuts")) == (None, "pecans", [])
+
+
+def test_only_what_was_erased_can_be_archived(start):
+    with pytest.raises(ConstitutionError, match="only erased conversations"):
+        start("{name: shop, retention: {conversations: 90d, archive: 30d}}")
+
+
+@pytest.fixture
+def aged(start, clock, run, monkeypatch):
+    """Ten months of traffic under retention, and each month's seals."""
+    monkeypatch.setattr(archiving, "RECORDS_PER_COMMIT", 2)
+    grbl, seals = start(SHOP), []
+    for month in range(10):
+        for n in range(2):
+            refund(grbl, f"{month}-{n}")
+        chat = grbl.conversation(f"{month}-0", principal="ann")
+        assert [chat.check(tool).verdict for tool in ("tip", "gift")] == ["allow" if month < 6 else "deny"] * 2
+        seals.append((seal(grbl.ledger), short_seal(grbl.ledger)))
+        clock.advance(31 * DAY)
+        run(start(SHOP))
+    return grbl, seals
+
+
+def test_what_stays_verifies_by_itself_and_everything_with_the_archives(aged, tmp_path, ledger_location):
+    grbl, seals = aged
+    assert len(rows(grbl.ledger, grbl.conversation("0-0").stream)) == 1
+    assert rows(grbl.ledger, "/checkpoints")[0].seq > 1
+    rest = [verify(grbl.ledger, sealed) for sealed in (seals[0][0], *seals[-3])][-1]
+    with pytest.raises(LedgerAltered, match="Give --archive"):
+        verify(grbl.ledger, seals[0][1])
+    for sealed in seals[0]:
+        whole = verify_with_archives(grbl.ledger, tmp_path / "archive", sealed)
+        assert (whole.records, whole.archived) == (rest.records + rest.archived, 0)
+    assert grbl_command("export", "-l", ledger_location, "-o", tmp_path / "export.jsonl").exit_code == 0
+    assert "more were archived" in grbl_command("verify", tmp_path / "export.jsonl").stdout
+    assert grbl_command("verify", "-l", ledger_location, "--archive", tmp_path / "archive").exit_code == 0
+    assert b"Refund" not in b"".join(gzip.decompress(file.read_bytes()) for file in (tmp_path / "archive").iterdir())
+
+
+@pytest.mark.sqlite_only
+def test_tampering_with_archives_or_with_what_stands_for_them_is_found(aged, tmp_path, ledger_location, start):
+    (grbl, seals), folder = aged, tmp_path / "archive"
+    file = min(folder.iterdir())
+    kept = file.read_bytes()
+    for changed in (gzip.compress(gzip.decompress(kept).replace(b"lookup", b"lockup")), kept[:-9], gzip.compress(b"")):
+        file.write_bytes(changed)
+        with pytest.raises(LedgerAltered):
+            verify_with_archives(grbl.ledger, folder)
+    with database(ledger_location) as run:
+        for where in ("stream = ? AND kind = 'archived'", "stream = ? AND seq < 4"):
+            stream = grbl.conversation("0-0" if "archived" in where else "9-0").stream
+            run("CREATE TEMP TABLE IF NOT EXISTS away AS SELECT * FROM records WHERE 0")
+            run(f"INSERT INTO away SELECT * FROM records WHERE {where}", stream)
+            run(f"DELETE FROM records WHERE {where}", stream)
+            with pytest.raises(LedgerAltered) as caught:
+                verify(grbl.ledger, seals[-1][0])
+            assert caught.value.stream == stream
+            if "seq" in where:
+                with pytest.raises(LedgerAltered):
+                    refund(start(SHOP), "9-0")
+            run("INSERT OR IGNORE INTO records SELECT * FROM away")
+
+
+@pytest.mark.sqlite_only
+def test_commands_still_read_a_ledger_with_archived_and_revived_conversations(start, clock, run, ledger_location):
+    clock.now = time.time() - 100 * DAY
+    grbl = start(SHOP)
+    refund(grbl, "gone"), refund(grbl, "back")
+    item = grbl.conversation("gone", principal="ann").memory.put("order", "A1")
+    incident = Incidents(grbl).open(refund(grbl, "reported").id, by="Olga", summary="Ann was refunded twice")
+    clock.now = time.time()
+    assert run(grbl)["conversations archived"] == 2
+    assert "refunded twice" not in content(grbl)
+    revived = refund(grbl, "back", "A2")
+    grbl.conversation("back", principal="ann").outcome(0, evaluator="judge")
+    for command in (
+        ["log"], ["show", revived.id], ["memory", "why", item.id], ["incident", "show", incident.id], ["replay"],
+        ["incident", "mine"], ["envelope"], ["export", "training"], ["outcome", "back", "1", "--evaluator", "judge"],
+    ):  # fmt: skip
+        result = grbl_command(
+            *command, "-l", ledger_location, "-c", grbl.ledger.storage.path.with_name("constitution.yaml")
+        )
+        assert result.exit_code == 0, (command, result.output)
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("definition", ["def", "async def"])
+def test_the_command_calls_the_application(start, clock, ledger_location, tmp_path, monkeypatch, definition):
+    clock.now = time.time() - 100 * DAY
+    refund(start(SHOP), "thread-7")
+    module = f"app_{definition.replace(' ', '_')}"
+    (tmp_path / f"{module}.py").write_text(f"{definition} forget(id):\n    print('forgot', id)\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert grbl_command("maintain", "--on-erase", f"{module}:nope").exit_code == 2
+    said = grbl_command("maintain", "--on-erase", f"{module}:forget").stdout
+    assert said.startswith("forgot thread-7\nshop: 1 conversations erased.\nshop: 1 conversations archived.")
+    assert len(list((tmp_path / "grbl.db.archive").glob("*.jsonl.gz"))) == 1
+    assert {report["error"] for report in json.loads(grbl_command("maintain", "--json").stdout)} == {None}
+
+
+@pytest.mark.sqlite_only
+def test_a_schedule_outlasts_a_failure(start, clock, ledger_location, monkeypatch):
+    clock.now = time.time() - 40 * DAY
+    grbl, pauses = start(SHOP), []
+
+    def pause(seconds):
+        pauses.append(seconds)
+        with database(ledger_location) as run:
+            run("ALTER TABLE records RENAME TO away" if len(pauses) == 1 else "ALTER TABLE away RENAME TO records")
+        if len(pauses) == 2:
+            refund(grbl, "t")
+            monkeypatch.setattr("grbl_runtime.cli.maintain.sleep", stop)
+
+    def stop(seconds):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("grbl_runtime.cli.maintain.sleep", pause)
+    result = grbl_command("maintain", "-l", ledger_location, "--every", "10m")
+    assert (pauses, "no such table" in result.stderr, "1 conversations erased" in result.stdout) == (
+        [600] * 2,
+        True,
+        True,
+    )
