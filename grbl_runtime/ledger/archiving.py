@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from grbl_runtime.errors import LedgerAltered, LedgerError, UsageError
-from grbl_runtime.ledger import lookups
 from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.folds import Tail
 from grbl_runtime.ledger.keys import sync_folder
@@ -127,9 +126,11 @@ def verify_with_archives(ledger: Ledger, folder: Path, seal: Seal | None = None,
         whole.storage.load(all_rows(ledger.storage, "id"), settings)
         for rows in batched(_rows_in(folder), 5000):
             # A record is in two places if its stream grew while it was being archived. Either copy will do.
-            new = {f"{row.id:016x}": row for row in rows}
+            new = {row.id: row for row in rows}
+            for (id,) in whole.storage.query(f"SELECT id FROM records WHERE id IN ({', '.join(map(str, new))})"):
+                del new[id]
             try:
-                whole.storage.load([new[id] for id in new.keys() - lookups.by_id(whole, new).keys()], {})
+                whole.storage.load(new.values(), {})
             except (Conflict, OverflowError):
                 raise LedgerAltered(f"A record in {folder} takes the place of another, or is out of range.") from None
         found = verify(whole, seal, key=key)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from grbl_runtime.errors import GrblError
+from grbl_runtime.ledger.watching import tell_watches
 from grbl_runtime.maintenance import retention
 from grbl_runtime.maintenance.options import Job, Options
 from grbl_runtime.runtime import Runtime
@@ -53,4 +54,5 @@ def maintain(
         except GrblError as error:
             problem = str(error)
         reports.append(Report(runtime.name, name, dict(+done), problem))
+    tell_watches()
     return reports

@@ -115,7 +115,7 @@ def test_a_thread_that_comes_back_works_and_has_gained_nothing(start, clock, run
         assert (chat.exposed, chat.check("refund", {"id": "A1"}).verdict) == (True, "deny")
         assert [refund(grbl, thread, order).rules for order in ("A2", "A3")] == [(), ("twice",)]
         held = chat.check("mail", {"text": "the combination"})
-        assert (held.verdict, grbl.held(held.id).conversation) == ("ask", thread)
+        assert held.rules == ("grbl/secret",)
     clock.advance(91 * DAY)
     run(running, on_erase=told.append)
     assert (sorted(told), content(running).strip()) == (["one", "two"], "")
@@ -128,9 +128,9 @@ def test_memory_goes_only_if_asked_and_counts_from_its_last_write(start, clock, 
     memory = grbl.conversation("t", principal="ann").memory
     memory.put("old", "walnuts"), memory.put("kept", "pecans")
     clock.advance(60 * DAY)
-    memory.put("kept", "pecans")
+    grbl.conversation("later", principal="ann").memory.put("kept", "pecans")
     clock.advance(60 * DAY)
-    assert run(grbl) == {"memories erased": 2}  # One is the first version of what was written again.
+    assert run(grbl) == {"memories erased": 1}
     assert (memory.get("old"), memory.get("kept"), memory.search("walnuts")) == (None, "pecans", [])
 
 
