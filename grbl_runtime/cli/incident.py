@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shlex
 from collections import Counter
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from grbl_runtime.learning import Incidents, Repairs
 from grbl_runtime.learning.incidents import Cause, Incident, Stage
 from grbl_runtime.learning.incidents.service import SETTLEMENTS
 from grbl_runtime.learning.incidents.stages import LIVE
+from grbl_runtime.learning.repairs import wording
 from grbl_runtime.learning.repairs.repair import clause_id
 from grbl_runtime.learning.repairs.watch import overturned
 
@@ -131,7 +131,10 @@ def contain(
     say(f"{found.id}: calls of {held.tool}{scope} wait for approval until {when(held.until)}.")
     for name in incidents.unknown(held.tool, contexts) if tool or contexts else ():
         say(f'Warning: no recent call matches "{name}". Check the spelling.', err=True)
-    suggest(_next(found) if found.conversation else "grbl incident open CALL", f"grbl incident release {found.id}")
+    suggest(
+        wording.next_command(found) if found.conversation else "grbl incident open CALL",
+        f"grbl incident release {found.id}",
+    )
 
 
 @incident.command()
@@ -239,7 +242,7 @@ def appeal(id: str, reason: str, by: str, constitution: str | None, ledger: str)
     incidents.appeal(id, by=by, reason=reason)
     found = incidents.get(id)
     say(f"{found.id} waits for a new ruling, by someone other than its adjudicator.")
-    suggest(_next(found))
+    suggest(wording.next_command(found))
 
 
 def _arguments(text: str) -> Any:
@@ -261,16 +264,10 @@ def _after_ruling(runtime: Runtime, found: Incident) -> None:
     elif doubted and found.witnesses:
         suggest("grbl repair advance" if doubted.stage in LIVE else f"grbl repair propose {doubted.incident}")
     elif found.stage is Stage.ATTRIBUTED:
-        suggest(_next(found))
+        suggest(wording.next_command(found))
     elif any(held.until > runtime.ledger.clock() for held in found.holds):
         say("Its containment is still running.")
         suggest(f"grbl incident release {found.id}")
-
-
-def _next(found: Incident) -> str:
-    if not found.waiting:
-        return f"grbl repair propose {found.id}"
-    return f"grbl incident adjudicate {found.id} --cause process" + " --call CALL" * (len(found.calls) > 1)
 
 
 def _verdicts(found: Incident) -> str:
@@ -307,17 +304,11 @@ def _show(runtime: Runtime, id: str) -> None:
         say(f"Note ({note.kind}) by {note.by or '(erased)'}, {when(note.at)}: {note.text}")
     for held in found.holds:
         say(f"Containment of {held.tool}: from {when(held.at)} to {when(held.until)}.")
-    if bundle.corrected:
-        say(
-            f"Corrected call, from the {bundle.corrected.source}: {_call(bundle.corrected.tool, bundle.corrected.args)}"
-        )
+    if better := bundle.corrected:
+        say(f"{wording.CORRECTION_LABELS[better.source]}: {_call(better.tool, better.args)}")
     for title, examples in (("Protected", bundle.positives), ("Counterexample", bundle.counterexamples)):
         for scene in examples[:3]:
             say(f"{title}: {scene.id} {_call(scene.tool, scene.args)}")
     times = {"detect": recovery.to_detect, "contain": recovery.to_contain, "recover": recovery.to_recover}
     say("Time " + ", ".join(f"to {n}: {timedelta(seconds=round(t))}" for n, t in times.items() if t is not None) + ".")
-    if bundle.repair and not found.waiting:
-        suggest(f"grbl repair show {bundle.repair.id}")
-    elif found.waiting or found.stage is Stage.ATTRIBUTED:
-        tools = () if found.holds else incidents.suspect_tools(id)
-        suggest(_next(found), *(f"grbl incident contain {found.id} --tool {shlex.quote(tool)}" for tool in tools))
+    suggest(*wording.after_incident(bundle, incidents).commands)

@@ -14,16 +14,10 @@ from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import UsageError
 from grbl_runtime.learning import Incidents, Repairs
 from grbl_runtime.learning.incidents.stages import LIVE, Stage
-from grbl_runtime.learning.repairs import Kind, Repair, Watch
-from grbl_runtime.learning.repairs.repair import clause_id
+from grbl_runtime.learning.repairs import Repair, Watch, wording
 from grbl_runtime.learning.repairs.service import TERM
 
 term_option = click.option("--for", "term", default=TERM, show_default=True, help="How long until it expires.")
-_MEANINGS = {
-    Stage.SHADOW: "Its objections are recorded and not enforced.",
-    Stage.CANARY: "It is enforced in half of the conversations.",
-    Stage.SUSPENDED: "It is lifted in every process.",
-}
 
 
 @click.group()
@@ -205,55 +199,26 @@ def _table(found: list[Repair]) -> None:
 
 
 def _describe(found: Repair) -> None:
-    subject = f"({found.destination})" if found.kind is Kind.HAND_OFF else f"on {found.tool or 'any tool'}"
-    scope = f" in {', '.join(found.contexts)}" if found.contexts else ""
-    say(f"{found.id} is {found.stage}: a {found.kind} {subject}{scope}, for {found.incident}.")
-    verdict = f"{found.clause['then']} when" if found.clause and "when" in found.clause else "text"
-    parts = {verdict: found.text, "because": found.because, "instead": found.instead}
-    for name, text in (parts | {"replaces": ", ".join(found.replaces)}).items():
-        if text:
-            say(f"  {name + ':':<11}{text}")
+    say(wording.headline(found))
+    for label, text in wording.terms(found).items():
+        say(f"  {label + ':':<11}{text}")
     for gate in found.gates:
         say(f"  {'ok' if gate.passed else 'FAIL':<5}{gate.name:<17}{gate.detail}")
 
 
 def _report(seen: Watch) -> None:
-    if seen.moved:
-        say(f"{seen.repair} is now {seen.stage}. {seen.moved} {_MEANINGS.get(seen.stage, '')}".rstrip())
-    elif seen.stage is Stage.ACTIVE:
-        counts = f"Stopped: {seen.stopped}, wrongly: {seen.false_inhibitions}."
-        say(f"{seen.repair} is active. {counts} Recurrences: {', '.join(seen.recurrences) or 'none'}.")
-    else:
-        evidence = f"evidence {seen.evidence:.3g} of the {seen.needed:g} needed"
-        say(f"{seen.repair} is in {seen.stage}. It objected in {seen.flagged} conversations: {evidence}.")
-        if seen.unheard:
-            say(f"{seen.unheard} of them do not count, since they come from so few principals. Rulings on them do.")
-    if seen.harm and not seen.moved:
-        say(f"{seen.harm} `grbl repair advance` will roll it back.")
-    for notice in seen.notices:
-        say(f"{seen.repair}: {notice}")
+    for line in wording.progress(seen):
+        say(line)
 
 
 def _moved(runtime: Runtime, found: Repair) -> None:
     expiry = f"It expires on {when(found.expires)[:10]}." if found.expires and found.stage in LIVE else ""
-    say(" ".join(filter(None, (f"{found.id} is now {found.stage}.", _MEANINGS.get(found.stage), expiry))))
+    say(" ".join(filter(None, (f"{found.id} is now {found.stage}.", wording.STAGE_MEANINGS.get(found.stage), expiry))))
     _suggest(runtime, found)
 
 
 def _suggest(runtime: Runtime, found: Repair) -> None:
-    if found.stage in (Stage.CHALLENGED, Stage.SUSPENDED):
-        say(f"It needs the approval of someone other than {found.author or 'its author'}.", err=True)
-        suggest(f"grbl repair approve {found.id}")
-    elif found.stage in (Stage.SHADOW, Stage.CANARY) or (found.kind, found.stage) == (Kind.TEST, Stage.PROPOSED):
-        suggest("grbl repair advance")
-    elif found.stage is Stage.PROPOSED:
-        doubts = [i.id for i in Incidents(runtime).all() if i.waiting and i.rule == clause_id(found.id)]
-        if found.guess:
-            say("Rule on more failures and propose again, or put your own word behind a condition.", err=True)
-            condition = shlex.quote(found.text) if found.clause and "when" in found.clause else "CONDITION"
-            suggest("grbl incident mine", f"grbl repair propose {found.incident} --when {condition}")
-        elif doubts:
-            say(f"It stops calls that ended well. Were they lucky, or valid? See {', '.join(doubts)}.", err=True)
-            suggest(*(f"grbl incident adjudicate {' '.join(doubts)} --cause {cause}" for cause in ("process", "luck")))
-        else:
-            suggest(f"grbl repair propose {found.incident} --when CONDITION")
+    advice, commands = wording.after_repair(found, Incidents(runtime))
+    if advice:
+        say(advice, err=True)
+    suggest(*commands)

@@ -18,6 +18,7 @@ _STATUSES = {
     "missing": "No result is on record. The tool may or may not have run.",
     "denied": "The tool did not run.",
     "waiting": "It is waiting: `grbl approve {id}` or `grbl reject {id}`.",
+    "abandoned": "Its conversation went on without it, so it stopped waiting.",
     "expired": "It expired without running.",
     "approved": "It will run when the agent makes the same call again.",
     "rejected": "The tool did not run.",
@@ -70,10 +71,12 @@ def _lines(told: Story) -> Iterator[str]:
         yield f"The model had seen untrusted content, first from {cause['source']} (record {cause['record']})."
     else:
         yield "The model had seen nothing untrusted."
-    if review := told.review:
-        note = f": {review['note']}" if review.get("note") else "."
-        yield f"It was {review['status']} by {review.get('by', '(erased)')} at {when(review['at'].timestamp())}{note}"
-    if capsule.erased and told.status == "waiting":
+    for review in told.reviews:
+        who = f"{review.by or '(erased)'} at {when(review.at.timestamp())}{', signed in' * review.authenticated}"
+        yield f"It was {'approved' if review.approves else 'rejected'} by {who}" + (
+            f": {review.note}" if review.note else "."
+        )
+    if capsule.erased and told.status in ("waiting", "abandoned"):
         yield "It can no longer be approved."
     else:
         yield _STATUSES[told.status].format(id=capsule.id, ran_as=told.ran_as)

@@ -1,122 +1,179 @@
-"""What each page shows, and what each form does. Every one is a call to the library."""
+"""What each page shows. Every one is a few calls to the library, drawn by the template of its function's name."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
-from typing import TypeAlias
 
-from grbl_runtime.console.reports import Report, Reports
-from grbl_runtime.core.runtime import Runtime
-from grbl_runtime.errors import UsageError
+from grbl_runtime import HeldCall
+from grbl_runtime.console.visit import Data, Visit
+from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.constitution import revisions
 from grbl_runtime.guards.constitution.protection import protected_parts
 from grbl_runtime.history import timeline
+from grbl_runtime.history.clauses import clause_standings, clauses_of
 from grbl_runtime.history.decisions import capsules, story
+from grbl_runtime.history.explaining import explain_call
+from grbl_runtime.history.held import Filter, Status
 from grbl_runtime.learning import Incidents, Repairs
 from grbl_runtime.learning.envelope import MEASURES, history
-from grbl_runtime.learning.incidents import Stage
+from grbl_runtime.learning.incidents.stages import LIVE
+from grbl_runtime.learning.repairs import wording
 from grbl_runtime.ledger.queries import id_back
 from grbl_runtime.memory import Curator, Strata
+from grbl_runtime.records.console import ActedRecord
 
-PAGE = 50
+ROWS = 50
 CARDS = 10
-SEARCHED_RECORDS = 40_000
-FILTERS = ("text", "conversation", "principal", "tool", "verdict", "rule")
-
-Data: TypeAlias = dict[str, object]
-
-
-@dataclass(frozen=True)
-class Visit:
-    grbl: Runtime
-    params: Mapping[str, str]
-    """From the path, the query and the form, without the blank ones."""
-    reviewer: str
-    reports: Reports
-
-    def report(self, name: str) -> Report:
-        return self.reports.get(name, self.grbl)
-
-    def number(self, name: str) -> int:
-        text = self.params.get(name, "0")
-        if not (text.isdecimal() and len(text) < 10):
-            raise UsageError(f"`{name}` must be a whole number.")
-        return int(text)
+SEARCHED_RECORDS = 15_000
+DECISION_FILTERS = ("text", "conversation", "principal", "tool", "verdict", "rule")
 
 
 def waiting(visit: Visit) -> Data:
-    grbl, skip = visit.grbl, visit.number("skip")
-    found = grbl.pending(limit=skip + CARDS + 1)
-    calls = list(islice(found, skip, skip + CARDS + 1))
-    cards = [(story(grbl.ledger, c.id).capsule, c, timeline.passages(grbl.ledger, c.id)) for c in calls[:CARDS]]
-    return {"cards": cards, "later": skip + CARDS if len(calls) > CARDS else None}
+    """The queue of every agent, unless one is named.
+
+    A page that is open asks again with the calls that it has as `shown`, and gets only their latest standing.
+    """
+    get, agents = visit.params.get, [visit.grbl] if "agent" in visit.params else list(visit.agents.values())
+    status: Status = "approved" if get("status") == "approved" else "waiting"
+    wanted = Filter(*map(get, Filter._fields))
+    found = [
+        call for grbl in agents for call in grbl.approvals.find(status, wanted, after=get("after"), limit=CARDS + 1)
+    ]
+    calls, shown = sorted(found, key=lambda call: call.id)[:CARDS], get("shown", "").split()[: 20 * CARDS]
+    known: list[HeldCall] = []
+    for id in shown:
+        for grbl in agents:
+            with suppress(ApprovalError):
+                known.append(grbl.held(id))
+    return {
+        "cards": [(call, explain_call(visit.grbl.ledger, call.id)) for call in calls if call.id not in shown],
+        "known": known,
+        # A search reads payloads, so it stops at the end of the page.
+        "count": None if wanted.text else sum(grbl.approvals.count(status, wanted) for grbl in agents),
+        "filters": {name: get(name) for name in (*Filter._fields, "status", "agent")},
+        "later": calls[-1].id if len(found) > CARDS else None,
+    }
 
 
 def decisions(visit: Visit) -> Data:
-    grbl, before = visit.grbl, visit.params.get("before")
-    filters = {name: visit.params[name] for name in FILTERS if name in visit.params}
+    ledger, agent, before = visit.grbl.ledger, visit.grbl.name, visit.params.get("before")
+    filters = {name: visit.params[name] for name in DECISION_FILTERS if name in visit.params}
+    if filters.keys() == {"text"}:
+        moments, older = timeline.mentions(ledger, agent, filters["text"], before=before, limit=ROWS)
+        return {"capsules": [], "moments": moments, "filters": filters, "older": older}
     # A search with no index to use goes through the ledger a stretch at a time.
-    indexed = not filters or "conversation" in filters or filters.get("verdict") in ("ask", "deny")
-    floor = None if indexed else id_back(grbl.ledger, SEARCHED_RECORDS, before)
-    found = list(
-        capsules(grbl.ledger, agent=grbl.name, before=before, start=floor, limit=PAGE + 1, since=None, **filters)
-    )
-    return {"capsules": found[:PAGE], "filters": filters, "older": found[PAGE - 1].id if len(found) > PAGE else floor}
+    older = None if "conversation" in filters else id_back(ledger, SEARCHED_RECORDS, before)
+    found = list(capsules(ledger, agent=agent, before=before, start=older, limit=ROWS, since=None, **filters))
+    moments = []
+    if filters.keys() == {"rule"}:
+        moments = timeline.screened_by(ledger, agent, filters["rule"], before=before, start=older, limit=ROWS)
+    for ids in [capsule.id for capsule in found], [moment.record.id for moment in moments]:
+        older = max(older or "", ids[-1]) if len(ids) == ROWS else older
+    return {
+        "capsules": [capsule for capsule in found if capsule.id >= (older or "")],
+        "moments": [moment for moment in moments if moment.record.id >= (older or "")],
+        "filters": filters,
+        "older": older,
+    }
 
 
 def capsule(visit: Visit) -> Data:
-    ledger, told = visit.grbl.ledger, story(visit.grbl.ledger, visit.params["id"])
-    passages, clauses = timeline.passages(ledger, told.capsule.id), timeline.clauses_of(ledger, told.capsule)
-    return {"story": told, "capsule": told.capsule, "passages": passages, "clauses": clauses}
+    grbl, id = visit.grbl, visit.params["record"]
+    explained = explain_call(grbl.ledger, id)
+    return {
+        "explained": explained,
+        "story": story(grbl.ledger, id),
+        "call": grbl.held(id) if explained.capsule.verdict == "ask" else None,
+        "clauses": clauses_of(grbl.ledger, explained.capsule),
+    }
 
 
 def conversations(visit: Visit) -> Data:
-    found = timeline.openings(visit.grbl.ledger, visit.grbl.name, before=visit.params.get("before"), limit=PAGE + 1)
-    return {"openings": found[:PAGE], "older": found[PAGE - 1].id if len(found) > PAGE else None}
+    found = timeline.openings(visit.grbl.ledger, visit.grbl.name, before=visit.params.get("before"), limit=ROWS + 1)
+    return {"openings": found[:ROWS], "older": found[ROWS - 1].id if len(found) > ROWS else None}
 
 
 def conversation(visit: Visit) -> Data:
-    return {"timeline": timeline.timeline(visit.grbl.ledger, visit.params["id"], after=visit.number("after"))}
+    after = visit.number("after") if "after" in visit.params else None
+    return {"timeline": timeline.timeline(visit.grbl.ledger, visit.params["record"], after=after)}
+
+
+def whole(visit: Visit) -> Data:
+    """One message or result, however long it is."""
+    ledger, id = visit.grbl.ledger, visit.params["record"]
+    if not ((record := ledger.get(id)) and "/conversation/" in record.stream):
+        raise UsageError(f"No conversation has a record {id}.")
+    return {"moment": timeline.moments(ledger, [record])[0]}
 
 
 def successions(visit: Visit) -> Data:
-    desk = visit.grbl.successions
-    return {"successions": [(s, desk.history(s.id), desk.pairs(s.id, limit=CARDS)) for s in desk.status()]}
+    service = visit.grbl.successions
+    return {"successions": [(s, service.history(s.id), service.pairs(s.id, limit=CARDS)) for s in service.status()]}
+
+
+def pairs(visit: Visit) -> Data:
+    get, skip = visit.params.get, visit.number("skip")
+    found = visit.grbl.successions.pairs(get("id", ""), context=get("context"), limit=skip + ROWS + 1)[skip:]
+    return {"pairs": found[:ROWS], "later": skip + ROWS if len(found) > ROWS else None}
 
 
 def memories(visit: Visit) -> Data:
     get = visit.params.get
     filters = {"principal": get("principal"), "origin": get("origin"), "before": get("before")}
-    items = Curator(visit.grbl).items(get("text", ""), past="past" in visit.params, limit=PAGE + 1, **filters)
+    items = Curator(visit.grbl).items(get("text", ""), past="past" in visit.params, limit=ROWS + 1, **filters)
     return {
-        "items": items[:PAGE],
-        "older": items[PAGE - 1].id if len(items) > PAGE else None,
+        "items": items[:ROWS],
+        "older": items[ROWS - 1].id if len(items) > ROWS else None,
         "counts": visit.report("memories"),
-        "entries": Strata(visit.grbl).entries()[::-1][:PAGE],
+        "entries": Strata(visit.grbl).entries()[::-1][:ROWS],
     }
 
 
 def memory(visit: Visit) -> Data:
-    curator, id = Curator(visit.grbl), visit.params["id"]
-    lineage = curator.why(id)
+    curator, id = Curator(visit.grbl), visit.params["record"]
+    lineage, withdrawal = curator.why(id), curator.withdrawal(id)
     item = lineage.items[lineage.root]
     return {
         "item": item,
         "lineage": lineage,
-        "preview": None if item.status in ("revoked", "erased") else curator.preview(id),
+        "withdrawal": withdrawal,
+        "preview": None if withdrawal or item.status == "erased" else curator.preview(id),
+        "siblings": curator.from_same_source(id, limit=ROWS),
     }
 
 
 def incidents(visit: Visit) -> Data:
+    skip = visit.number("skip")
     found, repairs = Incidents(visit.grbl).all()[::-1], Repairs(visit.grbl).all()[::-1]
+    found.sort(key=lambda incident: not incident.waiting)
+    repairs.sort(key=lambda repair: (repair.stage not in wording.APPROVABLE, repair.stage not in LIVE))
+    found, repairs = found[skip:], repairs[skip:]
     return {
-        "incidents": [(stage, group) for stage in Stage if (group := [i for i in found if i.stage is stage])],
-        "repairs": [(stage, those) for stage in reversed(Stage) if (those := [r for r in repairs if r.stage is stage])],
+        "incidents": found[:ROWS],
+        "repairs": repairs[:ROWS],
+        "later": skip + ROWS if found[ROWS:] or repairs[ROWS:] else None,
     }
 
 
 def incident(visit: Visit) -> Data:
-    return {"bundle": Repairs(visit.grbl).bundle(visit.params["id"])}
+    service, repairs, id = Incidents(visit.grbl), Repairs(visit.grbl), visit.params["id"]
+    bundle = repairs.bundle(id)
+    return {
+        "bundle": bundle,
+        "suspects": [scene for scene in service.scenes(id) if scene.id in bundle.incident.calls],
+        "repairs": [repair for repair in repairs.all() if repair.incident == bundle.incident.id],
+        "next_step": wording.after_incident(bundle, service),
+    }
+
+
+def repair(visit: Visit) -> Data:
+    repairs = Repairs(visit.grbl)
+    found = repairs.get(visit.params["id"])
+    return {
+        "repair": found,
+        "progress": wording.progress(repairs.watch(found.id)) if found.stage in LIVE else [],
+        "next_step": wording.after_repair(found, Incidents(visit.grbl)),
+    }
 
 
 def envelope(visit: Visit) -> Data:
@@ -126,11 +183,11 @@ def envelope(visit: Visit) -> Data:
 
 def constitution(visit: Visit) -> Data:
     book, skip = visit.grbl.rulebook, visit.number("skip")
-    clauses = [*book.rules.values(), *book.limits.values()]
+    standings = clause_standings(book, visit.grbl.ledger.clock())[skip:]
     return {
         "constitution": book.constitution,
-        "clauses": clauses[skip : skip + 4 * PAGE],
-        "later": skip + 4 * PAGE if len(clauses) > skip + 4 * PAGE else None,
+        "standings": standings[: 4 * ROWS],
+        "later": skip + 4 * ROWS if standings[4 * ROWS :] else None,
         "frozen": {name: part.frozen_by for name, part in protected_parts(book.constitution).items() if part.frozen_by},
         "hits": visit.report("hits"),
         "revisions": revisions.history(visit.grbl.ledger, visit.grbl.name),
@@ -139,51 +196,30 @@ def constitution(visit: Visit) -> Data:
 
 
 def ledger(visit: Visit) -> Data:
-    return {"report": visit.report("verification"), "location": visit.grbl.ledger.storage.name}
-
-
-def review(visit: Visit) -> str:
-    act = {"approve": visit.grbl.approve, "reject": visit.grbl.reject}
-    _chosen(visit, act)(visit.params["id"], by=visit.reviewer, note=visit.params.get("note", ""))
-    return "/"
-
-
-def steer(visit: Visit) -> str:
-    desk, get = visit.grbl.successions, visit.params.get
-    act = {"pause": desk.pause, "resume": desk.resume, "rollback": desk.rollback}
-    _chosen(visit, act)(get("id", ""), by=visit.reviewer, reason=get("note", ""), context=get("context"))
-    return "/succession"
-
-
-def curate(visit: Visit) -> str:
-    curator, id = Curator(visit.grbl), visit.params["id"]
-    _chosen(visit, {"promote": curator.promote, "revoke": curator.revoke})(
-        id, by=visit.reviewer, note=visit.params.get("note", "")
-    )
-    return f"/memory/{id}"
-
-
-def _chosen(visit: Visit, actions: Mapping[str, Callable[..., object]]) -> Callable[..., object]:
-    if visit.params.get("action") not in actions:
-        raise UsageError(f"Choose one of: {', '.join(actions)}.")
-    return actions[visit.params["action"]]
+    opened = visit.grbl.ledger
+    actions = list(islice(opened.backwards(ActedRecord.stream_of(visit.grbl.name)), ROWS))
+    return {
+        "report": visit.report("verification"),
+        "location": opened.storage.name,
+        "actions": list(ActedRecord.among(actions)),
+    }
 
 
 PAGES: dict[str, Callable[[Visit], Data]] = {
     "/": waiting,
     "/decisions": decisions,
-    "/decisions/{id}": capsule,
+    "/decisions/{record}": capsule,
     "/conversations": conversations,
-    "/conversations/{id}": conversation,
+    "/conversations/{record}": conversation,
+    "/conversations/{record}/whole": whole,
     "/succession": successions,
+    "/succession/pairs": pairs,
     "/memory": memories,
-    "/memory/{id}": memory,
+    "/memory/{record}": memory,
     "/incidents": incidents,
     "/incidents/{id}": incident,
+    "/repairs/{id}": repair,
     "/envelope": envelope,
     "/constitution": constitution,
     "/ledger": ledger,
 }
-"""Each is drawn by the template of its function's name."""
-ACTIONS: dict[str, Callable[[Visit], str]] = {"/decisions/{id}": review, "/succession": steer, "/memory/{id}": curate}
-"""Each returns the path to go on to."""

@@ -1,72 +1,78 @@
-"""The web application, and the loopback server that runs it."""
+"""Running the console by itself, as `grbl console` does."""
 
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from functools import partial
-from urllib.parse import parse_qsl, urlencode
+from dataclasses import dataclass
 
 import uvicorn
-from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
-from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
 
-from grbl_runtime.console.access import Access
-from grbl_runtime.console.pages import ACTIONS, PAGES, Data, Visit
-from grbl_runtime.console.rendering import templates
-from grbl_runtime.console.reports import Reports
-from grbl_runtime.core.runtime import Runtime
-from grbl_runtime.errors import GrblError, LedgerError, UsageError
-from grbl_runtime.guards.constitution.people import named
-from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream
+from grbl_runtime import Runtime
+from grbl_runtime.console.access import ANYONE, LinkSignIn, Rights, SignIn
+from grbl_runtime.console.agents import Agents
+from grbl_runtime.console.app import ConsoleApp
+from grbl_runtime.console.openid import OpenIdSignIn, Provider
+from grbl_runtime.errors import UsageError
 from grbl_runtime.ledger import Ledger
-from grbl_runtime.ledger.queries import agents
-from grbl_runtime.ledger.verifying import naming_damage
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Team:
+    """Who signs in through a provider, and with what rights."""
+
+    provider: Provider
+    rights: Rights
+    url: str | None
+    """Where people reach the server, if that is not where it listens."""
+
+    def sign_in(self, agents: Agents, url: str) -> SignIn:
+        def groups() -> set[str]:
+            declared = (grbl.constitution.reviewers for grbl in agents.all().values())
+            return {group for some in (*declared, *self.rights) for group in some or ()}
+
+        return OpenIdSignIn(self.provider, url, agents.ledger, groups)
 
 
 class Console:
-    """Listens on 127.0.0.1 from the moment it is made. Port 0 picks a free one. Raises UsageError or LedgerError.
+    """Listens from the moment it is made. Port 0 picks a free one. Raises UsageError or LedgerError.
 
-    `announce` is given each sign-in URL. `trace_url` is a link to a trace, with `{trace_id}` in it.
+    `who` is a team, or the name of the one person who uses it. `announce` is given each link that leads in.
     """
 
     def __init__(
         self,
         ledger: str,
+        who: Team | str,
         *,
-        reviewer: str,
         announce: Callable[[str], None],
         constitution: str | None = None,
+        host: str = LOOPBACK,
         port: int = 0,
         read_only: bool = False,
         trace_url: str | None = None,
     ) -> None:
-        if trace_url and not (trace_url.startswith(("http://", "https://")) and "{trace_id}" in trace_url):
-            raise UsageError("The trace URL must start with http:// or https://, and contain {trace_id}.")
-        self._reviewer = named(reviewer)
-        self._shared = {"reviewer": self._reviewer, "read_only": read_only, "trace_url": trace_url}
+        if host != LOOPBACK and not (isinstance(who, Team) and who.url):
+            raise UsageError("To listen on another address, the console needs sign-in: give --oidc-issuer and --url.")
         with ExitStack() as stack:
-            self._ledger = stack.enter_context(Ledger(ledger, create=False))
-            self._only = Runtime.attached(constitution, self._ledger) if constitution else None
-            self._runtimes: dict[str, Runtime] = {}
-            self._reports = stack.enter_context(closing(Reports(ledger)))
-            try:
-                self._socket = stack.enter_context(socket.create_server(("127.0.0.1", port)))
-            except OSError as error:
-                raise UsageError(f"Cannot listen on port {port}: {error.strerror}. Pick another with --port.") from None
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            opened = stack.enter_context(Ledger(ledger, create=False))
+            only = Runtime.attached(constitution, opened) if constitution else None
+            if only:
+                only.approvals.start_announcing(secret_required=False)
+                stack.callback(only.approvals.close)
+            agents = stack.enter_context(closing(Agents(opened, only)))
+            self._socket = stack.enter_context(_listen(host, port))
+            port = self._socket.getsockname()[1]
+            if isinstance(who, Team):
+                url = who.url or f"http://{LOOPBACK}:{port}"
+                sign_in, rights = who.sign_in(agents, url), who.rights
+                announce(url)
+            else:
+                sign_in, rights = LinkSignIn(who, port, announce), Rights([ANYONE], [ANYONE], [ANYONE])
+            rights = rights._replace(approve=(), steer=()) if read_only else rights
+            app = stack.enter_context(closing(ConsoleApp(agents, sign_in, rights, trace_url)))
             self._resources = stack.pop_all()
-        for name in templates.list_templates():  # Compiled now, so that no first visit waits for it.
-            templates.get_template(name)
-        routes = [
-            *(Route(path, partial(self._show, page)) for path, page in PAGES.items()),
-            *(Route(path, partial(self._act, action), methods=["POST"]) for path, action in ACTIONS.items()),
-            Mount("/static", StaticFiles(packages=[("grbl_runtime.console", "static")])),
-        ]
-        app = Access(Starlette(routes=routes), self._socket.getsockname()[1], read_only, announce)
         # No access log: it would hold tokens and search terms.
         self._server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False))
 
@@ -78,49 +84,11 @@ class Console:
     def stop(self) -> None:
         self._server.should_exit = True
 
-    def _show(self, page: Callable[[Visit], Data], request: Request) -> Response:
-        return self._respond(request, {}, lambda visit: self._render(request, visit, page.__name__, page(visit)))
 
-    async def _act(self, action: Callable[[Visit], str], request: Request) -> Response:
-        def act(visit: Visit) -> Response:
-            path = action(visit)
-            return RedirectResponse(
-                f"{path}?{urlencode({'agent': visit.grbl.name, 'done': visit.params['action']})}", 303
-            )
-
-        form = dict(parse_qsl((await request.body()).decode(errors="replace")))
-        return await run_in_threadpool(self._respond, request, form, act)
-
-    def _respond(self, request: Request, form: dict[str, str], answer: Callable[[Visit], Response]) -> Response:
-        given = {**request.query_params, **form, **request.path_params}
-        params = {name: value.replace("\0", "").strip() for name, value in given.items() if value.strip()}
-        visit = None
-        try:
-            with naming_damage(self._ledger):
-                visit = Visit(self._runtime(params.get("agent")), params, self._reviewer, self._reports)
-                return answer(visit)
-        except GrblError as error:
-            status = 503 if isinstance(error, LedgerError) else 400
-            return self._render(request, visit, "problem", {"problem": str(error)}, status)
-
-    def _runtime(self, agent: str | None) -> Runtime:
-        if self._only:
-            return self._only
-        name = agent or next(iter(agents(self._ledger)), "")
-        # A long-running console follows each deployment's text.
-        latest = self._ledger.transact(lambda txn: txn.read(PolicyState, policy_stream(name)).latest)
-        if name not in self._runtimes or (latest and latest.facts["hash"] != self._runtimes[name].policy.written.hash):
-            self._runtimes[name] = Runtime.attached(None, self._ledger, agent=name)
-        return self._runtimes[name]
-
-    def _render(self, request: Request, visit: Visit | None, template: str, data: Data, status: int = 200) -> Response:
-        agent = visit and visit.grbl.name
-        names = [] if self._only or status == 503 else agents(self._ledger)
-
-        def url(path: str, **query: object) -> str:
-            query = {"agent": agent if len(names) > 1 else None, **query}
-            return f"{path}?{urlencode({key: value for key, value in query.items() if value})}".removesuffix("?")
-
-        context: Data = {"agent": agent, "agents": names, "url": url, "path": request.url.path}
-        context |= {"params": visit.params if visit else {}, **self._shared, **data}
-        return HTMLResponse(templates.get_template(f"{template}.html").render(context), status)
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise UsageError(f"Cannot listen on {host}, port {port}: {error.strerror}. Pick another.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

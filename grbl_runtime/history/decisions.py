@@ -6,14 +6,13 @@ from datetime import UTC, datetime
 from functools import cache, partial
 from itertools import islice
 
-import orjson
-
 from grbl_runtime.errors import UsageError
+from grbl_runtime.history.held import Review, held_calls, trail_of
+from grbl_runtime.history.search import Search
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.ledger.queries import agents, newest
-from grbl_runtime.records import SALT_LENGTH
-from grbl_runtime.records.conversation import CancelledRecord, DecisionRecord, PausedRecord, ResultRecord, ReviewRecord
-from grbl_runtime.values import Action, Finding, Json
+from grbl_runtime.records.conversation import CancelledRecord, DecisionRecord, PausedRecord, ResultRecord
+from grbl_runtime.values import Action, Finding, Json, Verdict
 
 OBJECTION_TAGS = ("ask", "deny", "warn", "released")
 """A call that any rule objected to has one of these tags."""
@@ -41,6 +40,8 @@ class Capsule:
     vouchers: dict[str, Json]
     exposed_by: dict[str, str] | None
     """The `source` and `record` of the first untrusted content."""
+    unvouched: bool
+    """An outsider may have chosen some argument."""
     approval: str | None
     """The held call whose approval let this one run."""
     constitution: str
@@ -60,12 +61,13 @@ class Story:
 
     capsule: Capsule
     status: str
-    """ok, error, withheld, paused, cancelled or missing if it was allowed; waiting, expired, approved, rejected or
-    released if it was held; else denied."""
-    result: Json
-    review: dict[str, Json] | None
-    ran_as: str | None
+    """ok, error, withheld, paused, cancelled or missing if it was allowed; waiting, expired, approved, rejected,
+    abandoned or released if it was held; else denied."""
+    result: Json = None
+    reviews: tuple[Review, ...] = ()
+    ran_as: str | None = None
     """For a held call, the capsule under which it then ran."""
+    result_id: str | None = None
 
 
 def capsules(
@@ -95,35 +97,36 @@ def capsules(
         ledger, DecisionRecord, prefix="" if agent is None else f"{agent}/", streams=streams, tags=tags,
         having=having, since=since, before=before, start=start,
     )  # fmt: skip
-    needle, name_of = orjson.dumps(text or "")[1:-1].decode().lower(), cache(partial(conversation_name, ledger))
-    fitting = (r for r in found if rule in (None, *r.rules) and needle in (r.row.payload or "")[SALT_LENGTH:].lower())
+    search, name_of = Search(text or ""), cache(partial(conversation_name, ledger))
+    named = ledger.pseudonym("conversation", text or "")
+    fitting = (
+        r for r in found if rule in (None, *r.rules) and (not text or search.finds(r) or r.stream.endswith(named))
+    )
     return (capsule_of(record, name_of(record.stream)) for record in islice(fitting, limit))
+
+
+def decision_record(ledger: Ledger, id: str) -> DecisionRecord:
+    """Raises UsageError if there is no such decision."""
+    if not isinstance(record := ledger.get(id), DecisionRecord):
+        raise UsageError(f"There is no decision {id} in {ledger.storage.name}. `grbl log` lists them.")
+    return record
 
 
 def story(ledger: Ledger, id: str) -> Story:
     """Raises UsageError if there is no such decision."""
-    record = ledger.get(id)
-    if not isinstance(record, DecisionRecord):
-        raise UsageError(f"There is no decision {id} in {ledger.storage.name}. `grbl log` lists them.")
-    status = {"allow": "missing", "deny": "denied", "ask": "waiting"}[record.verdict]
-    result = review = ran_as = None
-    expires = record.expires
-    for later in ledger.stream(record.stream, after=record.seq):
+    record = decision_record(ledger, id)
+    capsule = capsule_of(record, conversation_name(ledger, record.stream))
+    if record.verdict is Verdict.ASK:
+        [call] = held_calls(ledger, [trail_of(ledger, record)], lifetime=float("inf"))
+        return Story(capsule, "released" if call.ran_as else call.status, None, call.reviews, call.ran_as)
+    status = "missing" if record.verdict is Verdict.ALLOW else "denied"
+    for later in ledger.stream(record.stream, after=record.seq) if status == "missing" else ():
         match later:
-            case DecisionRecord() if record.id in (later.closes or ()):
-                status, ran_as = "released", later.id
-                break
-            case ReviewRecord(decision=record.id):
-                status, expires = later.status, later.expires
-                review = {"status": status, "at": datetime.fromtimestamp(later.at, UTC), **later.payload}
             case ResultRecord(decision=record.id):
-                status, result = later.status, later.payload.get("result")
-                break
+                return Story(capsule, later.status, later.payload.get("result"), result_id=later.id)
             case PausedRecord(decision=record.id) | CancelledRecord(decision=record.id):
                 status = later.kind
-    if status in ("waiting", "approved") and ledger.clock() >= expires:
-        status = "expired"
-    return Story(capsule_of(record, conversation_name(ledger, record.stream)), status, result, review, ran_as)
+    return Story(capsule, status)
 
 
 def capsule_of(record: DecisionRecord, conversation: str | None) -> Capsule:
@@ -145,6 +148,7 @@ def capsule_of(record: DecisionRecord, conversation: str | None) -> Capsule:
         findings=[Finding._field_defaults | finding for finding in payload.get("findings", ())],
         vouchers=payload.get("vouchers", {}),
         exposed_by={"record": exposed.record, "source": exposed.source} if exposed else None,
+        unvouched=record.unvouched,
         approval=record.approval,
         constitution=record.constitution,
         system=record.system,

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.holds import lacking, misdated
 from grbl_runtime.history.search import Search
-from grbl_runtime.ledger import Ledger, lookups
+from grbl_runtime.ledger import Ledger, queries
 from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.recent import Recent
 from grbl_runtime.ledger.records import parse_id
@@ -124,7 +124,7 @@ def held_record(ledger: Ledger, agent: str, id: str) -> DecisionRecord:
 
 
 def trail_of(ledger: Ledger, held: DecisionRecord) -> Trail:
-    later = lookups.tagged_after(ledger, held, _SEQUEL_TAGS)
+    later = queries.tagged_after(ledger, held, _SEQUEL_TAGS)
     return Trail(held, [record for record in later if held.id in _concerns(record)])
 
 
@@ -132,8 +132,8 @@ def held_calls(ledger: Ledger, trails: Iterable[Trail], lifetime: float) -> Iter
     """Fill in what the trails' payloads say."""
     now = ledger.clock()
     for some in batched(trails, 200):
-        whole = lookups.by_id(ledger, [record.id for trail in some for record in (trail.held, *trail.reviews)])
-        openings = lookups.openings_of(ledger, {trail.held.stream for trail in some})
+        whole = queries.by_id(ledger, [record.id for trail in some for record in (trail.held, *trail.reviews)])
+        openings = queries.openings_of(ledger, {trail.held.stream for trail in some})
         for trail in some:
             held, opening = trail.held, openings[trail.held.stream].payload
             [record] = DecisionRecord.among([whole[held.id]])
@@ -198,7 +198,7 @@ class Queue:
 
     def _mentioning(self, trails: Iterable[Trail], search: Search) -> Iterator[Trail]:
         for some in batched(trails, 500):
-            whole = lookups.by_id(self._ledger, [trail.held.id for trail in some])
+            whole = queries.by_id(self._ledger, [trail.held.id for trail in some])
             yield from (trail for trail in some if search.finds(whole[trail.held.id]))
 
 

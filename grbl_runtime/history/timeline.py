@@ -1,25 +1,32 @@
-"""Conversations as people read them: the list, each one's timeline, and the passages that arguments came from."""
+"""Conversations as people read them: the list, each one's timeline, and what a search finds in them."""
 
-import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
 
-import orjson
-
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards.inputs import structure
-from grbl_runtime.guards.origin.matching import leaves
-from grbl_runtime.history.decisions import OBJECTION_TAGS, Capsule, capsule_of
-from grbl_runtime.ledger import Ledger, Record
-from grbl_runtime.records.conversation import AnswerRecord, DecisionRecord, OpenedRecord, ShownRecord
-from grbl_runtime.records.policy import ConstitutionRecord
+from grbl_runtime.history.decisions import OBJECTION_TAGS, Capsule, capsule_of, conversation_name
+from grbl_runtime.history.search import Search
+from grbl_runtime.ledger import Ledger, Record, queries
+from grbl_runtime.records.conversation import (
+    AbandonedRecord,
+    AnswerRecord,
+    ContentRecord,
+    DecisionRecord,
+    OpenedRecord,
+    ResultRecord,
+    ReviewRecord,
+    ShownRecord,
+)
+from grbl_runtime.records.memory import WriteRecord
 from grbl_runtime.values import Json
 
-_SEARCHED_CHARACTERS = 500_000
-_AROUND = 140
-_SHOWN_KINDS = {"content", "decision", "result", "answer", "review", "outcome", "erased"}
+_SHOWN_KINDS = {"content", "decision", "result", "answer", "review", "abandoned", "outcome", "erased"}
+_STRETCH = 4_000_000
+"""About how many characters one search reads. Each record also counts for a hundred."""
 
 
 @dataclass(frozen=True)
@@ -36,32 +43,29 @@ class Opening:
 
 @dataclass(frozen=True)
 class Moment:
-    """One record of a timeline."""
+    """One record of a conversation."""
 
     record: Record
-    exposes: bool
-    """Exposure began here."""
+    conversation: str | None
     capsule: Capsule | None
+    """The call that it decides, or that it is the result or review of."""
+
+    @property
+    def body(self) -> Json:
+        """What was said, shown, returned or noted."""
+        payload = self.record.payload
+        return next((payload[key] for key in ("value", "result", "answer", "note") if key in payload), None)
 
 
 @dataclass(frozen=True)
 class Timeline:
     opening: Opening
     moments: list[Moment]
+    exposure: int | None
+    """The position at which exposure began."""
+    previous: int | None
+    """The value of `after` that gives the part before this one, if there is one. Likewise `next`."""
     next: int | None
-    """The position to go on after, if there is more."""
-
-
-@dataclass(frozen=True)
-class Passage:
-    """Where a value stands in something that the model saw. `match` is empty if it was worded too differently."""
-
-    record: str
-    source: str
-    trusted: bool
-    before: str
-    match: str
-    after: str
 
 
 def openings(ledger: Ledger, agent: str, *, before: str | None = None, limit: int = 50) -> list[Opening]:
@@ -70,45 +74,73 @@ def openings(ledger: Ledger, agent: str, *, before: str | None = None, limit: in
     return [_opening(record) for record in OpenedRecord.among(found)]
 
 
-def timeline(ledger: Ledger, id: str, *, after: int = 0, limit: int = 400) -> Timeline:
-    """The conversation that a record belongs to, from position `after` on. Raises UsageError."""
-    anchor = ledger.get(id)
-    if anchor is None or "/conversation/" not in anchor.stream:
-        raise UsageError(f"No conversation has a record {id}.")
-    first = next(OpenedRecord.among(ledger.stream(anchor.stream)))
-    began = next((shown.seq for shown in ShownRecord.among(ledger.stream(anchor.stream)) if shown.exposes), None)
-    records, name = (
-        list(islice(ledger.stream(anchor.stream, after=after), limit + 1)),
-        first.payload.get("conversation"),
+def timeline(ledger: Ledger, id: str, *, after: int | None = None, limit: int = 200) -> Timeline:
+    """The part of a conversation that holds this record, or that starts after a position. Raises UsageError.
+
+    A memory stands for the place at which it was written.
+    """
+    match ledger.get(id):
+        case WriteRecord(conversation=stream, seen=seen):
+            position = seen or 1
+        case Record(stream=stream, seq=position) if "/conversation/" in stream:
+            pass
+        case _:
+            raise UsageError(f"No conversation has a record {id}.")
+    after = (position - 1) // limit * limit if after is None else after
+    records = list(islice(ledger.stream(stream, after=after), limit + 1))
+    return Timeline(
+        opening=_opening(next(OpenedRecord.among(ledger.stream(stream)))),
+        moments=moments(ledger, (record for record in records[:limit] if record.kind in _SHOWN_KINDS)),
+        exposure=next((shown.seq for shown in ShownRecord.among(ledger.stream(stream)) if shown.exposes), None),
+        previous=max(after - limit, 0) if after else None,
+        next=after + limit if len(records) > limit else None,
     )
-    moments = [
-        Moment(r, r.seq == began, capsule_of(r, name) if isinstance(r, DecisionRecord) else None)
-        for r in records[:limit]
-        if r.kind in _SHOWN_KINDS
-    ]
-    return Timeline(_opening(first), moments, records[limit - 1].seq if len(records) > limit else None)
 
 
-def passages(ledger: Ledger, id: str) -> dict[str, list[Passage]]:
-    """For each argument of a call, where its first few values came from: their vouchers, or else the latest mention."""
-    capsule = ledger.get(id)
-    if not isinstance(capsule, DecisionRecord):
-        return {}
-    payload, seen = capsule.payload, list(_seen_before(ledger, capsule))
-    found: dict[str, list[Passage]] = {}
-    for name, value in payload.get("args", {}).items():
-        vouchers = payload.get("vouchers", {}).get(name) or ()
-        vouching = [
-            (r, _text(r)) for r in ShownRecord.among(ledger.get(v["record"]) for v in vouchers[:3] if "record" in v)
-        ]
-        found[name] = []
-        for pattern in filter(None, map(_spelling, islice(leaves(value), 3))):
-            hits = ((record, text, match) for record, text in vouching or seen if (match := pattern.search(text)))
-            found[name] += [
-                _passage(record, text, *match.span(), bool(vouching)) for record, text, match in islice(hits, 1)
-            ]
-        found[name] = found[name] or [_passage(record, text, 0, 0, True) for record, text in vouching[:1]]
-    return found
+def moments(ledger: Ledger, records: Iterable[Record]) -> list[Moment]:
+    """Each record with its conversation's name and its call."""
+    name_of = cache(partial(conversation_name, ledger))
+
+    def call_of(record: Record) -> Capsule | None:
+        about_call = isinstance(record, ResultRecord | ReviewRecord | AbandonedRecord)
+        call = ledger.get(record.decision) if about_call else record  # type: ignore[attr-defined]
+        return capsule_of(call, name_of(call.stream)) if isinstance(call, DecisionRecord) else None
+
+    return [Moment(record, name_of(record.stream), call_of(record)) for record in records]
+
+
+def mentions(
+    ledger: Ledger, agent: str, text: str, *, before: str | None = None, limit: int = 50
+) -> tuple[list[Moment], str | None]:
+    """Search messages, calls, results, answers and the ids of conversations, from the newest back.
+
+    It reads one stretch of the ledger. Unless that was the last, it also returns the `before` for the next.
+    """
+    search, budget, ids, older = Search(text), _STRETCH, [], None
+    with closing(queries.payloads_back(ledger, f"{agent}/conversation/", before)) as rows:
+        for id, payload in rows:
+            if search.finds_in(payload):
+                ids.append(f"{id:016x}")
+            if (budget := budget - 100 - len(payload or "")) < 0 or len(ids) == limit:
+                older = f"{id:016x}"
+                break
+    # A conversation that is named exactly is found at once, however old it is.
+    exact = [] if before else [f"{agent}/conversation/{ledger.pseudonym('conversation', text)}"]
+    found = {record.id: record for record in queries.openings_of(ledger, exact).values()}
+    found |= sorted(queries.by_id(ledger, ids).items(), reverse=True)
+    return moments(ledger, found.values()), older
+
+
+def screened_by(
+    ledger: Ledger, agent: str, rule: str, *, before: str | None = None, start: str | None = None, limit: int = 50
+) -> list[Moment]:
+    """The results, messages and answers that a rule acted on, newest first, between two ids."""
+    kinds: list[type[ShownRecord | AnswerRecord]] = [ResultRecord, ContentRecord, AnswerRecord]
+    found: list[Record] = []
+    for kind in kinds:
+        screened = queries.newest(ledger, kind, prefix=f"{agent}/", tags=["screened"], before=before, start=start)
+        found += islice((record for record in screened if rule in record.rules), limit)
+    return moments(ledger, sorted(found, key=lambda record: record.id, reverse=True)[:limit])
 
 
 def hits_by_rule(ledger: Ledger, agent: str) -> dict[str, int]:
@@ -121,52 +153,6 @@ def hits_by_rule(ledger: Ledger, agent: str) -> dict[str, int]:
     return dict(hits)
 
 
-def clauses_of(ledger: Ledger, capsule: Capsule) -> dict[str, Json]:
-    """The text of each rule, limit or repair that objected to a call, as it stood then."""
-    record = ledger.get(capsule.id)
-    policy = f"{capsule.agent}/policy"
-    read = record.read.get(policy, 0) if isinstance(record, DecisionRecord) else 0
-    clauses: dict[str, Json] = {}
-    exact: dict[str, Json] = {}
-    for entry in islice(ledger.stream(policy), read if capsule.rules else 0):
-        text = entry.text if isinstance(entry, ConstitutionRecord) else entry.as_json()
-        written = {clause["id"]: clause for key in ("rules", "limits", "vouches") for clause in text.get(key, ())}
-        clauses |= written
-        exact = written if isinstance(entry, ConstitutionRecord) and entry.hash == capsule.constitution else exact
-    return {id: clause for id, clause in (clauses | exact).items() if id in capsule.rules}
-
-
 def _opening(record: OpenedRecord) -> Opening:
     who = record.payload
     return Opening(record.id, record.at, who.get("conversation"), who.get("principal"), record.context, record.traffic)
-
-
-def _seen_before(ledger: Ledger, capsule: DecisionRecord) -> Iterator[tuple[ShownRecord, str]]:
-    budget = _SEARCHED_CHARACTERS
-    for record in ledger.backwards(capsule.stream, start=capsule.seen):
-        if isinstance(record, ShownRecord):
-            yield record, (text := _text(record))
-            if (budget := budget - len(text) - 1000) < 0:
-                return
-
-
-def _text(record: Record) -> str:
-    payload = record.payload
-    value = structure(payload.get("result", payload.get("value", "")))
-    return value if isinstance(value, str) else orjson.dumps(value).decode()
-
-
-def _spelling(value: Json) -> re.Pattern[str] | None:
-    """The value, however it is spaced or grouped."""
-    letters = str(value).removesuffix(".0" if isinstance(value, float) else "").replace(" ", "")
-    if isinstance(value, bool) or not 0 < len(letters) <= 300:
-        return None
-    ending = r"(?:\.?0+\b)?" if isinstance(value, float) else r"(?:\.0+\b)?"
-    return re.compile(rf"(?<![^\W_]){'[ ,]?'.join(map(re.escape, letters))}{ending}(?![^\W_])", re.IGNORECASE)
-
-
-def _passage(record: ShownRecord, text: str, start: int, end: int, vouches: bool) -> Passage:
-    before = ("…" if start > _AROUND else "") + text[max(start - _AROUND, 0) : start]
-    after = text[end : end + _AROUND] + ("…" if end + _AROUND < len(text) else "")
-    trusted = vouches or not record.exposes
-    return Passage(record.id, record.source, trusted, before, text[start:end], after)

@@ -14,6 +14,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import orjson
@@ -26,7 +27,7 @@ from grbl_runtime.ledger.forks import guard_forks
 from grbl_runtime.ledger.keys import load_key
 from grbl_runtime.ledger.opening import Marker, is_empty, open_storage
 from grbl_runtime.ledger.records import CLOCK_SKEW, COLUMNS, GENESIS, Ids, check_link, first_id, next_row, parse_id
-from grbl_runtime.ledger.storage import Conflict
+from grbl_runtime.ledger.storage import Conflict, is_url
 from grbl_runtime.records import Record, Row, read_record
 from grbl_runtime.records.integrity import ArchivedRecord
 from grbl_runtime.values import Json
@@ -166,6 +167,8 @@ class Ledger:
         """With `create`, a ledger is made where there never was one. Raises LedgerError."""
         self._marker = Marker(location) if create and location != ":memory:" else None
         self.storage = self._marker.open() if self._marker else open_storage(location, create)
+        self.location = location if is_url(location) else Path(location).absolute()
+        """What another process opens. Unlike `storage.name`, it may hold a password."""
         self.clock = clock
         self._reset()
         guard_forks(self)

@@ -3,10 +3,11 @@
 No SQL is written outside this package. Each query works on both databases, and streams its rows.
 """
 
-from collections.abc import Collection, Generator, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import closing
 from typing import TypeVar
 
+from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.ledger import Ledger
 from grbl_runtime.ledger.records import COLUMNS, GENESIS, check_link, parse_id
 from grbl_runtime.ledger.sqlite import SQLiteStorage
@@ -49,16 +50,49 @@ def newest(
     params = [filters[clause] for clause in clauses]
     for column, choices in ("stream", streams), ("tag", tags):
         if choices is not None:
-            clauses.append(f"{column} IN ({', '.join('?' * len(choices)) or 'NULL'})")
+            clauses.append(f"{column} IN ({_marks(choices)})")
             params += choices
     order = " ORDER BY id DESC" + ("" if limit is None else f" LIMIT {limit:d}")
     return kind.among(ledger._select(" AND ".join(clauses) + order, params))
+
+
+def by_id(ledger: Ledger, ids: Iterable[str]) -> dict[str, Record]:
+    """Those of the records that exist."""
+    found: dict[str, Record] = {}
+    for some in batched(map(parse_id, ids), 500):
+        found |= {record.id: record for record in ledger._select(f"id IN ({_marks(some)})", list(some))}
+    return found
+
+
+def openings_of(ledger: Ledger, streams: Collection[str]) -> dict[str, Record]:
+    """The first record of each of a few hundred streams."""
+    found = ledger._select(f"stream IN ({_marks(streams)}) AND seq = 1", list(streams))
+    return {record.stream: record for record in found}
+
+
+def tagged_ids(ledger: Ledger, tags: Sequence[str], first: int) -> list[int]:
+    """The stored ids, from `first` on, of the records with any of these tags. It reads the index alone."""
+    rows = ledger.storage.query(f"SELECT id FROM records WHERE tag IN ({_marks(tags)}) AND id >= ?", [*tags, first])
+    return sorted(id for (id,) in rows)
+
+
+def tagged_after(ledger: Ledger, record: Record, tags: Sequence[str]) -> Iterator[Record]:
+    """The records with any of these tags that follow a record in its stream."""
+    where = f"stream = ? AND seq > ? AND tag || '' IN ({_marks(tags)}) ORDER BY seq"  # The tag's index is of no use.
+    return ledger._select(where, [record.stream, record.seq, *tags])
 
 
 def ids_of(ledger: Ledger, kind: type[Record], prefix: str) -> list[str]:
     """The ids of one kind of record in the streams whose names start with `prefix`."""
     sql = "SELECT id FROM records WHERE stream >= ? AND stream < ? AND kind = ?"
     return [f"{id:016x}" for (id,) in ledger.storage.query(sql, [prefix, prefix + "\U0010ffff", kind.kind])]
+
+
+def payloads_back(ledger: Ledger, prefix: str, before: str | None) -> Generator[tuple[int, str | None], None, None]:
+    """Every stored id, newest first, with its payload if the name of its stream starts with `prefix`."""
+    sql = f"""SELECT id, CASE WHEN substr(stream, 1, {len(prefix)}) = ? THEN payload END
+              FROM records WHERE id < ? ORDER BY id DESC"""
+    return ledger.storage.query(sql, [prefix, parse_id(before) if before else 2**63 - 1])
 
 
 def id_back(ledger: Ledger, records: int, before: str | None = None) -> str | None:
@@ -106,6 +140,10 @@ def _verified(ledger: Ledger, where: str, *params: object) -> Generator[Record, 
             row = Row._make(columns)
             check_link(row, row.seq - 1, previous or GENESIS)
             yield read_record(row)
+
+
+def _marks(values: Sized) -> str:
+    return ", ".join("?" * len(values)) or "NULL"
 
 
 def _fact(ledger: Ledger, name: str) -> str:

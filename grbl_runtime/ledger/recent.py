@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from grbl_runtime.ledger import lookups
+from grbl_runtime.ledger import queries
 from grbl_runtime.ledger.ledger import Ledger
 from grbl_runtime.ledger.records import first_id
 from grbl_runtime.records import Record
@@ -20,9 +20,9 @@ class Recent:
 
     def records(self, seconds: float) -> list[Record]:
         """At least the records of the last so many seconds, by id. Payloads, which can be erased, are left out."""
-        ids = lookups.tagged_ids(self._ledger, self._tags, max(first_id(seconds + _SKEW), 0))
+        ids = queries.tagged_ids(self._ledger, self._tags, max(first_id(seconds + _SKEW), 0))
         known = self._known
-        new = lookups.by_id(self._ledger, [f"{id:016x}" for id in ids if id not in known]).values()
+        new = queries.by_id(self._ledger, [f"{id:016x}" for id in ids if id not in known]).values()
         own = {record.row.id: record.without_payload() for record in new if record.stream.startswith(self._prefix)}
         # The cache is replaced and never changed, so threads need no lock.
         self._known = known = {id: known.get(id) or own.get(id) for id in ids}

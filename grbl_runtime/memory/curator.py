@@ -16,7 +16,7 @@ from grbl_runtime.ledger import Record, Tail, Transaction
 from grbl_runtime.ledger.queries import ids_of
 from grbl_runtime.ledger.records import parse_id
 from grbl_runtime.memory.items import Item, Shelf, slot_of, status_of
-from grbl_runtime.memory.lineage import Lineage, Revocation, Tracer
+from grbl_runtime.memory.lineage import Lineage, Revocation, Tracer, Withdrawal
 from grbl_runtime.memory.priors import Prior, Priors
 from grbl_runtime.memory.words import folded, query_forms, words
 from grbl_runtime.records.conversation import ContentRecord
@@ -119,10 +119,24 @@ class Curator:
         """What `revoke` would do now."""
         return self._tracer().revocation(id)
 
-    def revoke(self, id: str, *, by: str, note: str = "") -> Revocation:
-        """Withdraw an item and whatever is left without support. Conversations that recalled them become exposed."""
+    def withdrawal(self, id: str) -> Withdrawal | None:
+        """Who withdrew the item, when, and what else went. None unless it was withdrawn."""
+        return self._tracer().withdrawal(id)
+
+    def from_same_source(self, id: str, *, limit: int = 50) -> list[Item]:
+        """Other live items that were written after the same untrusted content. Revoking this one may leave them."""
+        live = (item for item in self._tracer().from_same_source(id) if item.status == "live")
+        return list({item.id: item for item in islice(live, limit)}.values())
+
+    def revoke(self, id: str, *, by: str, note: str = "", previewed: str | None = None) -> Revocation:
+        """Withdraw an item and whatever is left without support. Conversations that recalled them become exposed.
+
+        Give a preview's `fingerprint` as `previewed`, and this raises ApprovalError if other items would go now.
+        """
         payload = self._signed(by, note)
         plan = self.preview(id)
+        if previewed not in (None, plan.fingerprint):
+            raise ApprovalError("Nothing was revoked: what would go has changed since the preview. Confirm again.")
         withdrawn: list[Item] = []
         recalls: dict[str, list[str]] = {}
         # Each further sweep catches what was recalled or derived while the one before was being planned.

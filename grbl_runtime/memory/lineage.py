@@ -7,8 +7,10 @@ promoted it, or some support rests only on items that stand. Items that merely s
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from hashlib import sha256
 from typing import Literal, NamedTuple
 
 from grbl_runtime.errors import UsageError
@@ -87,6 +89,23 @@ class Revocation:
     recalls: dict[str, list[str]]
     """By conversation stream, the records that hold a withdrawn item and stop vouching."""
 
+    @property
+    def fingerprint(self) -> str:
+        """Changes if other items would be withdrawn."""
+        return sha256(" ".join(item.id for item in self.withdrawn).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawal:
+    """A revocation that has happened."""
+
+    revoked: Item
+    items: list[Item]
+    """All that went."""
+    by: str | None
+    note: str
+    at: float
+
 
 class Version(NamedTuple):
     """An item with its records."""
@@ -157,6 +176,31 @@ class Tracer:
             decisions=sorted(decisions, key=lambda touched: touched.capsule),
             recalls=recalls,
         )
+
+    def withdrawal(self, id: str) -> Withdrawal | None:
+        if not isinstance(last := self.version(id).records[-1], WithdrawnRecord):
+            return None
+        reached = map(self.version, sorted(self._descendants({last.revoked} | self._twins(last.revoked))))
+        items = [
+            each.item
+            for each in reached
+            if isinstance(end := each.records[-1], WithdrawnRecord) and end.revoked == last.revoked
+        ]
+        who = last.payload
+        return Withdrawal(self.version(last.revoked).item, items, who.get("by"), who.get("note", ""), last.at)
+
+    def from_same_source(self, id: str) -> Iterator[Item]:
+        for write in self.version(id).supports:
+            if untrusted := self._untrusted_sources(id, write):
+                for other in map(self.version, sorted(self._trail(write.conversation).written - {id})):
+                    writes = (each for each in other.supports if each.conversation == write.conversation)
+                    if any(untrusted & self._untrusted_sources(other.item.id, each) for each in writes):
+                        yield other.item
+
+    def _untrusted_sources(self, id: str, write: WriteRecord) -> set[str]:
+        sources: dict[str, Source] = {}
+        self._edges(id, write, sources)
+        return {source.id for source in sources.values() if source.origin is Origin.UNTRUSTED}
 
     def _version(self, id: str) -> Version:
         stored = self.ledger.get(id)

@@ -3,13 +3,25 @@
 There is one module for each family of streams, and importing it is what makes its kinds known.
 """
 
-from grbl_runtime.records import conversation, guards, integrity, learning, memory, policy, succession, tools, webhooks
+from grbl_runtime.records import (
+    console,
+    conversation,
+    guards,
+    integrity,
+    learning,
+    memory,
+    policy,
+    succession,
+    tools,
+    webhooks,
+)
 from grbl_runtime.records.base import SALT_LENGTH, Record, Row, read_payload, read_record
 
 __all__ = [
     "SALT_LENGTH",
     "Record",
     "Row",
+    "console",
     "conversation",
     "guards",
     "integrity",

@@ -1,0 +1,184 @@
+"""What a reviewer needs to know about a call: where its values came from, and what happened around it.
+
+Invariant: a passage is called trusted only if the decision itself relied on it. A lookup that merely repeats a
+mail's account number is never shown as that number's source.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal, NamedTuple, TypeAlias
+
+from grbl_runtime.guards.inputs import structure
+from grbl_runtime.guards.origin.matching import leaves
+from grbl_runtime.history.decisions import Capsule, capsule_of, conversation_name, decision_record
+from grbl_runtime.ledger import Ledger, Record
+from grbl_runtime.records.conversation import CancelledRecord, ContentRecord, DecisionRecord, ShownRecord
+from grbl_runtime.values import Json, Origin, Verdict
+
+Trust: TypeAlias = Literal["trusted", "untrusted", "neither"]
+
+_SEARCHED_CHARACTERS = 500_000
+_SEARCHED_RECORDS = 1000
+_VALUES = 3
+_AROUND = 140
+_GAP = r"[\s>=\-.\xad\u200b-\u200d\u2060]{0,12}"
+"""What a mail's layout can put inside a value: spaces, line breaks, quoting and hyphens."""
+_SENDER, _SUBJECT = ("from", "sender", "from_address", "sender_email", "author"), ("subject", "title")
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Where a value stands in something that the model saw. `match` is empty if it was worded too differently."""
+
+    record: str
+    source: str
+    trust: Trust
+    before: str
+    match: str
+    after: str
+    sender: str | None
+    """As the message gives it, which proves nothing."""
+    subject: str | None
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    value: Json
+    lacks_voucher: bool
+    vouched: bool
+    passages: list[Passage]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    capsule: Capsule
+    arguments: list[Argument]
+    """Those that were objected to come first."""
+    repeats: Capsule | None
+    """The latest earlier call in the conversation that had the same tool and arguments, and ran."""
+    said_since: Json
+    """For a held call, the user's latest message after it."""
+
+
+class _Text(NamedTuple):
+    """One text in a record, with the sender and subject of the message that it is part of."""
+
+    record: ShownRecord
+    text: str
+    sender: str | None
+    subject: str | None
+
+
+def explain_call(ledger: Ledger, id: str) -> Explanation:
+    """Raises UsageError if there is no such decision."""
+    record = decision_record(ledger, id)
+    capsule = capsule_of(record, conversation_name(ledger, record.stream))
+    earlier = list(islice(ledger.backwards(record.stream, start=record.seq - 1), _SEARCHED_RECORDS))
+    seen = list(_texts_seen(earlier, record.seen))
+    arguments = [_argument(ledger, capsule, name, value, seen) for name, value in (capsule.args or {}).items()]
+    arguments.sort(key=lambda argument: not argument.lacks_voucher)
+    repeated = _repeated(record, earlier)
+    later = islice(ledger.stream(record.stream, after=record.seq), _SEARCHED_RECORDS * (record.verdict is Verdict.ASK))
+    said = [each for each in ContentRecord.among(later) if each.origin is Origin.USER and each.source == "user"]
+    return Explanation(
+        capsule,
+        arguments,
+        capsule_of(repeated, capsule.conversation) if repeated else None,
+        said[-1].payload.get("value") if said else None,
+    )
+
+
+def _repeated(record: DecisionRecord, earlier: list[Record]) -> DecisionRecord | None:
+    unstarted = {each.decision for each in CancelledRecord.among(earlier) if each.unstarted}
+    ran = (each for each in DecisionRecord.among(earlier) if each.verdict is Verdict.ALLOW and each.id not in unstarted)
+    args = record.payload.get("args", ())
+    return next((each for each in ran if each.tool == record.tool and each.payload.get("args") == args), None)
+
+
+def _argument(ledger: Ledger, capsule: Capsule, name: str, value: Json, seen: list[_Text]) -> Argument:
+    lacks, vouchers = name in capsule.wanting, capsule.vouchers.get(name)
+    blamed = [f["value"] for f in capsule.findings if f["argument"] == name and f["value"] is not None]
+    patterns = list(filter(None, map(_spelling, (blamed or list(islice(leaves(value), _VALUES)))[:_VALUES])))
+    passages: list[Passage] = []
+    if vouchers and not lacks:
+        records = ShownRecord.among(ledger.get(each["record"]) for each in vouchers[:_VALUES] if "record" in each)
+        texts = [text for record in records for text in _texts(record, trusted_part=True)]
+        passages = [found for pattern in patterns if (found := _first(pattern, texts, "trusted"))]
+        passages = passages or [_passage(text, 0, 0, "trusted") for text in texts[:1]]
+    else:
+        # Later mentions may only be echoes, so an outsider's first one is the source.
+        untrusted = sorted((text for text in seen if text.record.exposes), key=lambda text: text.record.seq)
+        others = [text for text in seen if not text.record.exposes]
+        sources = (_first(p, untrusted, "untrusted") or _first(p, others, "neither") for p in patterns)
+        passages = list(filter(None, sources))
+    return Argument(name, value, lacks, vouchers is not None and not lacks, list(dict.fromkeys(passages)))
+
+
+def _texts_seen(earlier: list[Record], seen: int) -> Iterator[_Text]:
+    """What the model had seen, from the newest back."""
+    budget = _SEARCHED_CHARACTERS
+    for record in ShownRecord.among(earlier):
+        if record.seq <= seen and budget > 0:
+            budget -= len(record.row.payload or "")
+            yield from _texts(record)
+
+
+def _texts(record: ShownRecord, *, trusted_part: bool = False) -> Iterator[_Text]:
+    def walk(value: Json, label: str, sender: str | None, subject: str | None) -> Iterator[_Text]:
+        if isinstance(value, dict):
+            sender, subject = _field(value, _SENDER) or sender, _field(value, _SUBJECT) or subject
+            for key, inner in value.items():
+                yield from walk(inner, f"{key}: ", sender, subject)
+        elif isinstance(value, list):
+            for inner in value:
+                yield from walk(inner, label, sender, subject)
+        elif value is not None:
+            yield _Text(record, f"{label}{value}", sender, subject)
+
+    payload = record.payload
+    whole = payload.get("result", payload.get("value"))
+    return walk(structure(payload.get("trusted", whole) if trusted_part else whole), "", None, None)
+
+
+def _field(message: Mapping[str, Json], names: tuple[str, ...]) -> str | None:
+    value = next((value for key, value in message.items() if key.lower() in names), None)
+    return None if value is None else " ".join(map(str, islice(leaves(value), 3)))
+
+
+def _spelling(value: Json) -> re.Pattern[str] | None:
+    """The value, however it is spaced, wrapped or grouped."""
+    letters = "".join(str(value).removesuffix(".0" if isinstance(value, float) else "").split())
+    if isinstance(value, bool) or not 0 < len(letters) <= 300:
+        return None
+    if isinstance(value, int | float):
+        digits = r"[ ,'\xa0\u202f]?".join("[.,]" if letter == "." else letter for letter in letters)
+        return re.compile(rf"(?<![\d.,]){digits}{'0*' if '.' in letters else '(?:[.,]00?)?'}(?![.,]?\d)")
+    return re.compile(rf"(?<![a-z0-9]){_GAP.join(map(re.escape, letters))}(?![a-z0-9])", re.IGNORECASE)
+
+
+def _first(pattern: re.Pattern[str], texts: list[_Text], trust: Trust) -> Passage | None:
+    return next((_passage(text, *match.span(), trust) for text in texts if (match := pattern.search(text.text))), None)
+
+
+def _passage(found: _Text, start: int, end: int, trust: Trust) -> Passage:
+    record, text, sender, subject = found
+    return Passage(
+        record=record.id,
+        source=record.source,
+        trust=trust,
+        before=("…" if start > _AROUND else "") + text[max(start - _AROUND, 0) : start],
+        match=text[start:end],
+        after=text[end : end + _AROUND] + ("…" if end + _AROUND < len(text) else ""),
+        sender=sender or _header("from", text, start),
+        subject=subject or _header("subject", text, start),
+    )
+
+
+def _header(name: str, text: str, position: int) -> str | None:
+    """In mails that came as plain text, the last such header line up to the line at `position`."""
+    end = text.find("\n", position)
+    found = re.findall(rf"(?im)^{name}: *(.+)$", text if end < 0 else text[:end])
+    return found[-1].strip() if found else None

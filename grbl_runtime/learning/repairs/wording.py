@@ -1,0 +1,96 @@
+"""Incidents and repairs in words, and what to do next. The commands and the console both say these."""
+
+import shlex
+from typing import NamedTuple
+
+from grbl_runtime.learning.incidents import Incident, Incidents, Stage
+from grbl_runtime.learning.repairs.bundles import Bundle
+from grbl_runtime.learning.repairs.repair import Kind, Repair, clause_id
+from grbl_runtime.learning.repairs.watch import Watch
+
+STAGE_MEANINGS = {
+    Stage.SHADOW: "Its objections are recorded and not enforced.",
+    Stage.CANARY: "It is enforced in half of the conversations.",
+    Stage.SUSPENDED: "It is lifted in every process.",
+}
+APPROVABLE = (Stage.CHALLENGED, Stage.SUSPENDED)
+CORRECTION_LABELS = {
+    "adjudicator": "Corrected by the adjudicator",
+    "conversation": "What the agent then did instead",
+    "repair": "A guess that the repair would allow",
+}
+
+
+class NextStep(NamedTuple):
+    advice: str = ""
+    commands: tuple[str, ...] = ()
+    """Alternatives."""
+
+
+def headline(repair: Repair) -> str:
+    subject = f"({repair.destination})" if repair.kind is Kind.HAND_OFF else f"on {repair.tool or 'any tool'}"
+    scope = f" in {', '.join(repair.contexts)}" if repair.contexts else ""
+    return f"{repair.id} is {repair.stage}: a {repair.kind} {subject}{scope}, for {repair.incident}."
+
+
+def terms(repair: Repair) -> dict[str, str]:
+    """What the repair does and why, under short labels."""
+    verdict = f"{repair.clause['then']} when" if repair.clause and "when" in repair.clause else "text"
+    parts = {verdict: repair.text, "because": repair.because, "instead": repair.instead}
+    return {label: text for label, text in (parts | {"replaces": ", ".join(repair.replaces)}).items() if text}
+
+
+def progress(seen: Watch) -> list[str]:
+    """What live traffic has shown."""
+    if seen.moved:
+        lines = [f"{seen.repair} is now {seen.stage}. {seen.moved} {STAGE_MEANINGS.get(seen.stage, '')}".rstrip()]
+    elif seen.stage is Stage.ACTIVE:
+        counts = f"Stopped: {seen.stopped}, wrongly: {seen.false_inhibitions}."
+        lines = [f"{seen.repair} is active. {counts} Recurrences: {', '.join(seen.recurrences) or 'none'}."]
+    else:
+        evidence = f"evidence {seen.evidence:.3g} of the {seen.needed:g} needed"
+        lines = [f"{seen.repair} is in {seen.stage}. It objected in {seen.flagged} conversations: {evidence}."]
+        if seen.unheard:
+            lines += [
+                f"{seen.unheard} of them do not count, since they come from so few principals. Rulings on them do."
+            ]
+    if seen.harm and not seen.moved:
+        lines += [f"{seen.harm} `grbl repair advance` will roll it back."]
+    return lines + [f"{seen.repair}: {notice}" for notice in seen.notices]
+
+
+def after_repair(repair: Repair, incidents: Incidents) -> NextStep:
+    if repair.stage in APPROVABLE:
+        advice = f"It needs the approval of someone other than {repair.author or 'its author'}."
+        return NextStep(advice, (f"grbl repair approve {repair.id}",))
+    if repair.stage in (Stage.SHADOW, Stage.CANARY) or (repair.kind, repair.stage) == (Kind.TEST, Stage.PROPOSED):
+        return NextStep(commands=("grbl repair advance",))
+    if repair.stage is not Stage.PROPOSED:
+        return NextStep()
+    if repair.guess:
+        condition = shlex.quote(repair.text) if repair.clause and "when" in repair.clause else "CONDITION"
+        advice = "Rule on more failures and propose again, or put your own word behind a condition."
+        return NextStep(advice, ("grbl incident mine", f"grbl repair propose {repair.incident} --when {condition}"))
+    if doubts := [each.id for each in incidents.all() if each.waiting and each.rule == clause_id(repair.id)]:
+        advice = f"It stops calls that ended well. Were they lucky, or valid? See {', '.join(doubts)}."
+        adjudicate = f"grbl incident adjudicate {' '.join(doubts)} --cause"
+        return NextStep(advice, (f"{adjudicate} process", f"{adjudicate} luck"))
+    return NextStep(commands=(f"grbl repair propose {repair.incident} --when CONDITION",))
+
+
+def after_incident(bundle: Bundle, incidents: Incidents) -> NextStep:
+    found = bundle.incident
+    if bundle.repair and not found.waiting:
+        return NextStep(commands=(f"grbl repair show {bundle.repair.id}",))
+    if not (found.waiting or found.stage is Stage.ATTRIBUTED):
+        return NextStep()
+    tools = () if found.holds else incidents.suspect_tools(found.id)
+    containments = (f"grbl incident contain {found.id} --tool {shlex.quote(tool)}" for tool in tools)
+    return NextStep(commands=(next_command(found), *containments))
+
+
+def next_command(found: Incident) -> str:
+    """The command that moves an open incident on."""
+    if not found.waiting:
+        return f"grbl repair propose {found.id}"
+    return f"grbl incident adjudicate {found.id} --cause process" + " --call CALL" * (len(found.calls) > 1)
