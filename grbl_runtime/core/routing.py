@@ -80,5 +80,5 @@ class Routing(Protocol):
 
 def model_id(model: object) -> str:
     """The provider's name for a framework's model object, or failing that its class."""
-    names = (model, *(getattr(model, attribute, None) for attribute in ("model_name", "model", "model_id")))
+    names = (getattr(model, attribute, model) for attribute in ("model_name", "model", "model_id"))
     return next((name for name in names if isinstance(name, str) and name), type(model).__name__)

@@ -150,7 +150,9 @@ class GuardedCall:
             if stopped := (yield from self.resume(resume)):
                 return stopped
             args = args if self.edited is None else self.edited
-        check, decision = yield from delivered(self._decide, validate(args) if validate else args, schema, retry)
+        check, decision = yield from delivered(
+            partial(self._decide, schema, retry), validate(args) if validate else args
+        )
         if decision.verdict is not Verdict.ALLOW:
             return (yield from self._stopped(decision))
         self.running = decision
@@ -252,7 +254,7 @@ class GuardedCall:
             self._chat, self.tool, args, self.call_id, schema, resumes=retry, pauses=self.can_pause, run=self._reading
         )
 
-    def _decide(self, args: object, schema: Schema, retry: bool) -> tuple[Check, Decision]:
+    def _decide(self, schema: Schema, retry: bool, args: object) -> tuple[Check, Decision]:
         check = self._new_check(args, schema, retry)
         return check, check.run(self.span)
 
