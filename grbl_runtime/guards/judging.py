@@ -95,6 +95,8 @@ def judge_result(
         record.trust = "all"
     else:
         record.trust, (trusted, record.exposes) = "part", trusted_parts(tool, hidden)
+    if record.trust and (recall := state.latest.get("recall")) and recall.seq > step.seq:
+        record.rests_on = sorted({grant for shown in state.trust.shown for grant in shown.rests_on})
     parts = b"" if trusted is None else b',"trusted":' + mask(trusted)[1]
     return JudgedResult(record, findings, value, serialised, b'{"result":%b%b}' % (serialised, parts))
 

@@ -7,7 +7,7 @@ away, answers for the key.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, TypeVar
@@ -69,6 +69,8 @@ class Item:
     """Its texts had vouchers only as wholes, so the words in them do not vouch."""
     digest: str
     """The same for equal values of one owner."""
+    rests_on: Sequence[list[str]]
+    """For each write that it stands on, the trust that this needs the constitution to go on giving."""
 
     @property
     def trusted(self) -> bool:
@@ -160,6 +162,7 @@ class Shelf:
             restored=latest.restored,
             whole=latest.whole,
             digest=latest.digest,
+            rests_on=tuple(latest.rests_on),
         )
 
     def history(self, stored: StoredRecord) -> tuple[list[ItemRecord], ItemRecord | None]:

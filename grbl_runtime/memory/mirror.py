@@ -10,11 +10,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from grbl_runtime.caching import cached_property
 from grbl_runtime.core.journal import Journal
 from grbl_runtime.core.runtime import BaseRuntime
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.inputs import readable
+from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.ledger import Tail, Transaction
+from grbl_runtime.memory.grounds import in_force
 from grbl_runtime.memory.items import Item, Namespace, Shelf
 from grbl_runtime.memory.recall import UNTRUSTED_SOURCE, Memory, exposes
 from grbl_runtime.memory.writing import Write, append_item, store
@@ -49,6 +52,10 @@ class Mirror:
     def __init__(self, chat: Journal, *, trusted_only: bool) -> None:
         self.chat, self._memory, self.trusted_only = chat, Memory(chat), trusted_only
         self.shelf = self._memory.shelf
+
+    @cached_property
+    def _constitution(self) -> Constitution:
+        return self.chat.runtime.constitution
 
     def place(self, namespace: Namespace, key: str) -> str:
         """The key under which the store holds this conversation's `key`."""
@@ -93,6 +100,7 @@ class Mirror:
                 return None
             item = shelf.current(shelf.slot(held.namespace, key, digest), now)
             item = None if item and item.status == "erased" else item  # Only our copy was ours to erase.
+        item = item and in_force(item, shelf.ledger, self._constitution)
         if (item and item.status != "live") or (self.trusted_only and (not item or exposes(item, listed=listed))):
             return None
         return Label(key, value, digest, item)
@@ -102,6 +110,7 @@ class Mirror:
 
         def commit(txn: Transaction) -> list[Label | None]:
             self.shelf.head(txn)
+            self._constitution = self.chat.runtime.policy.rulebook(txn).constitution
             labels = [self.label(held, listed=listed) for held in found]
             shown = [
                 label.item or self._adopt(txn, held.namespace, label)

@@ -13,6 +13,7 @@ from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.inputs import Unreadable, exact
 from grbl_runtime.guards.schema.base import seconds
 from grbl_runtime.ledger import Fold, Tail, Transaction, offload
+from grbl_runtime.memory.grounds import in_force
 from grbl_runtime.memory.items import Item, Namespace, Shelf, field_names, status_of
 from grbl_runtime.memory.pages import PAGE, make_page
 from grbl_runtime.memory.priors import Priors
@@ -79,7 +80,7 @@ class Memory:
 
         def commit(txn: Transaction) -> Json:
             self.shelf.head(txn)
-            item = self.shelf.current(slot, txn.now)
+            item = (stored := self.shelf.current(slot, txn.now)) and self._in_force(txn, stored)
             if not item or item.status != "live" or (trusted_only and exposes(item, listed=False)):
                 return None
             self.show(txn, [item], listed=False)
@@ -101,7 +102,7 @@ class Memory:
 
         def commit(txn: Transaction) -> list[Item]:
             ranked = txn.read(IndexIn(chat.ledger), shelf.stream).ranked(query, txn.now, trusted_only)
-            live = ((item, n) for id, n in ranked if (item := shelf.live(id, txn.now)))
+            live = ((self._in_force(txn, item), n) for id, n in ranked if (item := shelf.live(id, txn.now)))
             fitting = ((item, n) for item, n in live if not (trusted_only and exposes(item, listed=True)))
             found = list(islice(fitting, limit))
             items = [item for item, _ in found]
@@ -182,8 +183,8 @@ class Memory:
         chat = self.chat
         for item in items:
             # Naming the conversation that wrote the item has this copy erased along with it.
-            facts: dict[str, Json] = {"item": item.id, "conversations": [item.conversation]}
-            facts |= {mark: True for mark in ("secret", "whole") if getattr(item, mark)}
+            fields: dict[str, Json] = {"item": item.id, "conversations": [item.conversation]}
+            fields |= {"secret": item.secret, "whole": item.whole, "rests_on": min(item.rests_on, key=len, default=[])}
             source = "memory" if item.trusted else UNTRUSTED_SOURCE
             contents = [Content(item.origin, source, item.value, f"memory {item.id} {item.origin} {item.secret}")]
             if exposes(item, listed=listed) and (item.trusted or not item.value):
@@ -191,7 +192,7 @@ class Memory:
                 contents.append(Content(Origin.UNTRUSTED, UNTRUSTED_SOURCE, names, f"memory names {item.id}"))
             for content in contents:
                 if not chat.has_met(txn, str(content.ref)):
-                    chat.append_content(txn, content, facts)
+                    chat.append_content(txn, content, fields)
         # A tool that is running now may pass these on, so after an untrusted recall its result is not believed.
         kind = UntrustedRecallRecord if any(exposes(item, listed=listed) for item in items) else RecallRecord
         chat.add(txn, kind(items=[item.id for item in items]))
@@ -219,6 +220,9 @@ class Memory:
         slot = self.shelf.slot(namespace, key)
         if (latest := self.shelf.latest(slot)) and status_of(latest, txn.now) == "live":
             self.shelf.add(txn, slot, latest, latest.next(ForgottenRecord, conversation=self.chat.stream))
+
+    def _in_force(self, txn: Transaction, item: Item) -> Item:
+        return in_force(item, self.chat.ledger, self.chat.runtime.policy.rulebook(txn).constitution)
 
     def _reached(
         self,

@@ -24,6 +24,7 @@ from grbl_runtime.guards.schema.memory import MemorySpec
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Record, Tail, Transaction
+from grbl_runtime.memory.grounds import MAX_ALTERNATIVES, grounds_of, in_force
 from grbl_runtime.memory.items import Item, MemoryRefused, Namespace, Shelf, field_names
 from grbl_runtime.records.memory import (
     DoubtRecord,
@@ -59,7 +60,8 @@ class Write(NamedTuple):
 
 def store(chat: Journal, shelf: Shelf, txn: Transaction, write: Write) -> Item:
     """Append what the write adds, which is nothing if it only repeats. Raises UsageError or MemoryRefused."""
-    spec, state = chat.runtime.policy.rulebook(txn).constitution.memory, chat.state(txn)
+    constitution, state = chat.runtime.policy.rulebook(txn).constitution, chat.state(txn)
+    spec = constitution.memory
     if (size := len(orjson.dumps(write.value))) > spec.max_bytes:
         raise UsageError(
             f"The value is {size:,} bytes, and a memory holds up to {spec.max_bytes:,}. "
@@ -69,20 +71,26 @@ def store(chat: Journal, shelf: Shelf, txn: Transaction, write: Write) -> Item:
     slot = shelf.slot(write.namespace, write.key)
     latest = shelf.latest(slot)
     old = latest and shelf.item(latest, txn.now)
-    old = old if old and old.status == "live" else None
+    old = in_force(old, chat.ledger, constitution) if old and old.status == "live" else None
     new = _judge(chat, shelf, txn, write, spec, old)
     untrusted = new.origin is Origin.UNTRUSTED
+    if not untrusted:
+        new.rests_on = [grounds_of(new, state.trust, constitution)]
     if lives := [ttl for ttl in (write.ttl, spec.untrusted_expire if untrusted else None) if ttl]:
         new.expires = txn.now + min(lives)
 
     record: ItemRecord
     if latest and old and old.digest == new.digest and (old.trusted or untrusted):
-        if (old.trusted and untrusted) or (isinstance(latest, WriteRecord) and _grounds(latest) == _grounds(new)):
+        if (old.trusted and untrusted) or (isinstance(latest, WriteRecord) and _occasion(latest) == _occasion(new)):
             return old
         support = {
             name: getattr(new, name) for name in ("conversation", "seen", "vouchers", "copies", "during", "expires")
         }
         loose, secret = [part for part in old.loose if part in new.loose], old.secret or new.secret
+        if not untrusted:
+            support["rests_on"] = [*(each for each in old.rests_on if each not in new.rests_on), *new.rests_on][
+                -MAX_ALTERNATIVES:
+            ]
         record = shelf.add(txn, slot, latest, latest.next(SupportedRecord, **support, loose=loose, secret=secret))
     else:
         record = append_item(chat, shelf, txn, slot, latest, write, new.replace(supersedes=old and old.id))
@@ -100,7 +108,7 @@ def store(chat: Journal, shelf: Shelf, txn: Transaction, write: Write) -> Item:
                 )
         txn.add(doubts, UntrustedValueRecord(item=record.item_id, day=today, count=total), tag=new.digest)
     chat.add(txn, RememberedRecord(item=record.item_id, day=today, count=count))
-    return shelf.item(record, txn.now)
+    return in_force(shelf.item(record, txn.now), chat.ledger, constitution)
 
 
 def append_item(
@@ -197,7 +205,7 @@ def _plain(state: ConversationState, names: Iterable[str], known: set[str]) -> b
     )
 
 
-def _grounds(write: WriteRecord) -> object:
+def _occasion(write: WriteRecord) -> object:
     return write.conversation, write.vouchers, write.expires
 
 

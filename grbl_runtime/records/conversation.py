@@ -39,6 +39,8 @@ class ShownRecord(ConversationRecord, kw_only=True):
     trust: Literal["all", "part"] | None = None
     """How much of it can vouch."""
     secret: bool = False
+    rests_on: list[str] = []
+    """If it came from memory, the grants of trust that the memory rested on."""
     rules: dict[str, Action] = {}
     """What each rule that matched it did."""
 

@@ -24,6 +24,8 @@ class ItemRecord(Record, kw_only=True):
     secret: bool = False
     restored: bool = False
     whole: bool = False
+    rests_on: list[list[str]] = []
+    """For a trusted item, the grants of trust behind each of its latest writes. Format 1 did not record them."""
     promotion: str | None = None
     """The id of the record in which a reviewer promoted it."""
 

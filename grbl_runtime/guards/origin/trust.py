@@ -13,6 +13,7 @@ from itertools import islice
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from grbl_runtime.guards.origin.grants import still_granted
 from grbl_runtime.guards.origin.labels import trusted_parts
 from grbl_runtime.guards.origin.matching import Scalar, Templates, leaves, squeezed
 from grbl_runtime.guards.origin.purposes import ANYTHING, Purpose
@@ -59,7 +60,7 @@ class Trust:
         self.secret_at: int | None = None
         self.calls: dict[str, DecisionRecord] = {}
         """The calls that were allowed, by id."""
-        self._shown: list[ShownRecord] = []
+        self.shown: list[ShownRecord] = []
         self._answers: dict[int, AnswerRecord] = {}  # by how much had been shown before each
         self._withdrawn: set[str] = set()  # records whose content rested on a memory that has been revoked
         self._zone: tzinfo = UTC
@@ -89,7 +90,7 @@ class Trust:
             case DecisionRecord(verdict=Verdict.ALLOW):
                 self.calls[record.id] = record
             case ShownRecord():
-                self._shown.append(record)
+                self.shown.append(record)
                 self._withdrawn.update(record.withdraws if isinstance(record, ContentRecord) else ())
                 self._label(record)
             case ArchivedRecord():  # The model may still hold what it was shown, and nobody can vouch for that now.
@@ -99,14 +100,14 @@ class Trust:
                 unknown.row = record.row
                 self.apply(unknown)
             case AnswerRecord():
-                self._answers[len(self._shown)] = record
+                self._answers[len(self.shown)] = record
             case OpenedRecord() if isinstance(name := record.payload.get("attrs", {}).get("timezone"), str):
                 with suppress(KeyError, ValueError, OSError):  # Without a zone that is known, days and times are UTC.
                     self._zone, self._opened = ZoneInfo(name), record.id
 
     def erase(self, ids: Collection[str]) -> None:
         """Forget the payloads of these records."""
-        self._shown = [record.without_payload() if record.id in ids else record for record in self._shown]
+        self.shown = [record.without_payload() if record.id in ids else record for record in self.shown]
         self.calls = {id: call.without_payload() if id in ids else call for id, call in self.calls.items()}
         self._answers = {at: answer for at, answer in self._answers.items() if answer.id not in ids}
         if self.exposure and self.exposure.record in ids:
@@ -117,10 +118,10 @@ class Trust:
     def under(self, constitution: Constitution) -> None:
         """Judge by this constitution from now on. What it no longer trusts stops vouching, and exposes."""
         before, self._constitution = self._constitution, constitution
-        if self._shown and before is not constitution and (before is None or before.hash != constitution.hash):
+        if self.shown and before is not constitution and (before is None or before.hash != constitution.hash):
             self.exposure = self.secret_at = None
             self._forget_indexes()
-            for record in self._shown:
+            for record in self.shown:
                 self._label(record)
 
     def exposed(self, seen: int) -> Exposure | None:
@@ -175,7 +176,7 @@ class Trust:
                 yield from (statement.record for statement in self._standing(source, value, seen))
 
     def results(self, tools: Collection[str], seen: int) -> Iterator[ResultRecord]:
-        shown = ResultRecord.among(self._shown)
+        shown = ResultRecord.among(self.shown)
         return (each for each in shown if each.source in tools and each.status == "ok" and each.seq <= seen)
 
     def written_before(self, seq: int) -> Iterator[str]:
@@ -209,6 +210,8 @@ class Trust:
         """What is still trusted of the record, or None if all that was. And whether it exposes now."""
         if not (record.trust and self._constitution):
             return None, False
+        if record.rests_on and not still_granted(self._constitution, record.rests_on):
+            return [], True
         if isinstance(record, ContentRecord):
             channel = {"user": self._constitution.user, "operator": self._constitution.prompt}.get(record.source)
             return ([], True) if channel == "untrusted" else (None, False)
@@ -221,10 +224,10 @@ class Trust:
         return parts, exposes or record.erased
 
     def _catch_up(self) -> None:
-        for position in range(self._filed, len(self._shown)):
-            if (record := self._shown[position]).row.payload:
+        for position in range(self._filed, len(self.shown)):
+            if (record := self.shown[position]).row.payload:
                 self._file(record, self._answers.get(position))
-        self._filed = len(self._shown)
+        self._filed = len(self.shown)
 
     def _file(self, record: ShownRecord, after: AnswerRecord | None) -> None:
         parts, exposes = self._judged_again(record)
