@@ -21,7 +21,7 @@ from grbl_runtime.learning.repairs.repair import clause_id
 from grbl_runtime.learning.repairs.watch import overturned
 
 if TYPE_CHECKING:
-    from grbl_runtime.core.runtime import Runtime
+    from grbl_runtime.runtime import Runtime
 
 
 @click.group()

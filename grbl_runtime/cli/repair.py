@@ -10,12 +10,12 @@ import yaml
 
 from grbl_runtime.cli.options import by_option, contexts_option, json_option, located, open_runtime, reason_option
 from grbl_runtime.cli.output import clip, echo_json, say, suggest, table, when
-from grbl_runtime.core.runtime import Runtime
 from grbl_runtime.errors import UsageError
 from grbl_runtime.learning import Incidents, Repairs
 from grbl_runtime.learning.incidents.stages import LIVE, Stage
 from grbl_runtime.learning.repairs import Repair, Watch, wording
 from grbl_runtime.learning.repairs.service import TERM
+from grbl_runtime.runtime import Runtime
 
 term_option = click.option("--for", "term", default=TERM, show_default=True, help="How long until it expires.")
 

@@ -1,7 +1,5 @@
 """One agent's constitution on a ledger."""
 
-from typing import TYPE_CHECKING
-
 from grbl_runtime.core.approvals import Approvals, Reviewer
 from grbl_runtime.core.stored_schemas import Schemas
 from grbl_runtime.guards.constitution.policy import Policy
@@ -103,14 +101,3 @@ class BaseRuntime:
     def constitution(self) -> Constitution:
         """The text in force: the file's, under what the ledger has ratified."""
         return self.rulebook.constitution
-
-
-# Going away: import Runtime from grbl_runtime.
-if TYPE_CHECKING:
-    from grbl_runtime.runtime import Runtime as Runtime
-else:
-
-    def __getattr__(name):
-        if name != "Runtime":
-            raise AttributeError(name)
-        return getattr(__import__("grbl_runtime.runtime", fromlist=[name]), name)

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
 
+from grbl_runtime.core.runtime import BaseRuntime
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.constitution.people import named, same_person
 from grbl_runtime.guards.inputs import readable
@@ -32,16 +32,13 @@ from grbl_runtime.records.memory import (
 )
 from grbl_runtime.values import Json, Origin
 
-if TYPE_CHECKING:
-    from grbl_runtime.core.runtime import Runtime
-
 _SWEEPS = 4
 
 
 class Curator:
     """Lists, explains, promotes and revokes an agent's memories, across principals. Only the last two write."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: BaseRuntime) -> None:
         self.runtime = runtime
         self.ledger = runtime.ledger
 
