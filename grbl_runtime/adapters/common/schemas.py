@@ -11,9 +11,8 @@ from contextlib import suppress
 from functools import cached_property
 
 import jsonschema_rs
-from pydantic_core import SchemaError, SchemaValidator, core_schema
+from pydantic_core import PydanticSerializationError, SchemaError, SchemaValidator, core_schema, to_json
 
-from grbl_runtime.guards.inputs import Unreadable, readable
 from grbl_runtime.guards.origin.arguments import Shape
 from grbl_runtime.values import Call, Json
 
@@ -55,10 +54,10 @@ class Schema:
         if self.defect:
             return f"The server's schema cannot be applied. {self.defect}"
         try:
-            readable(value)  # The validator would overflow the stack on a very deep value.
+            to_json(value)  # This refuses a very deep value, on which the validator would overflow the stack.
             self._validator.validate(value)
-        except Unreadable as error:
-            return f"It {error}."
+        except PydanticSerializationError:
+            return "It is nested too deep, or is not JSON."
         except ValueError as error:
             return _described(error)
         return None

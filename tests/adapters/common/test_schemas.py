@@ -73,4 +73,4 @@ def test_a_very_deep_value_is_refused():
     value = []
     for _ in range(100_000):
         value = [value]
-    assert "nested more than" in Schema({"items": {"$ref": "#"}}).fault(value)
+    assert "nested too deep" in Schema({"items": {"$ref": "#"}}).fault(value)
