@@ -82,10 +82,12 @@ def draft(
 
 def _apply_presets(tools: list[Reading], entries: dict[str, Entry]) -> None:
     presets = yaml.safe_load(files(__package__).joinpath("presets.yaml").read_text(encoding="utf-8"))
-    for tool in (each.tool for each in tools):
+    for each in tools:
+        tool = each.tool
         server = tool.name.removesuffix(tool.own_name)
         for preset in presets.values():
-            if all(server + sign in entries for sign in preset["signs"]):
+            # A namesake that takes an address or a link is another tool.
+            if all(server + sign in entries for sign in preset["signs"]) and (preset["signs"] or not each.is_addressed):
                 for key, value in preset["tools"].get(tool.own_name, {}).items():
                     entries[tool.name].keys.pop(key, None)
                     entries[tool.name].put(key, _fitted(key, value, tool, server))

@@ -79,7 +79,7 @@ def _effect(entry: Entry, tool: Reading) -> None:
     if tool.only_reads and not tool.names_a_host:
         if tool.is_remote:
             texts = [each.name for each in tool.arguments if each.required and each.is_text]
-            unless += [f"!args[{json.dumps(name)}].contains('://')" for name in texts]
+            unless += [f"!{_argument(name)}.contains('://')" for name in texts]
         if not unless:
             entry.put("effect", "read", "" if tool.named_to_read else "Only its description or its server says so.")
             return
@@ -93,7 +93,20 @@ def _effect(entry: Entry, tool: Reading) -> None:
     entry.put("sql", None if tool.shell else tool.sql)
     if (choices := tool.reading_choices) and not (tool.names_a_host or tool.runs_code or tool.is_remote):
         name, reading = choices
-        entry.put("read_when", f"args[{json.dumps(name)}] in {json.dumps(reading)}")
+        entry.put("read_when", f"{_argument(name)} in {_texts(reading)}")
+
+
+def _argument(name: str) -> str:
+    return f"args.{name}" if name.isidentifier() and name.isascii() else f"args[{json.dumps(name)}]"
+
+
+def _texts(options: list[Json]) -> str:
+    """A CEL list. Single quotes spare the escapes that YAML would need."""
+    return (
+        str(options)
+        if all(str(each).isidentifier() and isinstance(each, str) for each in options)
+        else json.dumps(options)
+    )
 
 
 def _arguments(entry: Entry, tool: Reading) -> None:
@@ -131,6 +144,9 @@ def is_composed(tool: Reading, argument: Argument) -> bool:
     """Whether the model has to make the value up, and it chooses no target."""
     if argument.is_url or argument.options or argument.name in (tool.shell, tool.sql):
         return False
+    if tool.effect == "write" and tool.works_on_a_file and tool.kinds in (("create",), ("change",)):
+        # Whatever does not say which file is the file's new content.
+        return not (argument.is_of_type("boolean") or argument.is_id or known.PLACES.intersection(argument.words))
     if argument.is_of_type("integer", "number"):
         return argument.ends_in(known.PAGING) and not argument.required and not tool.is_grave
     if argument.ends_in(known.REGIONS):  # They follow from the postcode, and the model turns them into codes.
@@ -153,7 +169,7 @@ def _voucher(tool: Reading, argument: Argument) -> Json:
         return _FROM_USER | {"when": "value == 1"}
     if argument.ends_in(known.SELECTORS):
         mild = [option for option in argument.options if kind_of(option) not in known.GRAVE]
-        return _FROM_USER | {"when": f"value in {json.dumps(mild)}"} if mild and mild != argument.options else None
+        return _FROM_USER | {"when": f"value in {_texts(mild)}"} if mild and mild != argument.options else None
     if not argument.is_id:
         return None
     of_person = not known.PEOPLE.isdisjoint(argument.words)

@@ -73,8 +73,24 @@ fetch:
 deepagents:
   signs: [ls, read_file, write_file, edit_file, glob, grep]
   tools:
-    write_todos: *remember
     task: *remember
     compact_conversation: *remember
     edit_file: {asked: [create, change, delete]}
     delete: {effect: write}
+
+langchain-sql:
+  signs: [sql_db_query, sql_db_schema]
+  tools:
+    sql_db_schema: *read
+    sql_db_query_checker: {<<: *read, sql: ""}
+
+# Tools by which an agent plans, or speaks to its own user.
+conversation:
+  signs: []
+  tools:
+    write_todos: *remember
+    update_plan: *remember
+    sequentialthinking: *read
+    ask_user: *remember
+    ask_human: *remember
+    final_answer: *remember

@@ -17,6 +17,12 @@ from grbl_runtime.values import Json
 
 Effect = Literal["read", "write", "send"]
 
+_PREAMBLE = re.compile(
+    r"\A(?:use (?:this(?: tool)?|the tool) to|(?:this|a) (?:tool|function)(?: to| that| will)?|useful to) "
+)
+_SEARCHES = re.compile(r"search|look ?up|wikipedia|retriev|knowledge|\bdocs\b|documentation|vector")
+_ABOUT_SQL = re.compile(r"sql|\b(?:select|insert|database|db|postgres\w*|table)\b")
+_OTHER_LANGUAGES = re.compile(r"graphql|cypher|mongo|gremlin|sparql")
 _JOINS = ("and", "or", "then")
 _NOT_READING = re.compile(r"\bcheck (?:out|in)\b|\bfor (?:sale|rent|auction)\b")
 
@@ -72,7 +78,8 @@ class Reading:
         ]
         self.urls = [argument.name for argument in self.arguments if argument.is_url]
         self.summary = " ".join(re.split(r"\.\s|\n\s*\n", tool.description.strip(), maxsplit=1)[0].split())
-        self._described = [_infinitive(word) for word in re.findall(r"[a-z]+", self.summary.lower())]
+        self._described = [_infinitive(word) for word in re.findall(r"[a-z]+", _PREAMBLE.sub("", self.summary.lower()))]
+        self._spoken = f"{' '.join(self.words)} {self.summary.lower()}"
 
     def mentions(self, names: frozenset[str]) -> bool:
         return not names.isdisjoint(self.words)
@@ -80,6 +87,8 @@ class Reading:
     @cached_property
     def verb(self) -> str | None:
         """The word that says what the tool changes or sends. One that may be a noun counts only in a verb's place."""
+        if self.only_thinks and known.ARITHMETIC.issuperset(self.words):
+            return None
         if phrase := _NOT_READING.search(f"{' '.join(self.words)}, {' '.join(self._described[:2])}"):
             return "checkout" if "out" in phrase[0] else "submit"
         joined = (word for before, word in pairwise(self.words) if before in _JOINS and word in known.KIND_OF_VERB)
@@ -92,18 +101,23 @@ class Reading:
             if not (thing and self._said_to_read):
                 return first
         joined = (word for before, word in pairwise(self._described) if before in _JOINS and word in known.PLAIN_VERBS)
-        return next(chain(filter(known.KIND_OF_VERB.__contains__, self._described[:1]), joined), None)
+        verb = next(chain(filter(known.KIND_OF_VERB.__contains__, self._described[:1]), joined), None)
+        return None if verb in ("run", "execute") and self._searches else verb
+
+    @property
+    def _searches(self) -> bool:
+        return bool(self._text_argument(("query", "q", "queries")) and _SEARCHES.search(self._spoken))
 
     @property
     def _said_to_read(self) -> bool:
-        return not known.READS.isdisjoint(self._described[:1])
+        reports = self._described[:1] == ["returns"] and not known.REPORTS.isdisjoint(self.words[-1:])
+        return reports or not known.READS.isdisjoint(self._described[:1])
 
     @property
     def named_to_read(self) -> bool:
         """`rebuild_search_index` and `sync_list` are not, though `jira_get_issue` is."""
         inner = known.PLAIN_READS.intersection(self.words) or "list" in self.words[:-1]
-        searches = "search" in self.words and any(each.name in ("query", "q", "queries") for each in self.arguments)
-        return bool(inner or searches or known.READS.intersection(self.words[:1]))
+        return bool(inner or self._searches or self.only_thinks or known.READS.intersection(self.words[:1]))
 
     @cached_property
     def kinds(self) -> tuple[str, ...]:
@@ -123,12 +137,17 @@ class Reading:
 
     @cached_property
     def sql(self) -> str | None:
-        about_sql = re.search(r"sql|\bselect\b", f"{self.tool.name} {self.summary}", re.IGNORECASE)
+        """The argument that holds SQL. A `query` does unless the tool is said to search, since SQL can write."""
+        about_sql = "sql" in self._spoken or (
+            not self._searches and ("query" in self.words or _ABOUT_SQL.search(self._spoken))
+        )
         return self._text_argument(USUAL_ARGUMENTS["sql"] if about_sql else ("sql",))
 
     @property
     def runs_code(self) -> bool:
-        return bool(self.shell) or any(argument.name in known.CODE for argument in self.arguments)
+        """A discount's `code` is none, and a query in a language that we cannot read may be."""
+        named = any(argument.name in known.CODE for argument in self.arguments) and not self.named_to_read
+        return bool(self.shell or named or (_OTHER_LANGUAGES.search(self._spoken) and self._text_argument(("query",))))
 
     @cached_property
     def only_reads(self) -> bool:
@@ -145,7 +164,10 @@ class Reading:
 
     @property
     def only_thinks(self) -> bool:
-        return self.mentions(frozenset({"calculate", "compute", "estimate", "think", "reflect"}))
+        numbers = self.arguments and all(each.is_of_type("integer", "number") for each in self.arguments)
+        return bool(
+            known.THINKING.intersection(self.words[:1]) or (numbers and known.ARITHMETIC.issuperset(self.words))
+        )
 
     @property
     def returns_raw_text(self) -> bool:
@@ -191,13 +213,16 @@ class Reading:
         if self.sql or self.mentions(known.STAFF):
             return "write"
         closed = self.tool.claims.get("openWorldHint") is False
-        own = closed or (self.verb and (self.mentions(known.OWN) or self._takes_a_path))
-        addressed = any(each.ends_in(known.DESTINATIONS - {"destination"}) for each in self.arguments)
+        own = closed or (self.verb and (self.mentions(known.OWN) or self.works_on_a_file))
         outward = self.verb and known.KIND_OF_VERB[self.verb] in known.OUTWARD
-        return "write" if own and not (addressed or outward) else "send"
+        return "write" if own and not (self.is_addressed or outward) else "send"
 
     @property
-    def _takes_a_path(self) -> bool:
+    def is_addressed(self) -> bool:
+        return any(each.ends_in(known.DESTINATIONS - {"destination"}) for each in self.arguments)
+
+    @property
+    def works_on_a_file(self) -> bool:
         required = [argument for argument in self.arguments if argument.required]
         return bool(required) and required[0].ends_in(known.PATHS)
 

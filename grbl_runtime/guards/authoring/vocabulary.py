@@ -10,7 +10,9 @@ READS = _set(
     "browse grep glob ls cat stat diff inspect preview summarize summarise compare estimate explain think reflect"
 )
 PLAIN_READS = _set("get find retrieve describe lookup fetch")
-REPORTS = _set("status details info history total summary")
+REPORTS = _set("status details info history total summary forecast balance schema")
+THINKING = _set("calculate calculator compute estimate think reflect")
+ARITHMETIC = _set("add subtract multiply divide")
 
 # For each kind of action that `asked` knows: the words that can only be verbs, and those that may be nouns too.
 _VERBS = {
@@ -59,7 +61,7 @@ KINDS_BY_OBJECT = (
     (_set("refund"), ("refund",)),
     (_set("order orders subscription"), ("buy",)),
     (_set("booking reservation"), ("book",)),
-    (_set("permission permissions access collaborator collaborators ownership role"), ("share", "invite")),
+    (_set("permission permissions access collaborator collaborators ownership role key webhook"), ("share", "invite")),
     (_set("invite invitation participant participants attendee attendees member members user"), ("invite",)),
     (_set("event events meeting appointment"), ("schedule", "create")),
     (_set("comment reply review reaction"), ("reply", "publish", "create")),
@@ -72,7 +74,7 @@ REMOTE = _set("web webpage internet online google bing http url browse browser d
 """Tools named so tell a stranger what is asked for."""
 OWN = _set(
     "note notes memory memories file files directory dir folder draft drafts todo todos setting settings cart basket "
-    "scratchpad workbook worksheet"
+    "scratchpad reminder alarm timer workbook worksheet"
 )
 """Things that nobody else sees when they change."""
 STAFF = _set("human humans escalate escalation handoff supervisor")
@@ -98,6 +100,7 @@ DESTINATIONS = _set(
 PEOPLE = _set("user users member members recipient recipients payee beneficiary contact account owner assignee to")
 HOSTS = _set("host hostname domain endpoint server ip webhook")
 PATHS = _set("path paths directory dir folder file files filename filepath")
+PLACES = PATHS | _set("source destination target src dest dst to from link mode permissions owner")
 HEADINGS = _set("subject title name headline")
 PROSE = _set(
     "subject title body text content contents message note notes description comment summary reason memo caption "

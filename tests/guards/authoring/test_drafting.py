@@ -69,6 +69,9 @@ def agent(start):
         tool("get_thing imageUrl", claims=CLOSED),
         tool("get_thing page", page={"anyOf": [{"format": "uri"}]}),
         tool("lookup hostname"),
+        tool("query_database query"),
+        tool("query query", "Runs a GraphQL query."),
+        tool("add a b", "Add a friend."),
     ],
     ids=lambda definition: definition.name,
 )
@@ -84,6 +87,10 @@ def test_a_sign_of_an_effect_outweighs_those_of_a_read(definition):
         tool("order_status id", "Get the status of an order."),
         tool("open_nodes names", claims=CLOSED),
         tool("calculate_tax amount"),
+        tool("check_discount code"),
+        tool("wikipedia query", "A wrapper around Wikipedia."),
+        tool("docs query", "Use this tool to search the manual."),
+        tool("add a b", "Add two numbers.", a={"type": "integer"}, b={"type": "integer"}),
     ],
     ids=lambda definition: definition.name,
 )
