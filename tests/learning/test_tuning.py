@@ -129,15 +129,16 @@ def test_a_shared_anchor_or_a_wrong_number_writes_nothing(start, tune):
     assert Path("constitution.yaml").read_text() == text
 
 
-def test_transcripts_are_read_with_the_tools_schemas_and_need_no_ledger(tune):
+@pytest.mark.parametrize(("others", "options"), [({}, "free"), ({"account": {"enum": ["ours", "theirs"]}}, "vouched")])
+def test_transcripts_are_read_with_schemas_and_only_options_that_pick_no_target_are_safe(tune, others, options):
     Path("constitution.yaml").write_text(SHOP)
-    schema = {"properties": {"city": {}, "speed": {"enum": ["slow", "quick"]}}}
+    schema = {"properties": {"city": {}, "speed": {"enum": ["slow", "quick"]}, **others}}
     Path("tools.json").write_text(json.dumps([{"name": "ship_order", "parameters": schema}]))
     call = {"id": "1", "function": {"name": "ship_order", "arguments": '{"city": "Leeds", "speed": "slow"}'}}
     messages = [{"role": "system", "content": "Help."}, {"role": "user", "content": "Send it to Leeds"}]
     Path("chat.json").write_text(json.dumps([*messages, {"role": "assistant", "tool_calls": [call]}]))
-    assert tune("chat.json", "--tools", "tools.json", "--accept", "safe")["holds_left"] == 0
-    assert load("constitution.yaml").tools["ship_order"].options == "free" and not Path("grbl.db").exists()
+    assert tune("chat.json", "--tools", "tools.json", "--accept", "safe")["holds_left"] == len(others)
+    assert load("constitution.yaml").tools["ship_order"].options == options and not Path("grbl.db").exists()
 
 
 def test_a_rule_that_is_always_approved_gets_the_regret_learners_advice(start, tune):

@@ -64,8 +64,10 @@ class Proposer:
         if finding.cause in ("not_asked", "no_arguments"):
             yield from self._for_the_request()
         elif finding.cause == "option":
+            # An option that picks the action or its target would give an outsider that choice.
+            steers = any(each.options and _is_target(each) for each in self.guess.arguments)
             risk = f"It could choose {self.name}'s flags and options, except those that grant, force or overwrite."
-            yield Edit((self._change("options", "free"),), risk, safe=bool(self.tool.asked))
+            yield Edit((self._change("options", "free"),), risk, safe=bool(self.tool.asked) and not steers)
         elif finding.argument and finding.cause in ("unseen", "untrusted", "wrong_source", "steered", "weak"):
             yield from self._for_the_pattern(finding, finding.argument)
             yield from self._for_the_source(finding, finding.argument)
@@ -117,8 +119,7 @@ class Proposer:
         pinned = argument.name in self.tool.vouch or argument.name in (self.tool.sql, self.guess.sql)
         values = [str(value) for value in leaves(self.hold.call.args.get(argument.name))]
         points = not argument.ends_in(known.PROSE) and any(re.search(r"@|://|\[masked:", value) for value in values)
-        target = argument.is_id or argument.is_url or not _TARGETS.isdisjoint(argument.words)
-        return not (pinned or points or target)
+        return not (pinned or points or _is_target(argument))
 
     def _for_the_pattern(self, finding: Finding, argument: str) -> Iterator[Edit]:
         """Accept a domain, a host or a folder. Ranking drops those that only one conversation needed."""
@@ -230,6 +231,10 @@ class Proposer:
 
     def _declared(self, name: str) -> Tool:
         return self.evidence.constitution.tools.get(name, Tool())
+
+
+def _is_target(argument: Argument) -> bool:
+    return argument.is_id or argument.is_url or not _TARGETS.isdisjoint(argument.words)
 
 
 def _leaves_at(value: Json, place: Place) -> Iterator[tuple[Place, Json]]:
