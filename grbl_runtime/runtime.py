@@ -13,6 +13,7 @@ from opentelemetry import metrics, trace
 
 from grbl_runtime.core.conversation import BaseConversation
 from grbl_runtime.core.events import Event, Refused, Scored
+from grbl_runtime.core.health import readers
 from grbl_runtime.core.messages import Message, new_stamp
 from grbl_runtime.core.nesting import enclosing, forget
 from grbl_runtime.core.routing import Routing, model_id
@@ -105,7 +106,8 @@ class Runtime(BaseRuntime):
             self.policy.start(
                 self.ledger, os.fspath(constitution) if isinstance(constitution, str | os.PathLike) else "FILE"
             )
-            self.telemetry = Telemetry(self.name, tracer_provider, meter_provider)
+            health = readers(self.ledger, self.approvals)
+            self.telemetry = Telemetry(self.name, tracer_provider, meter_provider, health)
             self._sealer = Sealer(self.ledger, self.telemetry.tracer, seal_every)
             self.approvals.start_announcing()
         except BaseException:

@@ -7,14 +7,18 @@ Telemetry never decides a call.
 import logging
 import os
 import threading
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from opentelemetry import metrics, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, StatusCode
 
+from grbl_runtime.errors import GrblError
 from grbl_runtime.values import Decision, Json
 
 log = logging.getLogger("grbl_runtime")
@@ -22,6 +26,22 @@ T = TypeVar("T")
 
 CONTENT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _SCOPE = "grbl_runtime"
+
+Readers: TypeAlias = Mapping[str, Callable[[], float]]
+"""For each of the following metrics, a function that gives its present value."""
+_GAUGES = {
+    "grbl.approvals.waiting": ("{call}", "Calls that wait for a person."),
+    "grbl.approvals.longest_wait": ("s", "How long the oldest of those has waited."),
+    "grbl.webhooks.unsent": ("{event}", "Webhook events that are still being tried."),
+    "grbl.webhooks.dropped": ("{event}", "Webhook events that were given up on in the last day."),
+}
+_COUNTERS = {
+    "grbl.ledger.commits": ("{commit}", "Transactions that were stored."),
+    "grbl.ledger.wait": ("s", "Time spent in commits, waiting for other writers, the network and the disk."),
+    "grbl.ledger.conflicts": ("{conflict}", "Transactions that ran again because another writer came first."),
+    "grbl.ledger.failures": ("{failure}", "Transactions that raised LedgerError."),
+}
+_observed: "weakref.WeakSet[Telemetry]" = weakref.WeakSet()
 
 
 class Telemetry:
@@ -35,13 +55,17 @@ class Telemetry:
         agent: str,
         tracer_provider: trace.TracerProvider | None = None,
         meter_provider: metrics.MeterProvider | None = None,
+        readers: Readers | None = None,
     ) -> None:
-        self.agent = agent
+        self.agent, self._readers, self._meter_provider = agent, readers or {}, meter_provider
         self.captures_content = _setting(CONTENT_SWITCH) in ("span_only", "span_and_event")
         self._traces = _Signal(
             "TRACES", tracer_provider, trace.get_tracer_provider, self._own_tracing, lambda it: it.get_tracer(_SCOPE)
         )
-        self._metrics = _Signal("METRICS", meter_provider, metrics.get_meter_provider, self._own_metrics, _Instruments)
+        instruments = partial(_Instruments, given=meter_provider)
+        self._metrics = _Signal("METRICS", meter_provider, metrics.get_meter_provider, self._own_metrics, instruments)
+        if readers:
+            _observed.add(self)
         self.tracer: trace.Tracer = _FollowingTracer(self._traces)
 
     @property
@@ -135,6 +159,7 @@ class Telemetry:
         """Flush and stop the providers that were made here."""
         self._traces.close()
         self._metrics.close()
+        _observed.discard(self)
 
     def _own_tracing(self) -> trace.TracerProvider:
         from opentelemetry.sdk.trace import TracerProvider
@@ -165,9 +190,21 @@ def serving(office: Mapping[str, Json]) -> dict[str, Json]:
     return {f"grbl.{key}": office[key] for key in ("model", "office", "probability") if key in office}
 
 
+def _observe(name: str, given: metrics.MeterProvider | None, _: object) -> Iterator[metrics.Observation]:
+    """A provider keeps only the first callback for a metric, so that one answers for all who report to it."""
+    for each in list(_observed):
+        if each._meter_provider is given:
+            with suppress(GrblError):  # While the ledger cannot be read, a gauge is left out.
+                yield metrics.Observation(each._readers[name](), {"gen_ai.agent.name": each.agent})
+
+
 class _Instruments:
-    def __init__(self, provider: metrics.MeterProvider) -> None:
+    def __init__(self, provider: metrics.MeterProvider, given: metrics.MeterProvider | None) -> None:
         self.meter = provider.get_meter(_SCOPE)
+        for name, about in _GAUGES.items():
+            self.meter.create_observable_gauge(name, [partial(_observe, name, given)], *about)
+        for name, about in _COUNTERS.items():
+            self.meter.create_observable_counter(name, [partial(_observe, name, given)], *about)
         self.decisions = self.meter.create_counter("grbl.decisions", "{decision}", "Tool calls that were checked.")
         self.findings = self.meter.create_counter("grbl.findings", "{finding}", "Objections, by rule.")
         self.moves = self.meter.create_counter("grbl.succession.moves", "{move}", "Promotions and rollbacks.")

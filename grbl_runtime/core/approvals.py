@@ -80,6 +80,14 @@ class Approvals:
     def count(self, status: Status, wanted: Filter) -> int:
         return sum(1 for _ in self._queue.matching(status, wanted, self.terms.expire))
 
+    def waiting_since(self) -> list[float]:
+        """When each call that waits was held."""
+        return [trail.held.at for trail in self._queue.matching("waiting", Filter(), self.terms.expire)]
+
+    def backlog(self) -> tuple[int, int]:
+        """How many of the webhook's events are still being tried, and how many were given up on in the last day."""
+        return self._announcer.backlog(terms) if (terms := self.terms).webhook else (0, 0)
+
     def approve(self, id: str, by: str | Reviewer, note: str = "", teach: Scope | None = None) -> HeldCall:
         if teach not in (None, *get_args(Scope)):
             raise UsageError("`teach` must be none, conversation or principal.")

@@ -30,6 +30,7 @@ from grbl_runtime.records.webhooks import SendingRecord, SentRecord
 from grbl_runtime.web import post, retry_after
 
 GIVE_UP_AFTER = 3 * 86_400
+_REMEMBERED = GIVE_UP_AFTER + 86_400
 POLL = 1.0
 CLOSE_TIMEOUT = 5.0
 _REQUEST_TIMEOUT = 10.0
@@ -136,12 +137,20 @@ class Announcer:
         txn.add(tail, SendingRecord(until=time.time() + _LEASE))
         return True
 
+    def backlog(self, terms: Approvals) -> tuple[int, int]:
+        """How many events are still being tried, and how many were given up on in the last day."""
+        now = self._ledger.clock()
+        ages = [now - event.at for event in self._never_accepted(terms, now)]
+        return sum(age < GIVE_UP_AFTER for age in ages), sum(GIVE_UP_AFTER <= age < _REMEMBERED for age in ages)
+
+    def _never_accepted(self, terms: Approvals, now: float) -> Iterator[Event]:
+        sent = {id for record in SentRecord.among(self._sent.records(_REMEMBERED)) for id in record.events}
+        trails = (trail for trail in self._queue.trails(_REMEMBERED + 2 * terms.expire) if trail.held.announce)
+        return (event for trail in trails for event in _events(trail, now, terms.expire) if event.id not in sent)
+
     def _unsent(self, terms: Approvals) -> list[Event]:
         now = self._ledger.clock()
-        sent = {id for record in SentRecord.among(self._sent.records(GIVE_UP_AFTER)) for id in record.events}
-        trails = (trail for trail in self._queue.trails(GIVE_UP_AFTER + 2 * terms.expire) if trail.held.announce)
-        events = (event for trail in trails for event in _events(trail, now, terms.expire))
-        unsent = sorted((e for e in events if e.id not in sent and now - e.at < GIVE_UP_AFTER), key=lambda e: e.at)
+        unsent = sorted((e for e in self._never_accepted(terms, now) if now - e.at < GIVE_UP_AFTER), key=lambda e: e.at)
         self._failing = {event.id: self._failing[event.id] for event in unsent if event.id in self._failing}
         return unsent
 

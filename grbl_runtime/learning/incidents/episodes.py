@@ -201,9 +201,8 @@ def conversations(agent: str) -> str:
 
 
 def traffic_of(ledger: Ledger, stream: str) -> str:
-    """Whether a conversation is natural, a probe or imported. Only its first record is read."""
-    (opened,) = OpenedRecord.among(ledger.backwards(stream, start=1))
-    return opened.traffic
+    """Whether a conversation is natural, a probe or imported. Only its first records are read."""
+    return next(OpenedRecord.among(ledger.stream(stream))).traffic
 
 
 def streams_calling(ledger: Ledger, agent: str, tool: str, calls: int) -> list[str]:
