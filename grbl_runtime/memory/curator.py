@@ -15,6 +15,7 @@ from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Record, Tail, Transaction
 from grbl_runtime.ledger.queries import ids_of
 from grbl_runtime.ledger.records import parse_id
+from grbl_runtime.memory.grounds import origin_in_force
 from grbl_runtime.memory.items import Item, Shelf, slot_of, status_of
 from grbl_runtime.memory.lineage import Lineage, Revocation, Tracer, Withdrawal
 from grbl_runtime.memory.priors import Prior, Priors
@@ -69,12 +70,14 @@ class Curator:
     def counts(self, *, principal: str | None = None) -> dict[Origin, int]:
         """How many live items there are of each origin."""
         live: dict[str | None, Origin | None] = {}
-        now = self.ledger.clock()
+        now, constitution = self.ledger.clock(), self.runtime.constitution
         for record in self._records(principal):
             if isinstance(record, StoredRecord):
                 live.pop(record.supersedes, None)
             if record.item in live or (isinstance(record, StoredRecord) and not record.erased):
-                live[record.item_id] = record.origin if status_of(record, now) == "live" else None
+                live[record.item_id] = (
+                    origin_in_force(record, self.ledger, constitution) if status_of(record, now) == "live" else None
+                )
         counted = Counter(live.values())
         return {origin: counted[origin] for origin in Origin}
 
@@ -106,7 +109,12 @@ class Curator:
                 raise ApprovalError(f"Item {id} was already promoted by {item.reviewer}.")
             txn.durable = True
             promoted = records[-1].next(
-                PromotedRecord, origin=Origin.OPERATOR, loose=[], whole=False, **self._ties(records[0], by)
+                PromotedRecord,
+                origin=Origin.OPERATOR,
+                loose=[],
+                whole=False,
+                rests_on=[[]],
+                **self._ties(records[0], by),
             )
             return shelf.item(shelf.add(txn, slot_of(records[0]), records[-1], promoted, payload), txn.now)
 
@@ -181,7 +189,10 @@ class Curator:
         else:
             ids = set(ids_of(self.ledger, StoredRecord, self._prefix(principal)))
         if origin is not None:
-            ids &= {record.item_id for record in self._records(principal) if record.origin == origin}
+            constitution, records = self.runtime.constitution, self._records(principal)
+            ids &= {
+                record.item_id for record in records if origin_in_force(record, self.ledger, constitution) == origin
+            }
         end = 2**63 if before is None else parse_id(before)
         return [id for id in sorted(ids, reverse=True) if int(id, 16) < end]
 
@@ -201,4 +212,4 @@ class Curator:
         return {"by": self.ledger.pseudonym("principal", named(by)), **ties}
 
     def _tracer(self) -> Tracer:
-        return Tracer(self.ledger, self.runtime.name)
+        return Tracer(self.ledger, self.runtime.constitution)

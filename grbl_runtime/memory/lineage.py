@@ -14,7 +14,9 @@ from hashlib import sha256
 from typing import Literal, NamedTuple
 
 from grbl_runtime.errors import UsageError
+from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.ledger import Ledger
+from grbl_runtime.memory.grounds import in_force
 from grbl_runtime.memory.items import Item, Shelf, status_of
 from grbl_runtime.memory.usage import Trail
 from grbl_runtime.records.conversation import ContentRecord, DecisionRecord, ResultRecord, ShownRecord
@@ -122,8 +124,8 @@ class Version(NamedTuple):
 class Tracer:
     """Reads one agent's items and trails, each once. Make a new one to see later writes."""
 
-    def __init__(self, ledger: Ledger, agent: str) -> None:
-        self.ledger, self.agent, self.now = ledger, agent, ledger.clock()
+    def __init__(self, ledger: Ledger, constitution: Constitution) -> None:
+        self.ledger, self.constitution, self.agent, self.now = ledger, constitution, constitution.name, ledger.clock()
         self.version = cache(self._version)
         self._trail = cache(lambda stream: Trail(ledger.stream(stream)))
         self._readers = cache(self._read_recalls)
@@ -211,7 +213,9 @@ class Tracer:
         status = status_of(records[-1], self.now)
         if isinstance(successor, StoredRecord) and successor.supersedes == stored.id and status != "withdrawn":
             status = "superseded"
-        return Version(shelf.item(records[-1], self.now, status), shelf, records)
+        return Version(
+            in_force(shelf.item(records[-1], self.now, status), self.ledger, self.constitution), shelf, records
+        )
 
     def _withdrawn(self, id: str) -> bool:
         return isinstance(self.version(id).records[-1], WithdrawnRecord)
