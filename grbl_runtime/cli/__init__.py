@@ -29,6 +29,7 @@ COMMANDS = {
         "memory": ("memory", "Inspect, promote and revoke memories."),
         "succession": ("succession", "Follow and steer a change of model."),
         "console": ("console", "Serve the web console."),
+        "serve": ("serve", "Serve the HTTP API, for agents in any language."),
     },
     "Learn": {
         "incident": ("incident", "Open, mine, contain and adjudicate incidents."),
