@@ -79,6 +79,9 @@ class Runtime(BaseRuntime):
 
     `constitution` is the path of a YAML file, or the same data as a mapping. `ledger` is the path of a SQLite file,
     which is created if need be, or a postgresql:// URL. Raises ConstitutionError or LedgerError.
+
+    `evaluators` are those that successions name. The two providers take the place of OpenTelemetry's global ones.
+    `seal_every` is the number of seconds between seals of the ledger, and `clock` gives seconds since 1970, for tests.
     """
 
     evaluators: Mapping[str, Evaluator] = {}

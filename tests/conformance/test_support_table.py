@@ -11,15 +11,20 @@ SCENARIOS = {name[5:]: test.__doc__ for name, test in vars(test_scenarios).items
 ADAPTERS = list(test_scenarios.HARNESSES.values())
 
 
+def exceptions(adapter):
+    """Each reason why scenarios cannot apply, after their numbers."""
+    numbers = {}
+    for n, name in enumerate(SCENARIOS, 1):
+        if name in adapter.lacks:
+            numbers.setdefault(adapter.lacks[name], []).append(str(n))
+    return " ".join(f"{','.join(some)}: {why}." for why, some in numbers.items()) or "None"
+
+
 def table():
-    notes = list(dict.fromkeys(why for adapter in ADAPTERS for why in adapter.lacks.values()))
-    rows = [["Scenario", *(adapter.title for adapter in ADAPTERS)], ["---"] * (len(ADAPTERS) + 1)]
-    rows.append(["Modes tested", *(", ".join(adapter.modes) for adapter in ADAPTERS)])
-    for name, summary in SCENARIOS.items():
-        cells = [f"note {notes.index(a.lacks[name]) + 1}" if name in a.lacks else "yes" for a in ADAPTERS]
-        rows.append([summary, *cells])
-    lines = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join([*lines, "", *(f"{n}. {why[0].upper()}{why[1:]}." for n, why in enumerate(notes, 1))])
+    rows = [["Way in", "Modes", "Exceptions"], ["---"] * 3]
+    rows += [[adapter.title, ", ".join(adapter.modes), exceptions(adapter)] for adapter in ADAPTERS]
+    scenarios = [f"{n}. {summary}." for n, summary in enumerate(SCENARIOS.values(), 1)]
+    return "\n".join([*scenarios, "", *(f"| {' | '.join(row)} |" for row in rows)])
 
 
 def test_the_docs_show_what_the_suite_runs():
