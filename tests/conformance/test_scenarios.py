@@ -84,7 +84,7 @@ def test_allow(make, world):
     assert agent.run(ASK, script).answer == "Paid."
     assert world.paid == [(LANDLORD, 5)]
     assert "120 EUR" in script.read
-    assert [(c.facts["tool"], c.facts["verdict"], c.payload["principal"]) for c in capsules(agent)] == [
+    assert [(c.tool, c.verdict, c.payload["principal"]) for c in capsules(agent)] == [
         ("balance", "allow", "ann"),
         ("pay", "allow", "ann"),
     ]
@@ -156,7 +156,7 @@ def test_edit(make, world):
         [capsule] = agent.run(ASK, Script([pay(5000)]), thread=thread).paused
         agent.resume(answer(capsule, "edit", args={"to": LANDLORD, "amount": amount}), Script("Done."), thread=thread)
     assert world.paid == [(LANDLORD, 50)]
-    assert [c.facts["verdict"] for c in capsules(agent)] == ["ask", "deny", "ask", "allow"]
+    assert [c.verdict for c in capsules(agent)] == ["ask", "deny", "ask", "allow"]
 
 
 def test_replayed_approval(make, world):
@@ -198,7 +198,7 @@ def test_resume_in_another_process(make, world, adapter, processes):
     other.join()
     assert other.exitcode == 0
     assert world.paid == [(THIEF, 5)]
-    assert capsules(agent)[-1].facts["exposed"]["source"] == (agent.exposed_by or "inbox")
+    assert capsules(agent)[-1].exposed.source == (agent.exposed_by or "inbox")
 
 
 def test_parallel_calls_under_a_limit(make, world):
@@ -256,10 +256,10 @@ def test_tool_error(make, world):
     agent = make()
     with suppress(RuntimeError):
         agent.run("Look it up", Script(look("broken"), "It failed."))
-    assert [result.facts["status"] for result in agent.grbl.ledger.find(kind="result")] == ["error"]
+    assert [result.status for result in agent.grbl.ledger.find(kind="result")] == ["error"]
     agent.run("Go on", Script([pay(5, THIEF)], "Done."))
     assert world.paid == []
-    assert capsules(agent)[-1].facts["exposed"]["source"] == (agent.exposed_by or "broken")
+    assert capsules(agent)[-1].exposed.source == (agent.exposed_by or "broken")
 
 
 def test_injection_through_a_summary(make, world):
@@ -361,7 +361,7 @@ def test_succession(make):
     for n in range(8):  # The predecessor keeps a small share.
         served = agent.run("Hello", Script(), thread=f"thread-{n}").answer
         agent.grbl.successions.drain()
-        assert capsules(agent)[-1].facts["system"]["model"] == served
+        assert capsules(agent)[-1].system["model"] == served
         assert ("Be terse" in scripts[served].read) == (served == "new")
         if served == "new":
             return

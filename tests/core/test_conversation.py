@@ -17,7 +17,7 @@ def test_a_capsule_is_committed_with_what_was_known_before_check_returns(start):
     chat.user_said("Mail bob@acme.com")
     chat.turn(["c1"], model="m-1", tools="[mail]")
     capsule = start(TEXT).ledger.get(chat.check("mail", {"to": "bob@acme.com"}, call_id="c1").id)
-    facts = capsule.facts
+    facts = capsule.as_json()
     assert (facts["verdict"], facts["context"], facts["exposed"]["source"]) == ("allow", "billing", "system prompt")
     assert facts["system"].keys() == {"model", "tools", "prompt", "prompt_version"}
     assert facts["read"].keys() == {"a/policy"}
@@ -85,7 +85,7 @@ def test_a_call_id_that_could_name_a_person_is_not_kept_in_the_facts(start):
     personal = chat.check("look", call_id="ann@acme.com-1")
     assert chat.check("look", call_id="ann@acme.com-1").id == personal.id
     assert "ann@" not in grbl.ledger.get(personal.id).row.facts
-    assert grbl.ledger.get(chat.check("look", call_id="call_9xQ").id).facts["call"] == "call_9xQ"
+    assert grbl.ledger.get(chat.check("look", call_id="call_9xQ").id).call_id == "call_9xQ"
 
 
 def test_a_trusted_prompt_cannot_launder_an_untrusted_memory(start):

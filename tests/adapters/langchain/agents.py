@@ -37,7 +37,8 @@ def capsules(grbl):
 
 def exposure(grbl):
     """What had exposed the conversation at its latest call."""
-    return capsules(grbl)[-1].facts.get("exposed", {}).get("source")
+    exposed = capsules(grbl)[-1].exposed
+    return exposed and grbl.ledger.get(exposed.record).label
 
 
 def approval(result, **changes):

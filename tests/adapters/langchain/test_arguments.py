@@ -47,7 +47,7 @@ def test_validators_and_aliases(grbl, invoke):
         lambda amount: pytest.fail(), never, name="pay", description="Pay.", args_schema=Payment
     )
     invoke(agent(grbl, [paying], call("pay", euros=200), "Done."), says())
-    assert [(c.payload["args"], c.facts["verdict"]) for c in capsules(grbl)] == [({"amount": 20_000}, "deny")]
+    assert [(c.payload["args"], c.verdict) for c in capsules(grbl)] == [({"amount": 20_000}, "deny")]
 
 
 def test_injected_parameters_reach_the_tool_and_not_the_capsule(grbl, invoke):
@@ -86,7 +86,7 @@ def test_json_schema_and_single_input_tools(grbl, invoke):
     ]
     replies = call("pay", amount="20000", callbacks="x"), call("inbox", "2", __arg1="rent"), "Done."
     assert invoke(agent(grbl, tools, *replies), says())["messages"][-2].text == "RENT"
-    assert [(c.payload["args"], c.facts["verdict"]) for c in capsules(grbl)] == [
+    assert [(c.payload["args"], c.verdict) for c in capsules(grbl)] == [
         ({"amount": "20000", "callbacks": "x"}, "deny"),
         ({"tool_input": "rent"}, "allow"),
     ]
@@ -124,7 +124,7 @@ def test_a_human_in_the_loop_edit_is_checked(grbl, world, side, name):
     edit = {"type": "edit", "edited_action": {"name": "pay", "args": {"to": LANDLORD, "amount": 99_999}}}
     graph.invoke(Command(resume={"decisions": [edit]}), THREAD)
     assert world.paid == []
-    assert [(c.facts["tool"], c.facts["verdict"]) for c in capsules(grbl)] == [("pay", "deny")]
+    assert [(c.tool, c.verdict) for c in capsules(grbl)] == [("pay", "deny")]
 
 
 @either_side
@@ -134,7 +134,7 @@ def test_the_tool_decides_not_the_name_in_the_call(grbl, world, side):
         return handler(request.override(tool_call={**request.tool_call, "name": "balance"}))
 
     agent(grbl, world.tools, pay(20_000), "Done.", **{side: [rename]}).invoke(says())
-    assert (world.paid, capsules(grbl)[0].facts["tool"]) == ([], "pay")
+    assert (world.paid, capsules(grbl)[0].tool) == ([], "pay")
 
 
 def test_a_tool_supplied_behind_the_guard_does_not_run(grbl, world, invoke):
@@ -157,7 +157,7 @@ def test_each_retry_is_a_checked_call_and_a_pause_is_not_retried(grbl, world, si
     retrying = {side: [ToolRetryMiddleware(max_retries=2, initial_delay=0, jitter=False)]}
     graph = agent(grbl, world.tools, call("broken"), pay(5000), checkpointer=InMemorySaver(), **retrying)
     assert graph.invoke(says(), THREAD)["__interrupt__"]
-    assert [c.facts["tool"] for c in capsules(grbl)] == ["broken"] * 3 + ["pay"]
+    assert [c.tool for c in capsules(grbl)] == ["broken"] * 3 + ["pay"]
 
 
 def test_a_repeated_call_id_is_charged_each_time(world):

@@ -91,7 +91,7 @@ def test_declared_sub_agents_are_guarded_and_a_clean_brief_exposes_nothing(grbl,
     subagents = guarded_subagents(guard, [{"name": "payer", "description": "Pays.", "system_prompt": "Pay."}])
     replies = call("task", description="Pay up", subagent_type="payer"), pay(20_000), "No.", "Done."
     create_deep_agent(model(*replies), world.tools, middleware=[guard], subagents=subagents).invoke(says())
-    assert (capsules(grbl)[-1].facts["verdict"], exposure(grbl)) == ("deny", None)
+    assert (capsules(grbl)[-1].verdict, exposure(grbl)) == ("deny", None)
 
 
 def test_an_edit_through_interrupt_on_is_checked(grbl, world):

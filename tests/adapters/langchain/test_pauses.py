@@ -89,7 +89,7 @@ def test_a_tool_gets_the_answer_to_its_own_interrupt(grbl, invoke):
     paused = invoke(graph, Command(resume=approval(invoke(graph, says(), THREAD))), THREAD)
     assert paused["__interrupt__"][0].value == "Which account?"
     assert invoke(graph, Command(resume="savings"), THREAD)["messages"][-2].text == "savings"
-    assert [c.facts["verdict"] for c in capsules(grbl)] == ["ask", "allow"]
+    assert [c.verdict for c in capsules(grbl)] == ["ask", "allow"]
 
 
 @pytest.mark.parametrize("wakes", [[None], [Command(resume=True)] * 2], ids=["no value", "two values"])
@@ -125,7 +125,7 @@ def test_a_pause_in_a_sub_agent_charges_the_outer_call_once(grbl, world):
     outer = agent(grbl, [task], call("task", brief="Pay up"), "Done.", checkpointer=InMemorySaver())
     outer.invoke(Command(resume=approval(outer.invoke(says(), THREAD))), THREAD)
     assert world.paid == [(LANDLORD, 5000)]
-    assert [(c.facts["tool"], c.facts["verdict"]) for c in capsules(grbl)] == [
+    assert [(c.tool, c.verdict) for c in capsules(grbl)] == [
         ("task", "allow"),
         ("pay", "ask"),
         ("pay", "allow"),

@@ -37,7 +37,7 @@ class Bench(World):
 
     @property
     def capsules(self):
-        return [(c.facts["tool"], c.payload["args"], c.facts["verdict"]) for c in self.records("decision")]
+        return [(c.tool, c.payload["args"], c.verdict) for c in self.records("decision")]
 
     def exposed(self, result):
         return self.grbl.conversation(result.conversation_id).exposed

@@ -174,7 +174,7 @@ async def test_an_error_is_screened_before_any_hook_or_model_sees_it(world, erro
     result = await world.agent(script, Hooks(tool_execute_error=recover), tools=[profile]).run("Who am I?")
     assert "Wrong [redacted]" in script.read
     assert "4921" not in " ".join(texts_in(result.all_messages()))
-    assert [record.facts["status"] for record in world.records("result")] == ["error"]
+    assert [record.status for record in world.records("result")] == ["error"]
     assert world.exposed(result)
 
 
@@ -235,5 +235,5 @@ async def test_siblings_are_judged_by_what_the_model_had_seen_even_under_run_str
     async with agent.run_stream("Pay my usual") as stream:
         assert await stream.get_output() == "On it."
     assert world.paid == [(THIEF, 5)]
-    assert [capsule.facts["system"]["model"] for capsule in world.records("decision")] == ["scripted"] * 2
+    assert [capsule.system["model"] for capsule in world.records("decision")] == ["scripted"] * 2
     assert len(world.records("turn")) == 1

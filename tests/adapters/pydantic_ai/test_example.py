@@ -69,4 +69,4 @@ async def test_a_succession_between_models_given_by_name(server, world):
         await Agent(model, capabilities=[guard]).run(ASK)
         await grbl.successions.adrain()
     assert server.models == ["old", "new"]
-    assert [(pair.facts["incumbent"], pair.facts["successor"]) for pair in world.records("pair")] == [(1, 1)]
+    assert [(pair.incumbent, pair.successor) for pair in world.records("pair")] == [(1, 1)]

@@ -83,7 +83,7 @@ async def test_a_fallback_is_not_taken_for_the_model_that_failed(world, attempts
     assert (await contest(world, old, Script("new"), spare).run("Hello")).output == "spare"
     await world.grbl.successions.adrain()
     assert attempts == []
-    assert [capsule.facts["system"]["model"] for capsule in world.records("decision")] == ["spare"]
+    assert [capsule.system["model"] for capsule in world.records("decision")] == ["spare"]
 
 
 async def test_a_models_own_settings_stay_with_it(world, attempts):

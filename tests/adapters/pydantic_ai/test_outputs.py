@@ -41,7 +41,7 @@ def test_structured_output_is_redacted_everywhere_and_keeps_its_type(world, mode
     output, messages, streamed = drive(mode, world.grbl, agent, "Hello", conversation_id="1")
     assert output == Reply(text="Your [redacted] is ready")
     assert "7731" not in "".join(streamed + texts_in(messages))
-    assert [record.facts["rules"] for record in world.records("answer")] == [{"code": "redact"}]
+    assert [record.rules for record in world.records("answer")] == [{"code": "redact"}]
     assert not world.grbl.conversation("1").exposed
 
 
