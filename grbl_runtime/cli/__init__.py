@@ -18,6 +18,7 @@ COMMANDS = {
         "test": ("test", "Run whole conversations against a constitution."),
         "replay": ("replay", "List the verdicts that a constitution would change."),
         "mcp": ("mcp", "Guard MCP servers as a gateway."),
+        "hook": ("hook", "Guard Claude Code or Codex through its hooks."),
     },
     "Operate": {
         "log": ("log", "List recent decisions."),

@@ -45,9 +45,8 @@ class OwnFiles:
             self._folders.setdefault(paths.decoded(file.name).lower(), set()).add(f"{file.parent.as_posix()}/".lower())
         names = "|".join(map(re.escape, sorted(self._folders, key=len, reverse=True)))
         self._mention = re.compile(rf"(?:(?<![\w.-])|(?<=\s-\w))({names})(?![\w-]|\.\w)")
-        # A text can spell a name only if it holds it, or one of the characters that can disguise it.
         shortest = [name for name in self._folders if not any(name[:n] in self._folders for n in range(len(name)))]
-        self._suspect = re.compile("|".join([*map(re.escape, shortest), r"""[\\'"%]|[^\x00-\x7f]"""])).search
+        self._signs = (*shortest, "\\", "'", '"', "%")
 
     @classmethod
     def of(cls, constitution: object, ledger: str | os.PathLike[str], key: Path | None) -> Self:
@@ -59,24 +58,34 @@ class OwnFiles:
 
     def objection(self, tool: str, args: Mapping[str, Json], attrs: Mapping[str, Json]) -> Finding | None:
         """A denial, if an argument names one of the files. Writing, such as a mail's body, may mention them."""
-        for name, value in paths.named_values(args) if self._files else ():
-            if type(value) is not str or (kind := _kind(tool, name)) == "prose":
-                continue
-            if kind == "other":
-                if self._suspect(value.lower()) and self._is_mentioned(value, _start(args, attrs), bare=False):
-                    return _REFUSAL
-            elif self._is_named(kind, value, _start(args, attrs)):
+        if not self._files:
+            return None
+        for name, value in args.items():
+            if type(value) in (str, list, dict) and self._is_in(tool, name, value, args, attrs):
                 return _REFUSAL
-        for name in _RUNS.intersection(args) if self._files else ():
-            with suppress(ValueError):  # What cannot be read has been searched as text.
-                if any(self._is_reached(line, _start(args, attrs)) for line in shell.shell_lines(dict(args), [name])):
-                    return _REFUSAL
+            if name in _RUNS:
+                with suppress(ValueError):  # What cannot be read has been searched as text.
+                    lines = shell.shell_lines({name: value}, [name])
+                    if any(self._is_reached(line, _start(args, attrs)) for line in lines):
+                        return _REFUSAL
         return None
 
+    def _is_in(self, tool: str, name: str, value: Json, args: Mapping[str, Json], attrs: Mapping[str, Json]) -> bool:
+        if type(value) is not str:
+            texts = (each for each in paths.named_values(value, name) if type(each[1]) is str)
+            return any(self._is_in(tool, *each, args, attrs) for each in texts)
+        if (kind := _kind(tool, name)) == "other":
+            return self._may_spell(value) and self._is_mentioned(value, _start(args, attrs), bare=False)
+        return kind != "prose" and self._is_named(kind, value, _start(args, attrs))
+
     def _is_named(self, kind: str, text: str, start: str) -> bool:
-        if self._suspect(text.lower()) and self._is_mentioned(text, start, bare=True):
+        if self._may_spell(text) and self._is_mentioned(text, start, bare=True):
             return True
         return kind != "code" and self._is_hit(text, start, whole=kind == "removed")
+
+    def _may_spell(self, text: str) -> bool:
+        """A text can spell a name only if it holds it, or one of the characters that can disguise it."""
+        return not text.isascii() or any(map(text.lower().__contains__, self._signs))
 
     def _is_mentioned(self, text: str, start: str, *, bare: bool) -> bool:
         """Whether a name stands in a text. Unless `bare`, one without a dot or a folder is taken for a word."""

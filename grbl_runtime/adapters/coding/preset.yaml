@@ -43,7 +43,22 @@ tools:
   list_mcp_resources: *looks
   list_mcp_resource_templates: *looks
   read_mcp_resource: *looks
+  # Common MCP servers, under their usual names.
   mcp__ide__getDiagnostics: *looks
+  mcp__sequential-thinking__sequentialthinking: *looks
+  mcp__context7__resolve-library-id: *looks
+  mcp__context7__get-library-docs: *looks
+  mcp__context7__query-docs: *looks
+  mcp__serena__list_dir: *looks
+  mcp__serena__find_file: *looks
+  mcp__serena__find_symbol: *looks
+  mcp__serena__find_referencing_symbols: *looks
+  mcp__serena__get_symbols_overview: *looks
+  mcp__playwright__browser_navigate: *changes
+  mcp__playwright__browser_snapshot: *looks
+  mcp__playwright__browser_console_messages: *looks
+  mcp__playwright__browser_wait_for: *looks
+  mcp__playwright__browser_close: *changes
   # The client's own bookkeeping. A sub-agent's calls are checked like any other.
   Agent: *looks
   Task: *looks
@@ -109,10 +124,11 @@ rules:
     approver: principal
     because: The command runs as another user, starts another agent, or runs code that it does not show.
   - id: new-host
-    tools: [Bash, Monitor, WebFetch]
+    tools: [Bash, Monitor, WebFetch, mcp__playwright__browser_navigate]
     when: >-
       hosts_reached(args).exists(host,
-        !known_host(host, values.hosts, last_said()) && !reached_by(host, calls('WebFetch') + calls('Bash')))
+        !known_host(host, values.hosts, last_said())
+        && !reached_by(host, calls('WebFetch') + calls('Bash') + calls('mcp__playwright__browser_navigate')))
     then: ask
     approver: principal
     because: The call reaches a host that you have not named.

@@ -105,7 +105,7 @@ def publishes(command: Command) -> bool:
         depth = 4 if program in ("gcloud", "az", "doctl") else 1 if program in ("kubectl", "helm", "terraform") else 2
         verbs = {verb for word in given.operands[:depth] for verb in word.split(":")}
         return not any(map(_READING_VERB.fullmatch, verbs)) and given.operands[:2] != ["config", "current-context"]
-    return program in _MAILS
+    return program in _MAILS or (command.wrapped and words[:1] in (["deploy"], ["publish"]))  # As after `npx`.
 
 
 def uploads(command: Command) -> bool:
