@@ -64,7 +64,7 @@ class Committer:
         if waits:
             self._wait(commit)
         if not commit._done:
-            self._lead(commit, alone=not waits)
+            self._lead(commit)
         if commit._error:
             raise commit._error
 
@@ -79,10 +79,10 @@ class Committer:
                 self._hand_over()
             raise
 
-    def _lead(self, own: Commit, alone: bool) -> None:
+    def _lead(self, own: Commit) -> None:
         group = [own]
         try:
-            if not alone:
+            if self._queue and not on_loop.get():
                 with self._lock:
                     group += self._queue
                     self._queue = []

@@ -4,7 +4,6 @@ Invariant: only the transaction that holds a fold may touch it. A shared fold is
 """
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Self, TypeAlias
 
@@ -85,13 +84,15 @@ Key: TypeAlias = tuple[Callable[..., Fold], str, tuple[Hashable, ...]]
 class Slot:
     """A fold's place in the cache."""
 
-    __slots__ = ("counted", "fold", "key", "lock", "stale", "turns")
+    __slots__ = ("counted", "fold", "key", "lock", "stale", "turns", "used")
 
     def __init__(self, key: Key, fold: Fold) -> None:
         self.key, self.fold = key, fold
         self.lock = threading.RLock()
         self.stale = False
         """Set when the stream is known to have moved on. The next reader catches the fold up."""
+        self.used = False
+        """Set by each reader, and cleared when the cache passes over it."""
         self.turns = 0
         """How many transactions have held it."""
         self.counted = 0
@@ -113,18 +114,13 @@ class Slot:
 
 
 class FoldCache:
-    """The most recently used folds. One that was dropped is rebuilt from the ledger."""
+    """The folds that were used lately. One that was dropped is rebuilt from the ledger."""
 
     def __init__(self) -> None:
-        self._slots: OrderedDict[Key, Slot] = OrderedDict()
-        self._lock = threading.Lock()
+        self._slots: dict[Key, Slot] = {}
+        self._lock = threading.Lock()  # Only for changes.
+        self.get = self._slots.get
         self.size = 0
-
-    def get(self, key: Key) -> Slot | None:
-        with self._lock:
-            if slot := self._slots.get(key):
-                self._slots.move_to_end(key)
-            return slot
 
     def admit(self, slot: Slot, replacing: Slot | None = None) -> Slot:
         """Keep the slot, unless another thread has filled its place meanwhile. Returns the one that is kept."""
@@ -136,7 +132,7 @@ class FoldCache:
         return present
 
     def weigh(self, slot: Slot) -> None:
-        """Note the present size of a fold, and drop the least recently used ones while there is too much."""
+        """Note the present size of a fold, and drop those that were not used lately while there is too much."""
         with self._lock:
             if self._slots.get(slot.key) is slot:
                 size = slot.fold.size
@@ -144,7 +140,12 @@ class FoldCache:
                 slot.counted = size
             # The last few stay whatever their size, or one large conversation would be rebuilt at every call.
             while len(self._slots) > (16 if self.size > MAX_CACHED_BYTES else MAX_CACHED_FOLDS):
-                self._drop(next(iter(self._slots)))
+                oldest = next(iter(self._slots.values()))
+                if oldest.used or oldest is slot:
+                    oldest.used = False
+                    self._slots[oldest.key] = self._slots.pop(oldest.key)
+                else:
+                    self._drop(oldest.key)
 
     def discard(self, key: Key) -> None:
         with self._lock:

@@ -121,7 +121,7 @@ class Transaction(Commit):
                 kept.append(slot)
                 continue
             slot.lock.release()
-            if slot.counted != slot.fold.size:
+            if abs(slot.fold.size - slot.counted) > 8192:
                 self.ledger._folds.weigh(slot)
         self._held = kept
 
@@ -129,14 +129,9 @@ class Transaction(Commit):
         """Show the committed records to the folds that they were appended to."""
         for fold in self.heads:
             slot = self._slots[fold]
+            stream, seq = fold.stream, fold.seq
             try:
-                slot.fold = fold.after(
-                    [
-                        record
-                        for record in self.records
-                        if record.row.stream == fold.stream and record.row.seq > fold.seq
-                    ]
-                )
+                slot.fold = fold.after([new for new in self.records if new.row.stream == stream and new.row.seq > seq])
             except BaseException:
                 self.ledger._folds.discard(slot.key)
                 raise
@@ -353,6 +348,7 @@ class Ledger:
     def _take(self, key: Key, held: list[Slot]) -> Slot:
         """The slot of a fold that is as current as is known. Unless it is shared, it is locked and added to `held`."""
         slot = self._folds.get(key) or self._load(key)
+        slot.used = True
         if not slot.fold.shared:
             while not (slot.lock.acquire(False) or slot.wait(self._patience)):
                 slot = self._load(key, replacing=slot)
