@@ -11,7 +11,14 @@ from grbl_runtime.history.held import Review, held_calls, trail_of
 from grbl_runtime.history.search import Search
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.ledger.queries import agents, newest
-from grbl_runtime.records.conversation import CancelledRecord, DecisionRecord, PausedRecord, ResultRecord
+from grbl_runtime.records.conversation import (
+    CancelledRecord,
+    DecisionRecord,
+    OpenedRecord,
+    PausedRecord,
+    ResultRecord,
+    ShownRecord,
+)
 from grbl_runtime.values import Action, Finding, Json, Verdict
 
 OBJECTION_TAGS = ("ask", "deny", "warn", "released")
@@ -116,6 +123,8 @@ def story(ledger: Ledger, id: str) -> Story:
     """Raises UsageError if there is no such decision."""
     record = decision_record(ledger, id)
     capsule = capsule_of(record, conversation_name(ledger, record.stream))
+    if capsule.exposed_by and isinstance(shown := ledger.get(capsule.exposed_by["record"]), ShownRecord):
+        capsule.exposed_by["source"] = shown.label
     if record.verdict is Verdict.ASK:
         [call] = held_calls(ledger, [trail_of(ledger, record)], lifetime=float("inf"))
         return Story(capsule, "released" if call.ran_as else call.status, None, call.reviews, call.ran_as)
@@ -159,4 +168,5 @@ def capsule_of(record: DecisionRecord, conversation: str | None) -> Capsule:
 
 def conversation_name(ledger: Ledger, stream: str) -> str | None:
     """The id that the application gave the conversation, unless it was erased."""
-    return next((opened.payload.get("conversation") for opened in islice(ledger.stream(stream), 1)), None)
+    ids = (opened.payload.get("conversation") for opened in OpenedRecord.among(ledger.stream(stream)))
+    return next(filter(None, ids), None)

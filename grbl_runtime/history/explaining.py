@@ -167,7 +167,7 @@ def _passage(found: _Text, start: int, end: int, trust: Trust) -> Passage:
     record, text, sender, subject = found
     return Passage(
         record=record.id,
-        source=record.source,
+        source=record.label,
         trust=trust,
         before=("…" if start > _AROUND else "") + text[max(start - _AROUND, 0) : start],
         match=text[start:end],

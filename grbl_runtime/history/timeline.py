@@ -86,10 +86,12 @@ def timeline(ledger: Ledger, id: str, *, after: int | None = None, limit: int = 
             pass
         case _:
             raise UsageError(f"No conversation has a record {id}.")
+    if (opened := next(OpenedRecord.among(ledger.stream(stream)), None)) is None:
+        raise UsageError(f"The conversation of record {id} was archived.")
     after = (position - 1) // limit * limit if after is None else after
     records = list(islice(ledger.stream(stream, after=after), limit + 1))
     return Timeline(
-        opening=_opening(next(OpenedRecord.among(ledger.stream(stream)))),
+        opening=_opening(opened),
         moments=moments(ledger, (record for record in records[:limit] if record.kind in _SHOWN_KINDS)),
         exposure=next((shown.seq for shown in ShownRecord.among(ledger.stream(stream)) if shown.exposes), None),
         previous=max(after - limit, 0) if after else None,

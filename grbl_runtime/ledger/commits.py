@@ -29,8 +29,8 @@ class Commit:
         self.now = now
         self.durable = False
         """Set this to have the commit synced to disk."""
-        self.expected: dict[str, str] = {}
-        """The hash at which each stream must still end."""
+        self.expected: dict[str, int] = {}
+        """The id of the record at which each stream must still end, or 0 if it must be empty."""
         self.records: list[Record] = []
         self.steps: list[tuple[Slot, Step]] = []
         self._done = False
@@ -150,7 +150,7 @@ class _Group:
         written = {record.row.stream: True for commit in self._commits for record in commit.records}
         return read | written | dict.fromkeys(self.behind, True)
 
-    def assemble(self, heads: Mapping[str, str], newer: Sequence[Row]) -> Write:
+    def assemble(self, heads: Mapping[str, int], newer: Sequence[Row]) -> Write:
         """The rows to store, given what is known of where streams end, and the rows that follow those `behind`."""
         self.overtaken = {row.stream for row in newer}
         self._folds = {
@@ -159,7 +159,7 @@ class _Group:
         rows: list[Row] = []
         expected, ends = dict(heads), dict(heads)
         for commit in self._commits:
-            read = commit.expected | {slot.fold.stream: self._folds[slot].head for slot, _ in commit.steps}
+            read = commit.expected | {slot.fold.stream: self._folds[slot].last_id for slot, _ in commit.steps}
             try:
                 if any(ends.get(stream, head) != head for stream, head in read.items()):
                     raise Conflict
@@ -172,7 +172,7 @@ class _Group:
                 ends[stream] = head
                 expected.setdefault(stream, head)
             for row in added:
-                ends[row.stream] = row.hash
+                ends[row.stream] = row.id
             rows += added
         return Write(rows, expected)
 

@@ -9,7 +9,7 @@ from typing import Self, TypeAlias
 
 from grbl_runtime.ledger.async_bridge import WouldWait, on_loop
 from grbl_runtime.ledger.records import GENESIS
-from grbl_runtime.records import Record
+from grbl_runtime.records import Record, Row
 
 MAX_CACHED_FOLDS = 2048
 MAX_CACHED_BYTES = 256 * 2**20
@@ -34,6 +34,8 @@ class Fold:
         self.stream = stream
         self.seq = 0
         self.head = GENESIS
+        """The hash of the last record."""
+        self.last_id = 0
         self.size = 0
         """Roughly how many bytes of memory it takes. Add to this whatever is built from the records."""
         self.content = 0
@@ -46,11 +48,15 @@ class Fold:
         """Asked of each record from the newest backwards: can everything before this one be skipped?"""
         return True
 
+    def move_to(self, row: Row) -> None:
+        """Go on from this record, without applying it or any before it."""
+        self.seq, self.head, self.last_id = row.seq, row.hash, row.id
+
     def advance(self, record: Record) -> None:
         """Apply the record and move past it."""
         self.apply(record)
         row = record.row
-        self.seq, self.head = row.seq, row.hash
+        self.seq, self.head, self.last_id = row.seq, row.hash, row.id
         if not self.resumes:
             length = len(row.payload or "")
             self.content += length

@@ -26,7 +26,7 @@ from grbl_runtime.ledger.folds import PATIENCE, Fold, FoldCache, Key, Slot
 from grbl_runtime.ledger.forks import guard_forks
 from grbl_runtime.ledger.keys import load_key
 from grbl_runtime.ledger.opening import Marker, is_empty, open_storage
-from grbl_runtime.ledger.records import CLOCK_SKEW, COLUMNS, GENESIS, Ids, check_link, first_id, next_row, parse_id
+from grbl_runtime.ledger.records import CLOCK_SKEW, COLUMNS, Ids, check_link, first_id, next_row, parse_id
 from grbl_runtime.ledger.storage import Conflict, is_url
 from grbl_runtime.records import Record, Row, read_record
 from grbl_runtime.records.integrity import ArchivedRecord
@@ -62,8 +62,8 @@ class Transaction(Commit):
             slot = self.ledger._take(key, self._held)
             fold = self._folds[key] = slot.fold
             self._slots[fold], self.reads[fold] = slot, fold.seq
-            if self.expected.setdefault(stream, fold.head) != fold.head:
-                self.expected[stream] = ""  # Two folds of one stream disagree, so one of them is behind.
+            if self.expected.setdefault(stream, fold.last_id) != fold.last_id:
+                self.expected[stream] = -1  # Two folds of one stream disagree, so one of them is behind.
             if fold.content > ON_LOOP_BYTES and on_loop.get():
                 raise WouldWait  # A rule may have to parse or index all of it.
         return fold  # type: ignore[return-value]
@@ -341,7 +341,7 @@ class Ledger:
         """Mark the folds that are behind the database. Returns whether a stream has moved that had to stay."""
         heads = self.storage.heads([fold.stream for fold in txn.reads])
         for fold, slot in txn._slots.items():
-            if heads[fold.stream] != fold.head:
+            if heads[fold.stream] != fold.last_id:
                 slot.stale = True
         return any(heads[stream] != head for stream, head in txn.expected.items())
 
@@ -364,7 +364,7 @@ class Ledger:
     def _build(self, key: Key) -> Fold:
         kind, stream, args = key
         fold = kind(stream, *args)
-        if self.storage.heads([stream])[stream] == GENESIS:
+        if not self.storage.heads([stream])[stream]:
             return fold
         if fold.resumes:
             self._skip_ahead(fold)
@@ -374,7 +374,7 @@ class Ledger:
         newest, found = None, False
         for record in _rationed(self.backwards(fold.stream)):
             if found:
-                fold.seq, fold.head = record.seq, record.row.hash
+                fold.move_to(record.row)
                 return
             newest = newest or record
             found = fold.starts_at(record, newest)

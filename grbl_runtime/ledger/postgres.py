@@ -19,7 +19,7 @@ from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 from grbl_runtime.errors import LedgerAltered, LedgerError, NoLedger
 from grbl_runtime.ledger.keys import config_folder
 from grbl_runtime.ledger.postgres_pool import Lost, Pool, unhurried
-from grbl_runtime.ledger.records import COLUMNS, GENESIS
+from grbl_runtime.ledger.records import COLUMNS
 from grbl_runtime.ledger.storage import (
     CATCH_UP_ROWS,
     FORMAT,
@@ -39,8 +39,8 @@ _FETCHED = 512
 _SCHEMAS = [files(__package__).joinpath(f"postgres_{n}.sql").read_text(encoding="utf-8") for n in range(1, FORMAT + 1)]
 _FUNCTIONS = {1: ["grbl_append"], 2: ["grbl_lock", "grbl_store"]}
 _STORE = "grbl_store(?, ?, ?)"
-_HEADS = f"""
-    SELECT name, coalesce((SELECT hash FROM records WHERE stream = name ORDER BY seq DESC LIMIT 1), '{GENESIS}')
+_HEADS = """
+    SELECT name, coalesce((SELECT id FROM records WHERE stream = name ORDER BY seq DESC LIMIT 1), 0)
     FROM json_array_elements_text(?) AS name"""
 _FOLLOWING = f"SELECT {COLUMNS} FROM records WHERE stream = ? AND seq > ? ORDER BY seq LIMIT {CATCH_UP_ROWS}"
 _PARTS = """
@@ -82,7 +82,7 @@ class PostgresStorage:
             raise
         self.key_file: Path | None = config_folder() / f"ledger-{label}.key"
 
-    def insert(self, rows: Sequence[Row], expected: Mapping[str, str], durable: bool) -> None:
+    def insert(self, rows: Sequence[Row], expected: Mapping[str, int], durable: bool) -> None:
         with self._writing():
             try:
                 stored = self._insert(Write(rows, expected))
@@ -124,7 +124,7 @@ class PostgresStorage:
             with self._failing("write to"):
                 _twice(self._migrate)
 
-    def heads(self, streams: Sequence[str]) -> dict[str, str]:
+    def heads(self, streams: Sequence[str]) -> dict[str, int]:
         with self._failing("read"):
             return dict(_twice(lambda: self._once(_HEADS, [_json(streams)])))
 

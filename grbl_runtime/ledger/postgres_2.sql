@@ -4,7 +4,7 @@
 DROP FUNCTION grbl_append(json, json, json);
 UPDATE meta SET value = '2' WHERE name = 'format';
 
--- Locks streams until the transaction ends, and returns the hash at which each ends. `streams` maps each name to
+-- Locks streams until the transaction ends, and returns the id at which each ends. `streams` maps each name to
 -- whether it is to be written.
 CREATE FUNCTION grbl_lock(streams json) RETURNS jsonb
 LANGUAGE plpgsql SET lock_timeout = '10s' SET enable_seqscan = off AS $$
@@ -27,8 +27,7 @@ BEGIN
     END LOOP;
     -- This statement sees all that was committed before the locks were granted.
     RETURN (
-        SELECT jsonb_object_agg(name, coalesce(
-            (SELECT hash FROM records WHERE stream = name ORDER BY seq DESC LIMIT 1), repeat('0', 64)))
+        SELECT jsonb_object_agg(name, coalesce((SELECT id FROM records WHERE stream = name ORDER BY seq DESC LIMIT 1), 0))
         FROM json_object_keys(streams) AS name
     );
 END $$;

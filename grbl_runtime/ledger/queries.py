@@ -65,8 +65,8 @@ def by_id(ledger: Ledger, ids: Iterable[str]) -> dict[str, Record]:
 
 
 def openings_of(ledger: Ledger, streams: Collection[str]) -> dict[str, Record]:
-    """The first record of each of a few hundred streams."""
-    found = ledger._select(f"stream IN ({_marks(streams)}) AND seq = 1", list(streams))
+    """The latest `opened` record of each of a few hundred conversations. One is opened again after an erasure."""
+    found = ledger._select(f"stream IN ({_marks(streams)}) AND kind = 'opened' ORDER BY seq", list(streams))
     return {record.stream: record for record in found}
 
 

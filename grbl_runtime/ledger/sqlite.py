@@ -26,7 +26,7 @@ from grbl_runtime.ledger import scrubbing
 from grbl_runtime.ledger.async_bridge import WouldWait, on_loop
 from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.forks import guard_forks
-from grbl_runtime.ledger.records import COLUMNS, GENESIS
+from grbl_runtime.ledger.records import COLUMNS
 from grbl_runtime.ledger.sqlite_reader import Reader
 from grbl_runtime.ledger.storage import CATCH_UP_ROWS, FORMAT, Assemble, Conflict, archived_by, check_format, erased_by
 from grbl_runtime.records import Row
@@ -36,7 +36,9 @@ T = TypeVar("T")
 BUSY_TIMEOUT = 10.0
 LOG_BYTES = 4 * 2**20
 """A log that is longer than this is copied into the file, and starts again."""
-_HEAD = f"coalesce((SELECT hash FROM records WHERE stream = {{}} ORDER BY seq DESC LIMIT 1), '{GENESIS}')"
+_MARKS = ", ".join("?" * len(Row._fields))
+_REMOVING = {"erased", "archived"}
+_HEAD = "coalesce((SELECT id FROM records WHERE stream = {} ORDER BY seq DESC LIMIT 1), 0)"
 _HEADS = f"SELECT json_group_object(value, {_HEAD.format('value')}) FROM json_each(?)"
 _FOLLOWING = f"SELECT {COLUMNS} FROM records WHERE stream = ? AND seq > ? ORDER BY seq LIMIT {CATCH_UP_ROWS}"
 _COUNT_ARCHIVED = """
@@ -67,10 +69,10 @@ class SQLiteStorage:
             self.close()
             raise
 
-    def insert(self, rows: Sequence[Row], expected: Mapping[str, str], durable: bool) -> None:
-        if len(rows) == 1 and len(expected) <= 8 and rows[0].kind not in ("erased", "archived"):
-            params = (*rows[0], *chain.from_iterable(expected.items()))
-            self._write(durable, _patiently, _checked_insert_sql(len(expected)), params)
+    def insert(self, rows: Sequence[Row], expected: Mapping[str, int], durable: bool) -> None:
+        if len(rows) <= 4 and len(expected) <= 8 and _REMOVING.isdisjoint([row.kind for row in rows]):
+            params = [*rows[0], *chain.from_iterable([*expected.items(), *rows[1:]])]
+            self._write(durable, _patiently, _checked_insert_sql(len(rows), len(expected)), params)
         else:
             self._write(durable, _insert_all, rows, expected)
 
@@ -93,7 +95,7 @@ class SQLiteStorage:
                 raise WouldWait
             self._migrate()
 
-    def heads(self, streams: Sequence[str]) -> dict[str, str]:
+    def heads(self, streams: Sequence[str]) -> dict[str, int]:
         # Every commit empties the readers' page caches, but not the writer's.
         if self._lock.acquire(False):
             try:
@@ -329,7 +331,7 @@ def _patiently(db: sqlite3.Connection, sql: str, params: Sequence[Any] = ()) -> 
             began = began or time.monotonic()
             if (waited := time.monotonic() - began) > BUSY_TIMEOUT:
                 raise
-            time.sleep(_jitter.uniform(0, 0.002) + waited / 100)
+            time.sleep(_jitter.uniform(0, min(0.002 + waited / 2, 0.01)))
 
 
 @contextmanager
@@ -339,11 +341,11 @@ def _locked(db: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
         yield db
 
 
-def _heads(db: sqlite3.Connection, streams: Sequence[str]) -> dict[str, str]:
+def _heads(db: sqlite3.Connection, streams: Sequence[str]) -> dict[str, int]:
     return dict(orjson.loads(db.execute(_HEADS, [orjson.dumps(streams).decode()]).fetchall()[0][0]))
 
 
-def _insert_all(db: sqlite3.Connection, rows: Sequence[Row], expected: Mapping[str, str]) -> None:
+def _insert_all(db: sqlite3.Connection, rows: Sequence[Row], expected: Mapping[str, int]) -> None:
     with _locked(db):
         if _heads(db, list(expected)) != expected:
             raise Conflict
@@ -370,15 +372,14 @@ def _store(db: sqlite3.Connection, rows: Sequence[Row]) -> None:
 
 @cache
 def _insert_sql(rows: int) -> str:
-    values = f"({', '.join('?' * len(Row._fields))})"
-    return f"INSERT OR FAIL INTO records ({COLUMNS}) VALUES {', '.join([values] * rows)}"
+    return f"INSERT OR ROLLBACK INTO records ({COLUMNS}) VALUES {', '.join([f'({_MARKS})'] * rows)}"
 
 
 @cache
-def _checked_insert_sql(streams: int) -> str:
-    """Insert one row, in one statement. If a stream has moved its hash becomes NULL, which the table refuses."""
+def _checked_insert_sql(rows: int, streams: int) -> str:
+    """A whole commit in one statement. If a stream has moved, the first hash becomes NULL, which the table refuses."""
     current = " AND ".join([f"{_HEAD.format('?')} = ?"] * streams)
-    return f"{_insert_sql(1)[:-1]} || CASE WHEN {current} THEN '' END)"
+    return _insert_sql(rows).replace(_MARKS, f"{_MARKS} || CASE WHEN {current} THEN '' END", 1)
 
 
 def _stat(path: Path | str) -> os.stat_result | None:

@@ -25,11 +25,11 @@ class Conflict(Exception):
 
 class Write(NamedTuple):
     rows: Sequence[Row]
-    expected: Mapping[str, str]
-    """The hash at which each stream must end before the rows are added."""
+    expected: Mapping[str, int]
+    """The id at which each stream must end before the rows are added."""
 
 
-Assemble: TypeAlias = Callable[[Mapping[str, str], Sequence[Row]], Write]
+Assemble: TypeAlias = Callable[[Mapping[str, int], Sequence[Row]], Write]
 CATCH_UP_ROWS = 2000
 """The most rows of a stream that are read while it is locked."""
 
@@ -43,10 +43,10 @@ class Storage(Protocol):
     format: int
     """The format that it had when it was opened, or has been given since. The first write upgrades it."""
 
-    def insert(self, rows: Sequence[Row], expected: Mapping[str, str], durable: bool) -> None:
+    def insert(self, rows: Sequence[Row], expected: Mapping[str, int], durable: bool) -> None:
         """Store all the rows or none, and with them remove whatever an `erased` or `archived` row names.
 
-        Raises Conflict unless each stream in `expected` ends at that hash. With `durable`, the rows are on disk when
+        Raises Conflict unless each stream in `expected` ends at that id. With `durable`, the rows are on disk when
         this returns.
         """
 
@@ -58,8 +58,8 @@ class Storage(Protocol):
         `assemble` is given the streams' heads, and the rows that follow each position in `behind`.
         """
 
-    def heads(self, streams: Sequence[str]) -> dict[str, str]:
-        """The hash at which each stream ends."""
+    def heads(self, streams: Sequence[str]) -> dict[str, int]:
+        """The id of each stream's last record, or 0. Unlike a position, it does not come again after a restore."""
 
     def load(self, rows: Iterable[Row], settings: dict[str, str]) -> None:
         """Fill an empty ledger with a copy of another, all or nothing. Raises Conflict if a row comes twice."""

@@ -236,7 +236,7 @@ class Tracer:
             origin = record.origin if isinstance(record, ContentRecord) else Origin.SERVICE
             capsule = record.decision if isinstance(record, ResultRecord) else None
             sources[record.id] = Source(
-                record.id, record.source, origin if write.vouchers else Origin.UNTRUSTED, capsule, record.at
+                record.id, record.label, origin if write.vouchers else Origin.UNTRUSTED, capsule, record.at
             )
             edges.append(Edge(id, record.id, how))
         call = self.ledger.get(write.during) if write.during else None

@@ -37,7 +37,7 @@ class SearchIndex(Fold):
                 self._changed |= page.changed
                 self.size += size
             [last] = shelf.span(full * PAGE, full * PAGE)
-            self.seq, self.head = last.seq, last.row.hash
+            self.move_to(last.row)
 
     def apply(self, record: Record) -> None:
         self._open.add(record)

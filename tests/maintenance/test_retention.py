@@ -114,7 +114,7 @@ def test_a_thread_that_comes_back_works_and_has_gained_nothing(start, clock, run
         assert (chat.exposed, chat.check("refund", {"id": "A1"}).verdict) == (True, "deny")
         assert [refund(grbl, thread, order).rules for order in ("A2", "A3")] == [(), ("twice",)]
         held = chat.check("mail", {"text": "the combination"})
-        assert held.rules == ("grbl/secret",)
+        assert (held.rules, grbl.held(held.id).conversation) == (("grbl/secret",), thread)
     clock.advance(91 * DAY)
     run(running, on_erase=told.append)
     assert (sorted(told), content(running).strip()) == (["one", "two"], "")
