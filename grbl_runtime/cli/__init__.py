@@ -29,6 +29,7 @@ COMMANDS = {
         "outcome": ("outcome", "Record how well a conversation went."),
         "memory": ("memory", "Inspect, promote and revoke memories."),
         "succession": ("succession", "Follow and steer a change of model."),
+        "maintain": ("maintain", "Apply retention and do other routine work."),
         "console": ("console", "Serve the web console."),
         "serve": ("serve", "Serve the HTTP API, for agents in any language."),
     },
