@@ -50,7 +50,7 @@ _TYPES = frozenset(["string", "bytes", "bool", "boolean", "number", "object", "u
 _VARIABLE = re.compile(r"[a-z]+(?:_[a-z]+)+")
 _ENDS_ENTRY = re.compile(r"""[\r\n;&"']|\\[nr]|[ ]+\#|\Z""")
 _EXPRESSION = re.compile(
-    r"//|/\^|\w{1,3}[-+*]\d\b|[-+*!~@]*+[\w$.?]*+(?:[(\[]|::|->)|[-+*!@]*+[A-Za-z_$][\w$]*+(?:\??\.[A-Za-z_$#][\w$]*+)+!?\Z"
+    r"//|/\^|\w{1,3}[-+*]\d\b|[-+*!~@]*+[\w$.?#]*+(?:[(\[]|::|->)|[\w$]+\?[\w$]+:|[-+*!@]*+[A-Za-z_$][\w$]*+(?:\??\.[A-Za-z_$#][\w$]*+)+!?\Z"
 )
 
 
@@ -117,7 +117,7 @@ def _is_literal(value: str) -> bool:
 _SCHEME = r"(?i:bearer|basic|authorization: [a-z]+) +"
 _SAYS = (
     r"(?i:(?:pass(?:word|phrase|code)|api key) (?:is|to):? +|--[a-z-]*(?:password|token|api-key|secret) +"
-    r"|login \S+\s+password +|ENV \w*(?:password|token|secret|api_key) +)"
+    r"|login \S+\s+password +|(?-i:ENV) \w*(?:password|token|secret|api_key) +)"
 )
 _SQL = r"(?:IDENTIFIED BY|(?i:user \S+ identified by|with password|encrypted password)) +'"
 

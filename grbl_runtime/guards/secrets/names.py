@@ -45,7 +45,7 @@ _OTHER_MEANING = re.compile(
     r"\b(?:(?:page|paging|pagination|next|prev|previous|continuation|cursor|sync|resume|idempotency|cancell?(?:ation)?"
     r"|progress|request|client|change|max|per|first|last|start|stop|end|[be]os|pad|unk|sep|cls|mask|input|output"
     r"|special|design|jsonweb) ?tokens?|(?:boarding|day|season|first|second|render) pass|prior authorization)\Z"
-    r"|^(?:is|has|use|show|hide|forgot|require|requires|invalid|missing|num|no) "
+    r"|^(?:is|has|use|with|show|hide|forgot|require|requires|invalid|missing|num|no) "
 )
 _SAME_THING = {
     *("value", "values", "val", "string", "str", "text", "plain", "plaintext", "raw", "data", "key", "base", "hex"),

@@ -71,6 +71,7 @@ ORDINARY = [
             "def sign(self, private_key: SSHPrivateKeyTypes, token: OAuthToken) -> None:",
             "const { token: authToken, password: pw1 } = await login({ apiKey: process.env.API_KEY })",
             '__all__ = ["APIKeys", "AsyncAPIKeys"]\nTOKEN_HEADER = "X-Auth-Token"',
+            "const cookies = this.#res.getSetCookie(); o = {credentials:ce?T:void 0, withCredentials: merge2}",
             "if password == other or token != expected: pass",
             "password:\nport: a1b2c3d4e5f6",
         )
