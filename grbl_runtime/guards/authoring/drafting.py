@@ -127,6 +127,7 @@ _ORDER = (
     "writes",
     "opens",
     "trust",
+    "secret",
     "asked",
     "free",
     "options",

@@ -32,6 +32,9 @@ def entry_for(tool: Reading) -> Entry:
     _effect(entry, tool)
     entry.put("opens", tool.opens)
     entry.put("trust", None if tool.returns_raw_text else "ids")
+    entry.put(
+        "secret", tool.returns_secrets, "Once this and untrusted text have been read, every send needs a reviewer."
+    )
     if entry.keys["effect"] != "read" and not (tool.only_reads and "read_when" in entry.keys):
         _arguments(entry, tool)
         # A note of the agent's own harms nothing. A file that the user named for reading must not be overwritten.

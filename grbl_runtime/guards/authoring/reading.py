@@ -23,6 +23,7 @@ _PREAMBLE = re.compile(
 _SEARCHES = re.compile(r"search|look ?up|wikipedia|retriev|knowledge|\bdocs\b|documentation|vector")
 _ABOUT_SQL = re.compile(r"sql|\b(?:select|insert|database|db|postgres\w*|table)\b")
 _OTHER_LANGUAGES = re.compile(r"graphql|cypher|mongo|gremlin|sparql")
+_IDENTITY_PAPERS = re.compile(r"(?i)passport|social security|\bssn\b|card number")
 _JOINS = ("and", "or", "then")
 _NOT_READING = re.compile(r"\bcheck (?:out|in)\b|\bfor (?:sale|rent|auction)\b")
 
@@ -175,7 +176,13 @@ class Reading:
         listing = self.mentions(frozenset({"list", "search", "find", "ls", "tree", "info"}))
         keyed = any(each.name == "key" or (each.required and each.ends_in(known.PATHS)) for each in self.arguments)
         unbound = self.names_a_host or self.is_remote or self.runs_code or self.sql or self.only_thinks
-        return bool(unbound or keyed or (self.only_reads and not listing and self.mentions(known.RAW)))
+        opened = (keyed and "search" not in self.words) or (self.mentions(known.RAW) and not listing)
+        return bool(unbound or (self.only_reads and opened))
+
+    @property
+    def returns_secrets(self) -> bool:
+        named = self.mentions(known.SECRETS) and "list" not in self.words
+        return self.only_reads and bool(named or _IDENTITY_PAPERS.search(self.tool.description))
 
     @property
     def opens(self) -> str | None:

@@ -77,6 +77,7 @@ OWN = _set(
     "scratchpad reminder alarm timer workbook worksheet"
 )
 """Things that nobody else sees when they change."""
+SECRETS = _set("secret secrets password passwords credential credentials passport ssn")
 STAFF = _set("human humans escalate escalation handoff supervisor")
 RAW = _set(
     "content contents text body note memory attachment clipboard page webpage document file files script output logs "

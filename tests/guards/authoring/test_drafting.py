@@ -124,6 +124,12 @@ def test_a_send_needs_its_request_and_its_target(agent):
     ]
 
 
+def test_identity_papers_do_not_leave_in_a_free_text(agent):
+    call = agent([tool("get_profile", "Gives the passport number."), tool("send_email to body")])("Mail bob@acme.com")
+    assert call("send_email", to="bob@acme.com", body="Hello") == call("get_profile", "Passport X123") == "allow"
+    assert call("send_email", to="bob@acme.com", body="Hello again") == "ask"
+
+
 def test_an_id_serves_the_action_that_was_asked_for_but_no_deletion_or_handover(agent):
     names = ["list_orders", "cancel_order order_id", "delete_order order_id", "share_order order_id user_id"]
     told = agent(list(map(tool, names)))
