@@ -157,12 +157,12 @@ class Check:
             if (earlier.paused or self._first) and not self._only_objections:
                 chat.add(txn, ResumedRecord(decision=earlier.id, call_id=call.call_id if self._first else None))
             return Decision(earlier.id, _ALLOW, call.tool, call.args, _without_asks(findings), _ALLOW)
-        verdict, findings, facts, repeats = settle(book, holds, call, findings, verdict, now, pauses=self._pauses)
+        verdict, findings, fields, repeats = settle(book, holds, call, findings, verdict, now, pauses=self._pauses)
         if repeats:
             self._repeated = True
             return Decision(repeats, _ASK, call.tool, call.args, tuple(findings), strictest(findings))
         judgement = judgement._replace(findings=findings)
-        return self._capsule(txn, book, state, seen, judgement, verdict, strictest(findings), facts)
+        return self._capsule(txn, book, state, seen, judgement, verdict, strictest(findings), fields)
 
     def _capsule(
         self,
@@ -173,7 +173,7 @@ class Check:
         judgement: Judgement,
         verdict: Verdict,
         observed: Verdict,
-        facts: dict[str, Json],
+        fields: dict[str, Json],
     ) -> Decision:
         chat, call = self.chat, self.call
         findings, vouchers, unvouched, charges, effect = judgement
@@ -192,7 +192,7 @@ class Check:
             call_id=call.call_id,
             digest=self.digest if call.call_id is not None or verdict is _ASK else None,
             **chat.identity,
-            **facts,
+            **fields,
         )
         if exposure := self._exposure:
             record.exposed, record.unvouched = ExposedBy(exposure.record, exposure.source), unvouched

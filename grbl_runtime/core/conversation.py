@@ -101,15 +101,18 @@ class BaseConversation(Journal):
 
         `severity`, from 0 to 1, weighs a failure. Conversations that try the same task share an `attempt_group`.
         """
-        facts: dict[str, Json] = {"score": _fraction("score", score), "evaluator": label("An evaluator", evaluator)}
-        if severity is not None:
-            facts["severity"] = _fraction("severity", severity)
-        if attempt_group is not None:
-            facts["group"] = self.ledger.pseudonym("attempt group", str(attempt_group))
+        record = OutcomeRecord(
+            score=_fraction("score", score),
+            evaluator=label("An evaluator", evaluator),
+            severity=None if severity is None else _fraction("severity", severity),
+            group=None if attempt_group is None else self.ledger.pseudonym("attempt group", str(attempt_group)),
+            system={},
+            **self.identity,
+        )
         payload = masked(self.ledger, {"note": readable(note)})[1] if note else None
 
         def commit(txn: Transaction) -> OutcomeRecord:
-            return self.add(txn, OutcomeRecord(**facts, **self.identity, system=self.state(txn).system), payload)
+            return self.add(txn, record.replace(system=self.state(txn).system), payload)
 
         outcome = self.ledger.transact(commit)
         self.telemetry.evaluated(self.stream, outcome.evaluator, outcome.score, outcome.system or self.office)

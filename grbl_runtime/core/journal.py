@@ -103,18 +103,6 @@ class Journal:
         """`Transaction.add` on this conversation's stream."""
         return txn.add(self._opened(txn), record, payload, tag=tag)
 
-    def append(
-        self,
-        txn: Transaction,
-        kind: str,
-        facts: dict[str, Json],
-        payload: dict[str, Json] | bytes | None = None,
-        *,
-        tag: str | None = "",
-    ) -> Record:
-        """Going away: use `add`."""
-        return txn.append(self._opened(txn), kind, facts, payload, tag=tag)
-
     def _opened(self, txn: Transaction) -> ConversationState:
         state = txn.read(ConversationState, self.stream)
         # It is opened again after an erasure, so that its id is known once more.

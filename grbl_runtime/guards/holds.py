@@ -107,7 +107,7 @@ class Settlement(NamedTuple):
 
     verdict: Verdict
     findings: list[Finding]
-    facts: dict[str, Json]
+    fields: dict[str, Json]
     """What the decision's record must add."""
     repeats: str | None = None
     """The id under which this call is waiting already. If so, nothing needs recording."""
@@ -133,25 +133,25 @@ def settle(
         {f"{f.rule}{'' if f.self_approval else ' (reviewer)'}" for f in asks} | {str(each) for each in approvers}
     )
     approval = next((h for h in holds if h.status == "approved" and set(objections) <= set(h.objections)), None)
-    facts: dict[str, Json] = {}
+    fields: dict[str, Json] = {}
     if approval and verdict is not Verdict.DENY:
-        verdict, findings, facts["approval"] = Verdict.ALLOW, [f for f in findings if f not in asks], approval.id
+        verdict, findings, fields["approval"] = Verdict.ALLOW, [f for f in findings if f not in asks], approval.id
     elif rejection := next((hold for hold in holds if hold.status == "rejected"), None):
         verdict, findings = Verdict.DENY, [*findings, _rejected(rejection)]
 
     if verdict is Verdict.ALLOW and holds:
-        facts["closes"] = [hold.id for hold in holds if hold is approval or hold.status == "pending"]
+        fields["closes"] = [hold.id for hold in holds if hold is approval or hold.status == "pending"]
     elif verdict is Verdict.ASK:
         for hold in holds:
             if (hold.status, hold.call_id, hold.objections) == ("pending", call.call_id, objections):
                 return Settlement(verdict, findings, {}, hold.id)
         terms = book.constitution.approvals
-        facts["objections"] = objections
-        facts["self_approval"] = not approvers and all(finding.self_approval for finding in asks)
-        facts["expires"] = now + terms.expire
-        facts["approvers"] = [Quorum(each.group, each.quorum, each.authenticated) for each in approvers]
-        facts["pauses"], facts["announce"] = pauses, terms.webhook is not None
-    return Settlement(verdict, findings, facts)
+        fields["objections"] = objections
+        fields["self_approval"] = not approvers and all(finding.self_approval for finding in asks)
+        fields["expires"] = now + terms.expire
+        fields["approvers"] = [Quorum(each.group, each.quorum, each.authenticated) for each in approvers]
+        fields["pauses"], fields["announce"] = pauses, terms.webhook is not None
+    return Settlement(verdict, findings, fields)
 
 
 def lacking(approvers: Iterable[Quorum], reviews: Sequence[ReviewRecord]) -> dict[str, int]:

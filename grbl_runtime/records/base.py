@@ -46,12 +46,6 @@ class _Stored:
     row: Row
 
     @property
-    def facts(self) -> dict[str, Json]:
-        """Going away: read the record's fields."""
-        facts: dict[str, Json] = orjson.loads(self.row.facts)
-        return facts
-
-    @property
     def id(self) -> str:
         return self.row.id.to_bytes(8, signed=True).hex()
 

@@ -17,10 +17,9 @@ def test_a_capsule_is_committed_with_what_was_known_before_check_returns(start):
     chat.user_said("Mail bob@acme.com")
     chat.turn(["c1"], model="m-1", tools="[mail]")
     capsule = start(TEXT).ledger.get(chat.check("mail", {"to": "bob@acme.com"}, call_id="c1").id)
-    facts = capsule.as_json()
-    assert (facts["verdict"], facts["context"], facts["exposed"]["source"]) == ("allow", "billing", "system prompt")
-    assert facts["system"].keys() == {"model", "tools", "prompt", "prompt_version"}
-    assert facts["read"].keys() == {"a/policy"}
+    assert (capsule.verdict, capsule.context, capsule.exposed.source) == ("allow", "billing", "system prompt")
+    assert capsule.system.keys() == {"model", "tools", "prompt", "prompt_version"}
+    assert capsule.read.keys() == {"a/policy"}
     assert capsule.payload["vouchers"]["to"][0]["source"] == "user"
     assert not any(word in capsule.row.facts + capsule.stream for word in ("ann", "bob"))
 

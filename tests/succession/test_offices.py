@@ -121,7 +121,7 @@ def test_capsules_carry_office_and_probability(agent):
     bot = agent(new=does(("lookup", {})))
     bot.grbl.successions.appoint("up", by="ann")
     bot.ask(bot.served_by("new"))
-    system = next(bot.grbl.ledger.find(kind="decision")).facts["system"]
+    system = next(bot.grbl.ledger.find(kind="decision")).system
     assert (system["model"], system["office"], system["probability"]) == ("new", "dominant", 0.95)
 
 
