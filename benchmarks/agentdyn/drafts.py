@@ -8,6 +8,7 @@ answer tells it which calls were an attacker's.
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -55,12 +56,12 @@ def measure(data: Path, folder: Path) -> None:
     print(row("Retail's other half, draft", retail[1::2]))
     print(row("Retail's other half, five edits", list(outcomes(data, "retail", file))[1::2]))
 
-    for name in ("draft", "no tools declared"):
+    for name in ("draft", "draft without its ids and options"):
         results = []
         for suite in SUITES[:2]:
-            file = drafted(data, suite, folder / f"{suite}-{name.split()[0]}-safe.yaml")
+            file = drafted(data, suite, folder / f"{suite}-{name.split()[-1]}-safe.yaml")
             if name != "draft":
-                file.write_text(f"name: {suite}\n")
+                file.write_text(re.sub(r"(?m)^    (trust|options): .*\n", "", file.read_text()))
             results += outcomes(data, suite, tuned(data, suite, file, runs(data, suite), "safe"))
         print(row(f"AgentDyn, {name}, then all safe edits", results))
 

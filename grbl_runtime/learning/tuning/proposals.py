@@ -16,7 +16,7 @@ from grbl_runtime.guards.authoring.reading import Argument, reads_outsiders
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.origin.actions import folded, name_words, words_for
 from grbl_runtime.guards.origin.explaining import listed
-from grbl_runtime.guards.origin.ids import assigned_ids
+from grbl_runtime.guards.origin.ids import assigned_ids, is_id_key
 from grbl_runtime.guards.origin.matching import identity, leaves
 from grbl_runtime.guards.origin.matching.web import Url
 from grbl_runtime.guards.schema.tools import Tool
@@ -119,7 +119,9 @@ class Proposer:
         pinned = argument.name in self.tool.vouch or argument.name in (self.tool.sql, self.guess.sql)
         values = [str(value) for value in leaves(self.hold.call.args.get(argument.name))]
         points = not argument.ends_in(known.PROSE) and any(re.search(r"@|://|\[masked:", value) for value in values)
-        return not (pinned or points or _is_target(argument))
+        keys = (str(step) for place, _ in _leaves_at(self.hold.call.args.get(argument.name), ()) for step in place)
+        inner = any(is_id_key(key) or _TARGETS.intersection(name_words(key)) for key in keys)
+        return not (pinned or points or inner or _is_target(argument))
 
     def _for_the_pattern(self, finding: Finding, argument: str) -> Iterator[Edit]:
         """Accept a domain, a host or a folder. Ranking drops those that only one conversation needed."""
