@@ -1,11 +1,12 @@
 """What each button does. A form posts to the page that shows its outcome, and the page reads that from the ledger."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from grbl_runtime.console.access import Right
 from grbl_runtime.console.visit import Forbidden, Visit
 from grbl_runtime.errors import UsageError
+from grbl_runtime.guards.origin.teaching import Scope
 from grbl_runtime.learning import Repairs
 from grbl_runtime.ledger import Tail
 from grbl_runtime.memory import Curator
@@ -22,11 +23,16 @@ class Form(NamedTuple):
 
 def _review(visit: Visit, id: str, note: str) -> Buttons:
     grbl, by, message = visit.grbl, visit.visitor, visit.params.get("message", "")
+    teach = cast("Scope | None", visit.params.get("teach"))  # The library checks it.
     return {
-        "approve": lambda: grbl.approve(id, by=by, note=note),
+        "approve": lambda: grbl.approve(id, by=by, note=note, teach=teach),
         "reject": lambda: grbl.approvals.reject(id, by, note, message, withdraws=False),
         "withdraw": lambda: grbl.reject(id, by=by, note=note, message=message),
     }
+
+
+def _teaching(visit: Visit, id: str, note: str) -> Buttons:
+    return {"revoke": lambda: visit.grbl.revoke(id, by=visit.visitor)}
 
 
 def _succession(visit: Visit, id: str, note: str) -> Buttons:
@@ -56,6 +62,7 @@ def _repair(visit: Visit, id: str, note: str) -> Buttons:
 
 FORMS = {
     "/decisions/{record}": Form("approve", _review),
+    "/taught": Form("approve", _teaching),
     "/succession": Form("steer", _succession),
     "/memory/{record}": Form("steer", _memory),
     "/repairs/{id}": Form("steer", _repair),

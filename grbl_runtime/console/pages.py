@@ -55,6 +55,12 @@ def waiting(visit: Visit) -> Data:
     }
 
 
+def taught(visit: Visit) -> Data:
+    skip = visit.number("skip")
+    found = visit.grbl.taught()[::-1][skip:]
+    return {"teachings": found[:ROWS], "later": skip + ROWS if found[ROWS:] else None}
+
+
 def decisions(visit: Visit) -> Data:
     ledger, agent, before = visit.grbl.ledger, visit.grbl.name, visit.params.get("before")
     filters = {name: visit.params[name] for name in DECISION_FILTERS if name in visit.params}
@@ -207,6 +213,7 @@ def ledger(visit: Visit) -> Data:
 
 PAGES: dict[str, Callable[[Visit], Data]] = {
     "/": waiting,
+    "/taught": taught,
     "/decisions": decisions,
     "/decisions/{record}": capsule,
     "/conversations": conversations,

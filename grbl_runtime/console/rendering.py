@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from grbl_runtime.console import pictures
 from grbl_runtime.guards.constitution.amendments import as_yaml, difference
+from grbl_runtime.guards.origin.teaching import Teaching
 from grbl_runtime.learning.incidents.stages import LIVE
 from grbl_runtime.learning.repairs import wording
 from grbl_runtime.text import call_text, clip, visible
@@ -59,7 +60,7 @@ templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 templates.globals.update(
-    pictures=pictures, difference=difference, call_text=call_text, wording=wording, live_stages=LIVE
+    pictures=pictures, difference=difference, call_text=call_text, wording=wording, live_stages=LIVE, teaching_of=Teaching.of
 )
 templates.filters.update(
     utc=lambda moment: datetime.fromtimestamp(_seconds(moment), UTC).strftime("%Y-%m-%d %H:%M:%S UTC"),

@@ -118,6 +118,19 @@ def test_a_second_reviewer_is_told_who_answered_and_a_repeat_says_so(grbl, visit
     expect(visit("/").locator("article")).to_contain_text("This is a repeat: the same call already ran")
 
 
+def test_an_approval_can_teach_its_values_until_they_are_revoked(grbl, visit):
+    chat, _ = hold(grbl)
+    page = visit("/")
+    page.get_by_label("Approving accepts").select_option("conversation")
+    button(page, "Approve").click()
+    expect(page.get_by_role("status")).to_contain_text("Approved")
+    assert [chat.check("pay", PAYMENT).verdict for _ in range(2)] == ["allow", "allow"]
+    expect(visit("/taught").locator("section")).to_contain_text(PAYMENT["to"])
+    button(page, "Revoke").click()
+    expect(page.get_by_text("Nothing is taught")).to_be_visible()
+    assert chat.check("pay", PAYMENT).verdict == "ask"
+
+
 def test_a_long_queue_is_counted_over_all_agents_and_filtered_and_keeps_place_and_notes(start, grbl, visit):
     other = start(TEXT.replace("name: a", "name: b"), clock=time.time)
     ids = [other.conversation(f"c{n}", principal=f"p{n % 2}").check("pay", {"amount": 6000 + n}).id for n in range(30)]

@@ -185,6 +185,15 @@ def test_nobody_steers_a_mounted_console_by_default(grbl):
     assert reply.status_code == 403
 
 
+def test_a_memory_is_listed_under_its_namespace(grbl, sign_in):
+    from langgraph.store.memory import InMemoryStore
+
+    from grbl_runtime.adapters.langchain import GrblStore
+
+    GrblStore(grbl, InMemoryStore()).put(("customers", "ann"), "iban", {"text": "DE02"})
+    assert re.search("customers / .*ann / .*iban", sign_in().get("/memory").text)
+
+
 def test_a_form_that_does_not_name_one_of_several_agents_does_nothing(start, grbl, sign_in):
     start(TEXT.replace("name: a", "name: b"))
     assert "which agent" in sign_in().post("/succession", data={"action": "pause", "id": "up"}).text
