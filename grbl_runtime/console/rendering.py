@@ -60,7 +60,12 @@ templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 templates.globals.update(
-    pictures=pictures, difference=difference, call_text=call_text, wording=wording, live_stages=LIVE, teaching_of=Teaching.of
+    pictures=pictures,
+    difference=difference,
+    call_text=call_text,
+    wording=wording,
+    live_stages=LIVE,
+    teaching_of=Teaching.of,
 )
 templates.filters.update(
     utc=lambda moment: datetime.fromtimestamp(_seconds(moment), UTC).strftime("%Y-%m-%d %H:%M:%S UTC"),

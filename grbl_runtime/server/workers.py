@@ -43,7 +43,7 @@ def serve(settings: Settings, workers: int) -> None:
     if settings.team and not (local or settings.team.url):
         raise UsageError("Say with --url where people reach this server.")
     with ExitStack() as trial:
-        _build(settings, trial)
+        build(settings, trial)
     # Uvicorn starts each worker afresh, and passes on nothing but the environment.
     os.environ[_SETTINGS_VARIABLE] = base64.b64encode(pickle.dumps(settings)).decode()
     uvicorn.run(
@@ -68,12 +68,13 @@ def worker_app() -> Starlette:
         with resources:
             yield
 
-    app = _build(pickle.loads(base64.b64decode(os.environ[_SETTINGS_VARIABLE])), resources)
+    app = build(pickle.loads(base64.b64decode(os.environ[_SETTINGS_VARIABLE])), resources)
     app.router.lifespan_context = lifespan
     return app
 
 
-def _build(settings: Settings, resources: ExitStack) -> Starlette:
+def build(settings: Settings, resources: ExitStack) -> Starlette:
+    """One worker's application. Closing `resources` closes its runtime."""
     grbl = resources.enter_context(Runtime(settings.constitution, ledger=settings.ledger))
     app = api_app(grbl, token=os.environ[TOKEN_VARIABLE])
     if team := settings.team:

@@ -5,7 +5,9 @@ import time
 import httpx
 import pytest
 from console.desk import TEXT
+from werkzeug.serving import make_server
 
+from grbl_runtime.console.openid import Provider
 from grbl_runtime.console.server import Console
 from grbl_runtime.demo import tour
 
@@ -66,3 +68,22 @@ def demo(demo_folder, tmp_path):
     """Makes the SQLite ledger a copy of what `grbl demo` leaves."""
     shutil.copytree(demo_folder, tmp_path, dirs_exist_ok=True)
     return tmp_path / "grbl.db"
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    import oidc_provider_mock  # It uses parts of Authlib that warn, which only a test may allow.
+
+    monkeypatch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
+    people = {
+        "bob": {"email": "bob@acme.test", "groups": ["finance", *map("team-{}".format, range(500))]},
+        "cy": {"email": "cy@acme.test"},
+        "eve": {"email": "eve@acme.test", "groups": ["sales"]},
+        "mal": {"email": "cy@acme.test", "email_verified": False},
+    }
+    users = [oidc_provider_mock.User(sub=sub, claims=claims) for sub, claims in people.items()]
+    server = make_server("127.0.0.1", 0, oidc_provider_mock.app(require_nonce=True, user_claims=users), threaded=True)
+    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    yield Provider(f"http://127.0.0.1:{server.port}", "console", "secret", "openid email", "email", "groups")
+    server.shutdown()
+    server.server_close()

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import sqlite3
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -19,12 +18,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from ledger_helpers import grbl_command
 from playwright.sync_api import expect, sync_playwright
-from werkzeug.serving import make_server
 
 from grbl_runtime.adapters.langchain import GrblMiddleware
 from grbl_runtime.console import pages, reports
 from grbl_runtime.console.access import Rights
-from grbl_runtime.console.openid import Provider
 from grbl_runtime.console.server import Team
 from grbl_runtime.history import timeline
 from grbl_runtime.learning import Incidents, Repairs
@@ -200,7 +197,7 @@ def test_the_envelope_is_current_and_each_card_names_its_version(start, visit):
     answer("small-1", [0] * 40)
     answer("small-2", [1])
     cards = visit("/envelope").locator("details.card > summary")
-    expect(cards).to_have_text([re.compile("model small-2"), re.compile("earlier version.*model small-1", re.DOTALL)])
+    expect(cards).to_have_text([re.compile("model small-2"), re.compile("not the last.*model small-1", re.DOTALL)])
     assert " qualified" not in cards.last.inner_text()
 
 
@@ -307,25 +304,6 @@ def test_long_names_neither_squeeze_a_table_nor_widen_the_page(start, visit):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") == width, path
         assert all(cell.bounding_box()["width"] > 180 for cell in page.locator("td.wide").all()), path
-
-
-@pytest.fixture
-def provider(monkeypatch):
-    import oidc_provider_mock  # It uses parts of Authlib that warn, which only a test may allow.
-
-    monkeypatch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
-    people = {
-        "bob": {"email": "bob@acme.test", "groups": ["finance", *map("team-{}".format, range(500))]},
-        "cy": {"email": "cy@acme.test"},
-        "eve": {"email": "eve@acme.test", "groups": ["sales"]},
-        "mal": {"email": "cy@acme.test", "email_verified": False},
-    }
-    users = [oidc_provider_mock.User(sub=sub, claims=claims) for sub, claims in people.items()]
-    server = make_server("127.0.0.1", 0, oidc_provider_mock.app(require_nonce=True, user_claims=users), threaded=True)
-    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-    yield Provider(f"http://127.0.0.1:{server.port}", "console", "secret", "openid email", "email", "groups")
-    server.shutdown()
-    server.server_close()
 
 
 class Scripted(GenericFakeChatModel):

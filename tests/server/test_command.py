@@ -34,7 +34,7 @@ def test_workers_share_a_limit_an_approval_and_the_agents_token_opens_no_console
     limits: [{id: few, tools: [pay], max: 5, per: global}]
     """
     grbl = start(text, clock=time.time)
-    sign_in = "--oidc-issuer", "http://127.0.0.1:1", "--oidc-client-id", "console"
+    sign_in = "--oidc-issuer", "https://login.test", "--oidc-client-id", "console"  # Nothing here calls it.
     client = grbl_serve(tmp_path / "constitution.yaml", *sign_in, workers=2)
 
     def check(conversation, tool):
