@@ -10,14 +10,14 @@ from functools import partial
 from typing import Literal, TypeAlias
 
 from grbl_runtime.errors import LedgerError, UsageError
+from grbl_runtime.ledger import queries
 from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.folds import Tail
 from grbl_runtime.ledger.ledger import Ledger, Transaction
-from grbl_runtime.ledger.records import COLUMNS
 from grbl_runtime.ledger.seals import Signer
 from grbl_runtime.ledger.storage import Progress
 from grbl_runtime.ledger.watching import tell_watches
-from grbl_runtime.records import Record, Row, read_payload, read_record
+from grbl_runtime.records import Record
 from grbl_runtime.records.conversation import ConversationRecord
 from grbl_runtime.records.integrity import ErasedRecord
 
@@ -164,7 +164,7 @@ class _Search:
     def person(self, name: str) -> set[str]:
         """Take the records about a pseudonym, or made by it. Returns the conversations that it took part in."""
         streams = set()
-        for record, stored in self._mentioning(f"%{name}%"):
+        for record, stored in self._ours(queries.naming_a_person(self._ledger, name)):
             if name in record.named_principals or name == getattr(record, "by", None):
                 self._take(record.row.id, record.stream, stored)
             if isinstance(record, ConversationRecord) and record.principal == name:
@@ -173,10 +173,8 @@ class _Search:
 
     def written_by(self, name: str) -> None:
         """Take the notes, reviews and orders that carry this name."""
-        sql = "SELECT id, stream, payload FROM records WHERE kind NOT IN ('content', 'result') AND payload LIKE ?"
-        for id, stream, payload in self._ledger.storage.query(sql, ['%"by":%']):
-            if stream.startswith(self._prefix) and read_payload(payload).get("by") == name:
-                self._take(id, stream, True)
+        for record, stored in self._ours(queries.written_by(self._ledger, name)):
+            self._take(record.row.id, record.stream, stored)
 
     def streams_of(self, conversation: str) -> set[str]:
         """The stream of the conversation with this id, or with this pseudonym or stream name as `grbl log` has it."""
@@ -197,7 +195,7 @@ class _Search:
             for found in self._ledger.storage.query(sql, [stream]):
                 self._take(*found)
         if streams:
-            for record, stored in self._mentioning('%"conversation%'):
+            for record, stored in self._ours(queries.naming_conversations(self._ledger)):
                 if not streams.isdisjoint(record.named_conversations):
                     self._take(record.row.id, record.stream, stored)
 
@@ -222,12 +220,8 @@ class _Search:
             yield agent
             after = f"{agent}/\U0010ffff" if slash else stream
 
-    def _mentioning(self, pattern: str) -> Iterator[tuple[Record, bool]]:
-        """The records whose facts match, without their payloads, and whether each still has one."""
-        sql = f"SELECT {COLUMNS.replace('payload', 'NULL')}, payload IS NOT NULL FROM records WHERE facts LIKE ?"
-        for *columns, stored in self._ledger.storage.query(sql, [pattern]):
-            if (row := Row._make(columns)).stream.startswith(self._prefix):
-                yield read_record(row), stored
+    def _ours(self, found: Iterable[tuple[Record, bool]]) -> Iterator[tuple[Record, bool]]:
+        return (each for each in found if each[0].stream.startswith(self._prefix))
 
     def _take(self, id: int, stream: str, stored: bool) -> None:
         self._known = True

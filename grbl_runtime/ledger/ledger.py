@@ -80,20 +80,6 @@ class Transaction(Commit):
         self.records.append(record)
         return record
 
-    def append(
-        self,
-        fold: Fold,
-        kind: str,
-        facts: dict[str, Json],
-        payload: dict[str, Json] | bytes | None = None,
-        *,
-        tag: str | None = "",
-    ) -> Record:
-        """Going away: use `add`."""
-        row = self._next_row(fold, kind, orjson.dumps(facts).decode(), payload, kind if tag == "" else tag)
-        self.records.append(read_record(row))
-        return self.records[-1]
-
     def at_commit(self, fold: Fold, step: Step) -> None:
         """Let the stream of a shared fold move on without making this transaction run again.
 

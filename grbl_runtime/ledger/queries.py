@@ -11,7 +11,7 @@ from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.ledger import Ledger
 from grbl_runtime.ledger.records import COLUMNS, GENESIS, check_link, parse_id
 from grbl_runtime.ledger.sqlite import SQLiteStorage
-from grbl_runtime.records import Record, Row, read_record
+from grbl_runtime.records import SALT_LENGTH, Record, Row, read_record
 
 R = TypeVar("R", bound=Record)
 
@@ -118,6 +118,29 @@ def call_progress(ledger: Ledger) -> Iterator[tuple[str, bool, bool]]:
     return ((stream, waiting > 0, bool(succeeded)) for stream, waiting, succeeded in ledger.storage.query(sql))
 
 
+def naming_a_person(ledger: Ledger, pseudonym: str) -> Iterator[tuple[Record, bool]]:
+    """The records that may name this principal or reviewer, without payloads, and whether each still has one."""
+    one, by, many = (_fact(ledger, name) for name in ("principal", "by", "principals"))
+    return _bare(ledger, f"{one} = ? OR {by} = ? OR {many} IS NOT NULL", pseudonym, pseudonym)
+
+
+def naming_conversations(ledger: Ledger) -> Iterator[tuple[Record, bool]]:
+    """The same for the records that have a payload, and name some conversation."""
+    one, many = _fact(ledger, "conversation"), _fact(ledger, "conversations")
+    return _bare(ledger, f"payload IS NOT NULL AND ({one} IS NOT NULL OR {many} IS NOT NULL)")
+
+
+def written_by(ledger: Ledger, name: str) -> Iterator[tuple[Record, bool]]:
+    """The same for the notes, reviews and orders whose payloads carry this name."""
+    by = _fact(ledger, "by", f"substr(payload, {SALT_LENGTH + 1})")
+    return _bare(ledger, f"CASE WHEN kind NOT IN ('content', 'result', 'decision') THEN {by} END = ?", name)
+
+
+def _bare(ledger: Ledger, where: str, *params: object) -> Iterator[tuple[Record, bool]]:
+    sql = f"SELECT {COLUMNS.replace('payload', 'NULL')}, payload IS NOT NULL FROM records WHERE {where}"
+    return ((read_record(Row._make(row)), bool(stored)) for *row, stored in ledger.storage.query(sql, params))
+
+
 def verified_by_id(ledger: Ledger, id: str) -> Record:
     """A record that is known to exist. Like the next two, this raises LedgerAltered unless it matches its hash."""
     (record,) = _verified(ledger, "id = ?", parse_id(id))
@@ -146,9 +169,9 @@ def _marks(values: Sized) -> str:
     return ", ".join("?" * len(values)) or "NULL"
 
 
-def _fact(ledger: Ledger, name: str) -> str:
-    """The SQL for a fact that is text."""
+def _fact(ledger: Ledger, name: str, document: str = "facts") -> str:
+    """The SQL for a member of a JSON document, as text."""
     if isinstance(ledger.storage, SQLiteStorage):
-        return f"json_extract(facts, '$.{name}')"
+        return f"json_extract({document}, '$.{name}')"
     # PostgreSQL refuses to look into a document that has an escaped NUL anywhere.
-    return rf"(replace(facts, '\u0000', '\u0001')::json ->> '{name}')"
+    return rf"(replace({document}, '\u0000', '\u0001')::json ->> '{name}')"
