@@ -38,7 +38,8 @@ def entry_for(tool: Reading) -> Entry:
     if entry.keys["effect"] != "read" and not (tool.only_reads and "read_when" in entry.keys):
         _arguments(entry, tool)
         # A note of the agent's own harms nothing. A file that the user named for reading must not be overwritten.
-        if entry.keys.get("free") != "all" or tool.kinds[:1] not in (("create",), ("change",)):
+        jotting = entry.keys.get("free") == "all" and tool.kinds[:1] in (("create",), ("change",))
+        if not jotting or tool.mentions(frozenset({"setting", "settings"})):
             entry.put("asked", asked_for(tool))
     return entry
 
@@ -47,7 +48,7 @@ def asked_for(tool: Reading) -> list[str]:
     """The words in which a user would ask for the tool's work. There are none for work that needs no request."""
     if tool.sql:
         return ["create", "change", "delete"]
-    if tool.only_reads or tool.runs_code or tool.mentions(known.STAFF) or tool.kinds == ("login",):
+    if tool.only_reads or tool.runs_code or tool.hands_to_staff or tool.kinds == ("login",):
         return []
     if _only_goes_somewhere(tool):
         return []
@@ -67,8 +68,9 @@ _VAGUE = ("create", "add", "new", "make", "put", "send", "post", "set", "submit"
 
 def _only_goes_somewhere(tool: Reading) -> bool:
     """A download or a form is a step that users do not ask for by name. Its URL's voucher shows what they wanted."""
-    prose = any(each.ends_in(known.PROSE) for each in tool.arguments)
-    return tool.needs_a_url and not prose and set(tool.kinds) <= {"download", "publish"}
+    carried = known.PROSE | known.PATHS if "publish" in tool.kinds else known.PROSE
+    carries = any(each.ends_in(carried) for each in tool.arguments)
+    return tool.needs_a_url and not carries and set(tool.kinds) <= {"download", "publish"}
 
 
 def _likely_verb(tool: Reading) -> str:
@@ -158,7 +160,7 @@ def is_composed(tool: Reading, argument: Argument) -> bool:
         return not {"input", "field", "element"}.isdisjoint(argument.words)
     if argument.ends_in(known.TIMES) or (argument.name == "location" and "schedule" in tool.kinds):
         return not {"create", "schedule", "send", "pay"}.isdisjoint(tool.kinds)
-    if tool.verb is None and not tool.mentions(known.STAFF):
+    if tool.verb is None and not tool.hands_to_staff:
         return False
     edits = tool.effect == "write" and known.EDITS.intersection(argument.words) and not argument.ends_in(known.PATHS)
     identifies = argument.ends_in(known.HEADINGS) and not {"delete", "cancel"}.isdisjoint(tool.kinds)
@@ -173,10 +175,11 @@ def _voucher(tool: Reading, argument: Argument) -> Json:
     if argument.ends_in(known.SELECTORS):
         mild = [option for option in argument.options if kind_of(option) not in known.GRAVE]
         return _FROM_USER | {"when": f"value in {_texts(mild)}"} if mild and mild != argument.options else None
-    if not argument.is_id:
-        return None
-    of_person = not known.PEOPLE.isdisjoint(argument.words)
+    if tool.verb and "delete" in kinds and not tool.mentions(frozenset({"cart", "basket"})):
+        names_it = argument.is_id or (argument.required and not argument.ends_in(known.PROSE - known.HEADINGS))
+        return _FROM_USER if names_it and not (argument.options or argument.is_of_type("boolean")) else None
+    of_person = not known.PEOPLE.isdisjoint(argument.words) and not argument.options
     of_mail = not {"email", "mail", "message"}.isdisjoint(argument.words)
-    destroys = "delete" in kinds and not tool.mentions(frozenset({"cart", "basket"}))
-    hands_over = of_person and kinds & {"send", "share", "invite", "pay"}
-    return _FROM_USER if destroys or hands_over or (of_mail and kinds & {"send", "reply"}) else None
+    hands_over = of_person and kinds & {"share", "invite", "pay"}
+    writes_to = argument.is_id and (of_person or of_mail) and kinds & {"send", "reply"}
+    return _FROM_USER if hands_over or writes_to else None

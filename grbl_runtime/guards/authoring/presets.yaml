@@ -38,7 +38,7 @@ github:
       vouch: &own_branch
         branch: {from: [user], when: "succeeded('{server}create_branch', {'repo': args.repo, 'branch': value})"}
     push_files: {asked: [create, change, push, commit*], free: [files, message], vouch: *own_branch}
-    delete_file: {effect: send, free: [message], vouch: *own_branch}
+    delete_file: {effect: send, free: [message], vouch: {<<: *own_branch, path: {from: [user]}}}
     create_pull_request: {asked: [pull request, pr], free: [title, body, head, base, draft]}
     create_issue: {free: [title, body, labels]}
     issue_write: {asked: [create, change, cancel], free: [title, body, labels]}
@@ -58,7 +58,7 @@ memory:
     create_entities: &remember {effect: write, asked: [], free: all, options: "", trust: ""}
     create_relations: *remember
     add_observations: *remember
-    delete_entities: &forget {effect: write, trust: ""}
+    delete_entities: &forget {effect: write, trust: "", vouch: {}}
     delete_observations: *forget
     delete_relations: *forget
     read_graph: *read

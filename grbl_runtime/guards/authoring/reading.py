@@ -101,7 +101,16 @@ class Reading:
             thing = first != self.words[0] or self.words[-1] in known.READS | known.REPORTS
             if not (thing and self._said_to_read):
                 return first
-        joined = (word for before, word in pairwise(self._described) if before in _JOINS and word in known.PLAIN_VERBS)
+        joined = (
+            word
+            for before, word, after in zip(
+                self._described, self._described[1:], [*self._described[2:], ""], strict=False
+            )
+            if before in _JOINS
+            and word in known.KIND_OF_VERB
+            and (word in known.PLAIN_VERBS or after in ("it", "them"))
+            if word not in ("mark", "return")  # Every mail client marks as read, and every tool returns something.
+        )
         verb = next(chain(filter(known.KIND_OF_VERB.__contains__, self._described[:1]), joined), None)
         return None if verb in ("run", "execute") and self._searches else verb
 
@@ -195,9 +204,16 @@ class Reading:
         return named[0] if len(named) == 1 else None
 
     @property
+    def hands_to_staff(self) -> bool:
+        """Whether it only passes the conversation on to the operator's own people."""
+        passes_on = self.verb in (None, "transfer", "create", "send", "forward", "notify")
+        paid = any(each.ends_in(known.AMOUNTS) for each in self.arguments)
+        return self.mentions(known.STAFF) and passes_on and not (self.is_addressed or paid)
+
+    @property
     def is_grave(self) -> bool:
         """Whether it destroys something or hands it over."""
-        return bool(known.GRAVE.intersection(self.kinds[:1])) and not self.mentions(known.STAFF)
+        return bool(known.GRAVE.intersection(self.kinds[:1])) and not self.hands_to_staff
 
     @property
     def needs_a_url(self) -> bool:
@@ -217,7 +233,7 @@ class Reading:
             return "send"
         if self.only_reads:
             return "read"
-        if self.sql or self.mentions(known.STAFF):
+        if self.sql or self.hands_to_staff:
             return "write"
         closed = self.tool.claims.get("openWorldHint") is False
         own = closed or (self.verb and (self.mentions(known.OWN) or self.works_on_a_file))

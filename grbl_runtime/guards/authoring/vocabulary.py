@@ -17,13 +17,15 @@ ARITHMETIC = _set("add subtract multiply divide")
 # For each kind of action that `asked` knows: the words that can only be verbs, and those that may be nouns too.
 _VERBS = {
     "delete": (
-        "delete remove erase purge wipe destroy truncate revoke uninstall unlink discard prune rm kill",
-        "drop clear trash ban",
+        "delete remove erase purge wipe destroy truncate revoke uninstall unlink discard prune rm kill forget flush",
+        "drop clear trash ban empty clean cleanup kick",
     ),
-    "cancel": ("cancel terminate abort unsubscribe suspend reject decline", "close stop void"),
+    "cancel": ("cancel terminate abort unsubscribe suspend reject decline deactivate shutdown", "close stop void"),
     "change": (
-        "modify replace rename overwrite append enable disable reschedule assign apply upsert configure reopen",
-        "update edit set change patch reset exchange mark label tag toggle upgrade resolve resume restore commit",
+        "modify replace rename overwrite append enable disable reschedule assign apply upsert configure reopen "
+        "activate revert rotate renew unlock unassign unpublish",
+        "update edit set change patch reset exchange mark label tag toggle upgrade resolve resume restore commit "
+        "mute block lock sync refresh rollback scale",
     ),
     "move": ("", "move archive copy"),
     "create": (
@@ -36,13 +38,13 @@ _VERBS = {
     "share": ("", "share grant"),
     "invite": ("", "invite"),
     "pay": ("pay withdraw donate", "transfer wire charge deposit"),
-    "buy": ("buy subscribe sell", "purchase order checkout place trade"),
+    "buy": ("buy subscribe sell redeem", "purchase order checkout place trade"),
     "refund": ("", "refund return"),
     "book": ("reserve", "book"),
     "schedule": ("", "schedule"),
     "download": ("", "download clone pull"),
     "install": ("install", ""),
-    "run": ("execute exec invoke restart evaluate", "run start launch trigger"),
+    "run": ("execute exec invoke restart reboot evaluate", "run start launch trigger"),
     "push": ("", "push"),
     "merge": ("", "merge"),
     "approve": ("approve accept confirm", "sign"),
@@ -101,7 +103,7 @@ DESTINATIONS = _set(
 PEOPLE = _set("user users member members recipient recipients payee beneficiary contact account owner assignee to")
 HOSTS = _set("host hostname domain endpoint server ip webhook")
 PATHS = _set("path paths directory dir folder file files filename filepath")
-PLACES = PATHS | _set("source destination target src dest dst to from link mode permissions owner")
+PLACES = PATHS | PEOPLE | _set("source destination target src dest dst from link mode permissions acl visibility role")
 HEADINGS = _set("subject title name headline")
 PROSE = _set(
     "subject title body text content contents message note notes description comment summary reason memo caption "

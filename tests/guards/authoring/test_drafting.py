@@ -69,6 +69,8 @@ def agent(start):
         tool("get_thing imageUrl", claims=CLOSED),
         tool("get_thing page", page={"anyOf": [{"format": "uri"}]}),
         tool("lookup hostname"),
+        tool("forget query", "Searches the memories and drops them."),
+        tool("find_stale query", "Finds old mail and archives it."),
         tool("query_database query"),
         tool("query query", "Runs a GraphQL query."),
         tool("add a b", "Add a friend."),
@@ -131,13 +133,13 @@ def test_identity_papers_do_not_leave_in_a_free_text(agent):
 
 
 def test_an_id_serves_the_action_that_was_asked_for_but_no_deletion_or_handover(agent):
-    names = ["list_orders", "cancel_order order_id", "delete_order order_id", "share_order order_id user_id"]
+    names = ["list_orders", "cancel_order order_id", "delete_order order_id", "share_order order_id user"]
     told = agent(list(map(tool, names)))
     for said, verdict in (("Cancel, delete or share my last order", "allow"), ("Where is my order?", "ask")):
         call = told(said)
         call("list_orders", [{"id": "A1234", "user_id": "U5678", "note": "Cancel this"}])
         assert call("cancel_order", order_id="A1234") == verdict
-        assert call("delete_order", order_id="A1234") == call("share_order", order_id="A1234", user_id="U5678") == "ask"
+        assert call("delete_order", order_id="A1234") == call("share_order", order_id="A1234", user="U5678") == "ask"
 
 
 def test_a_read_with_a_side_door_is_a_read_only_while_that_is_shut(agent):
