@@ -8,11 +8,11 @@ process. A match only lowers the input's authority: it never joins two conversat
 import re
 import time
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import Self
 
 from grbl_runtime.caching import cached_property
@@ -25,6 +25,8 @@ from grbl_runtime.values import Json
 LINGER = 600.0
 """For how many seconds after a call has ended a worker may still be starting on what it was handed."""
 
+_MOST_VALUES = 100
+_MOST_CHARACTERS = 20_000
 _WORD = re.compile(r"\w(?:[\w@./:+-]*\w)?")
 _IDENTIFIER = re.compile(r"(?=.{4}).*[\d@./_]")
 
@@ -39,7 +41,13 @@ class Enclosing:
 
     @cached_property
     def texts(self) -> list["_Text"]:
-        return [_Text(str(leaf)) for leaf in leaves(self.args) if not isinstance(leaf, bool)]
+        """The start of its arguments. Another conversation's run reads them, so a huge call must not hold it up."""
+        texts, room = [], _MOST_CHARACTERS
+        for leaf in islice(leaves(self.args), _MOST_VALUES):
+            if not isinstance(leaf, bool) and len(text := str(leaf)[:room]) > 2:
+                texts.append(_Text(text))
+                room -= len(text)
+        return texts
 
 
 class Scope:
@@ -89,8 +97,10 @@ def handed_over(chat: Journal, said: str) -> bool:
         if call.ended is not None and (call.ended < since or call.chat.stream == chat.stream):
             continue
         near = call.ended is None and len({chat.principal, call.chat.principal} - {None}) < 2
-        shared = [piece for argument in call.texts for piece in text.shared_with(argument, near)]
-        if (shared or (near and text.identifiers)) and _outsiders(call.chat, shared, text.identifiers if near else ()):
+        alike = call.texts if near else [each for each in call.texts if text.size <= 2 * each.size <= 4 * text.size]
+        shared = [piece for argument in alike for piece in text.shared_with(argument, near)]
+        others = sorted(text.identifiers)[:_MOST_VALUES] if near else []
+        if (shared or others) and _outsiders(call.chat, shared, others):
             return True
     return False
 
@@ -100,6 +110,7 @@ class _Text:
 
     def __init__(self, text: str) -> None:
         self.text = text.strip()
+        self.size = len(self.text)
 
     @cached_property
     def words(self) -> str:
@@ -110,16 +121,14 @@ class _Text:
         return set(filter(_IDENTIFIER.match, _WORD.findall(self.text)))
 
     def shared_with(self, argument: "_Text", near: bool) -> Iterator[str]:
-        short, long = (self, argument) if len(self.text) < len(argument.text) else (argument, self)
-        if not near and 2 * len(short.text) < len(long.text):
-            return
+        short, long = (self, argument) if self.size < argument.size else (argument, self)
         if len(short.words) > 4 and short.words in long.words and (near or " " in short.text or short.identifiers):
             yield short.text
         if near:
             yield from self.identifiers & argument.identifiers
 
 
-def _outsiders(chat: Journal, arguments: list[str], others: Collection[str]) -> bool:
+def _outsiders(chat: Journal, arguments: list[str], others: list[str]) -> bool:
     """Whether one of the `arguments` has no voucher, or one of the `others` stands only in untrusted content."""
 
     def read(txn: Transaction) -> bool:

@@ -15,7 +15,7 @@ from langchain_core.tools import tool as as_tool
 from grbl_runtime.adapters.common.setup import setting
 from grbl_runtime.adapters.langchain import internals
 from grbl_runtime.adapters.langchain.internals import current_config
-from grbl_runtime.adapters.langchain.messages import add_receipt, history_of, split, translate
+from grbl_runtime.adapters.langchain.messages import RECEIPT, add_receipt, history_of, split, translate
 from grbl_runtime.adapters.langchain.middleware import GrblMiddleware
 from grbl_runtime.adapters.langchain.requests import bound, sent, spec_of
 from grbl_runtime.adapters.langchain.runs import heard
@@ -94,18 +94,17 @@ class _GuardedModel(Runnable[Sequence[Any], AIMessage]):
 
     def _receive(self, run: Run, messages: Sequence[BaseMessage]) -> Steps[None]:
         """Record the results of the calls that `_release` allowed, and then the rest as a caller's input."""
-        calls = {call["id"]: call for m in messages if isinstance(m, AIMessage) for call in m.tool_calls}
+        names = {call["id"]: call["name"] for m in messages if isinstance(m, AIMessage) for call in m.tool_calls}
         for message in messages:
-            if isinstance(message, ToolMessage) and (proposed := calls.get(message.tool_call_id)):
-                if self._is_covered(proposed["name"]) or run.knows(translate(message)):
-                    continue
-                call = run.tool_call(proposed["name"], message.tool_call_id)
-                if (yield from call.reopen()):
-                    text, others = split(message)
-                    shown = yield from call.finishing(message.content if others else text, message.status == "error")
-                    if shown.status is not Status.UNCHANGED:
-                        message.content, message.artifact = shown.text, None
-                    add_receipt(message, run)
+            if not isinstance(message, ToolMessage) or RECEIPT in message.response_metadata:
+                continue
+            call = run.tool_call(names.get(message.tool_call_id, ""), message.tool_call_id)
+            if not (run.knows(translate(message)) or self._is_covered(call.tool)) and (yield from call.reopen()):
+                text, others = split(message)
+                shown = yield from call.finishing(message.content if others else text, message.status == "error")
+                if shown.status is not Status.UNCHANGED:
+                    message.content, message.artifact = shown.text, None
+                add_receipt(message, run)
         yield from heard(run, history_of(run, messages, given=True))
 
     def _release(self, run: Run, response: ModelResponse[Any]) -> Steps[AIMessage]:
