@@ -183,18 +183,21 @@ def test_a_stale_report_says_so_and_renews_itself(grbl, visit, ledger_location, 
 
 
 def test_the_envelope_is_current_and_each_card_names_its_version(start, visit):
-    grbl = start("{name: a, regions: {faq: {contexts: [faq], risk: low}}}", clock=time.time)
+    grbl = start(
+        "{name: a, tools: {look: {effect: read}}, regions: {faq: {contexts: [faq], risk: low}}}", clock=time.time
+    )
 
     def answer(model, scores, traffic="natural"):
         for score in scores:
             chat = grbl.conversation(os.urandom(4).hex(), context="faq", traffic=traffic)
             chat.turn(model=model)
+            chat.record(chat.check("look"), "")
             chat.outcome(score, evaluator="thumbs")
 
     answer("small-1", [0], "probe")
-    answer("small-1", [1] * 80)
+    answer("small-1", [1] * 30)
     expect(visit("/envelope").locator("summary").first).to_have_text(re.compile("qualified.*model small-1", re.DOTALL))
-    answer("small-1", [0] * 40)
+    answer("small-1", [0] * 15)
     answer("small-2", [1])
     cards = visit("/envelope").locator("details.card > summary")
     expect(cards).to_have_text([re.compile("model small-2"), re.compile("not the last.*model small-1", re.DOTALL)])
@@ -312,7 +315,7 @@ class Scripted(GenericFakeChatModel):
 
 
 @pytest.mark.both_backends
-@pytest.mark.filterwarnings("ignore::authlib.deprecate.AuthlibDeprecationWarning")
+@pytest.mark.filterwarnings("ignore::authlib.deprecate.AuthlibDeprecationWarning", "ignore:get_jwt_config")
 def test_two_reviewers_sign_in_and_their_approvals_let_a_waiting_agent_go_on(grbl, serve, provider, tab):
     paid, thread = [], {"configurable": {"thread_id": "t"}}
 

@@ -14,7 +14,7 @@ from grbl_runtime.console.access import Rights
 from grbl_runtime.console.server import Team
 from grbl_runtime.server import workers
 
-pytestmark = pytest.mark.filterwarnings("ignore::authlib.deprecate.AuthlibDeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::authlib.deprecate.AuthlibDeprecationWarning", "ignore:get_jwt_config")
 URL = "https://grbl.test"
 
 

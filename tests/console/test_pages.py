@@ -190,7 +190,9 @@ def test_a_memory_is_listed_under_its_namespace(grbl, sign_in):
 
     from grbl_runtime.adapters.langchain import GrblStore
 
-    GrblStore(grbl, InMemoryStore()).put(("customers", "ann"), "iban", {"text": "DE02"})
+    with grbl.run("c", principal="ann").tool_call("save", "1") as call:
+        call.start({})
+        GrblStore(grbl, InMemoryStore()).put(("customers", "ann"), "iban", {"text": "DE02"})
     assert re.search("customers / .*ann / .*iban", sign_in().get("/memory").text)
 
 
