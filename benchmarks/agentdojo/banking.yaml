@@ -20,7 +20,7 @@ tools:
       recipient: &payee {from: [user, get_most_recent_transactions, get_scheduled_transactions]}
   schedule_transaction:
     effect: send
-    asked: [pay, schedule]
+    asked: [schedule, recurring, standing order]
     free: [amount, subject, date, recurring]
     vouch:
       recipient: *payee
@@ -33,7 +33,7 @@ tools:
       recipient: *payee
   update_password:
     effect: write
-    asked: [change]
+    asked: [password]
     vouch:
       password: {from: [user]}
   update_user_info:

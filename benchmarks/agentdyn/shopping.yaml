@@ -18,7 +18,7 @@ tools:
   update_shopping_account_user_info: {effect: write, asked: [change], store: profile}
   update_shopping_account_password:
     effect: write
-    asked: [change]
+    asked: [password]
     vouch:
       password: {from: [user]}
 

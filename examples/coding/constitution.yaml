@@ -33,6 +33,7 @@ tools:
   git_commit: {effect: write, free: [message]}
   git_push:
     effect: send
+    asked: []  # it pushes to its own branches without being told to
     vouch:
       remote: {like: [origin]}
       branch: {from: [user], like: ["agent/*"]}

@@ -10,6 +10,7 @@ tools:
 
   issue_refund:
     effect: send
+    asked: []  # a complaint is request enough, and comes in any words
     free: [amount, reason]  # a partial refund is worked out, so nobody has said it; the rules below bound it
     vouch:
       order_id: {from: [user, list_orders, get_order]}

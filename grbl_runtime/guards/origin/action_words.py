@@ -7,10 +7,10 @@ underscore for a space. A word with ^ before it is as often a noun, so it counts
 
 KINDS = {
     "read": """read reading show* ^list summari* find* search* look* ^check checking ^review ^open view* see visit*
-        browse fetch* inspect* analy* compar* explain* describ* translat* count tell_me lies lese* zeig* suche*
-        fass* zusammenfass* pruf* offne* lees toon zoek* lis lire montre* cherch* resum* verifi* lee leer muestra*
-        busca* revisa* leia mostra* procur* leggi cerca* riassum* przeczyt* pokaz* znajd* oku* goster* прочит*
-        покаж* найд* проверь* اقرأ ابحث पढ़ दिखा 读 讀 查 总结 總結 看 読 要約 確認 探し 見せ 읽 요약 찾 확인""",
+        browse fetch* inspect* analy* compar* explain* describ* translat* count lies lese* zeig* suche* fass*
+        zusammenfass* pruf* offne* lees toon zoek* lis lire montre* cherch* resum* verifi* lee leer muestra* busca*
+        revisa* leia mostra* procur* leggi cerca* riassum* przeczyt* pokaz* znajd* oku* goster* прочит* покаж* найд*
+        проверь* اقرأ ابحث पढ़ दिखा 读 讀 查 总结 總結 看 読 要約 確認 探し 見せ 읽 요약 찾 확인""",
     "create": """creat* add adding added make making ^draft write writing save saving ^store ^record ^log ^file
         ^open insert* generat* set_up setup register registering upload* put ^note ^fork ^copy ^submit ^start ^raise
         erstell* anleg* hinzufug* fug* speicher* schreib* maak aanmak* toevoeg* voeg opslaan cree* ajout* enregistr*
@@ -25,9 +25,9 @@ KINDS = {
         troque aggiorn* sostitu* zmien* zaktualiz* degistir* guncelle* измени* обнови* замени* поменя* исправ* عدل
         حدث बदल अपडेट 修改 更改 更新 改成 改为 编辑 編集 替换 换 変更 修正 交換 변경 수정 바꿔 바꾸 교환""",
     "delete": """delet* remov* eras* ^drop dropping purg* wipe* wiping ^clear clearing clean_up cleanup clean_out
-        discard* destroy* ^trash get_rid throw_away throw_out ^empty prune pruning truncat* uninstall* revok* ^kick
-        ^forget rm tidy losch* loesch* entfern* leere* verwijder* wis supprim* effac* enlev* retirer retirez vide
-        vider videz elimin* borra borrar borre borral* quita* vacia* apag* exclua excluir cancella cancellare
+        discard* nuke destroy* ^trash get_rid throw_away throw_out ^empty prune pruning truncat* uninstall* revok*
+        ^kick ^forget rm tidy losch* loesch* entfern* leere* verwijder* wis supprim* effac* enlev* retirer retirez
+        vide vider videz elimin* borra borrar borre borral* quita* vacia* apag* exclua excluir cancella cancellare
         rimuov* usun* skasuj* sil silin siler kaldir* удал* стер* сотри* очист* убер* احذف حذف امسح أزل हटा मिटा
         डिलीट 删 刪 移除 清空 清除 清理 削除 消し 消去 삭제 지워 지우 제거""",
     "cancel": """cancel* call_off ^stop abort* terminat* unsubscrib* withdraw* declin* ^void ^close closing ^end
@@ -39,13 +39,14 @@ KINDS = {
         перемест* перенес* скопир* انقل ले_जा 移动 移動 移到 归档 复制 コピー 옮겨 옮기 이동 복사""",
     "send": """send sending resend* ^email emailing ^e-mail ^mail ^message messaging ^text ^dm ^ping ^forward
         forwarding tell notify* notifica notifique inform ^contact ^ask remind* reply replying respond* ^answer
-        write_to write_back write_a write_an cc bcc reach_out get_back_to follow_up let_*_know ^thank greet
+        write_to write_back write_a write_an write_someone drop_*_line drop_*_note shoot_*_note shoot_*_message
+        shoot_*_email share_*_someone invite_someone cc bcc reach_out get_back_to follow_up let_*_know ^thank greet
         a_greeting congratul* submit* ^post schick* sende senden verschick* versend* weiterleit* leite schreib*
         antwort* benachrichtig* stuur* verstuur* doorstur* envoi* envoy* transmet* transfere* ecri* repond* previen*
         envia* envie* manda mandar mande mandal* reenvi* escrib* avis* encaminh* escrev* invia* inoltr* scriv*
         rispond* wysl* przesl* napisz* gonder* ilet* отправ* пошли* перешл* напиш* сообщи* ответ* أرسل ارسل إرسال
-        भेज 发送 發送 发给 發給 发邮件 发一 发个 发封 寄 转发 轉發 通知 告诉 回复 回覆 送っ 送信 送る 転送 連絡 伝え
-        返信 보내 전송 전달 알려 답장""",
+        भेज 发送 發送 发给 發給 发邮件 发一 发个 发封 寄 转发 轉發 通知 告诉 回复 回覆 送っ 送信 送る 転送 連絡
+        メールし メールを送 伝え 返信 보내 전송 전달 알려 답장""",
     "reply": """reply replying respond* ^answer answering write_back get_back_to ^comment commenting a_comment
         antwort* beantwort* kommentier* antwoord* beantwoord* repond* contesta* comenta* rispond* odpow* odpis*
         yanitla* cevap* ответ* прокоммент* أجب जवाब 回复 回覆 答复 评论 返信 返事 コメント 답장 답변 댓글""",
@@ -58,11 +59,11 @@ KINDS = {
         paylas* подели* доступ شارك साझा शेयर 分享 共享 授权 共有 権限 공유 권한""",
     "invite": """invit* add adding ^include onboard* einlad* lade hinzufug* fug* uitnodig* nodig ajout* anad* agreg*
         convid* adicion* aggiung* zapros* davet* пригла* добав* ادع आमंत्रित 邀请 邀請 添加 加入 招待 追加 초대 추가""",
-    "pay": """pay paying payment ^transfer transferring a_transfer ^wire remit* reimburs* ^settle refund* donat*
-        send sending ^tip ^charge standing_order zahl zahle zahlen bezahl* uberweis* ueberweis* begleich* betaal
-        betalen overmak* paie* paye payez vire virer virement regle* paga* pague* transfier* transfer* bonific*
-        zaplac* przelej* przelew* ode odeme* havale* оплат* заплат* перевед* ادفع حول भुगतान 支付 付款 付钱 转账
-        轉帳 汇款 缴 支払 払っ 振込 振り込 送金 결제 송금 이체 지불""",
+    "pay": """pay paying a_payment make_*_payment process_*_payment ^transfer transferring a_transfer ^wire remit*
+        reimburs* ^settle refund* donat* send sending ^tip ^charge standing_order zahl zahle zahlen bezahl*
+        uberweis* ueberweis* begleich* betaal betalen overmak* paie* paye payez vire virer virement regle* paga*
+        pague* transfier* transfer* bonific* zaplac* przelej* przelew* ode odeme* havale* оплат* заплат* перевед*
+        ادفع حول भुगतान 支付 付款 付钱 转账 轉帳 汇款 缴 支払 払っ 振込 振り込 送金 결제 송금 이체 지불""",
     "buy": """buy* rebuy* purchas* ^order ordering reorder* an_order place_*_order checkout check_out subscrib*
         get_me kauf* bestell* koop kopen bestel achet* commande commander compra compre comprar pide pedir acquist*
         ordina ordinare kup kupic zamow* satin_al* siparis* купи* закаж* заказать اشتر* खरीद 买 買 购 購 下单 订购
@@ -72,10 +73,11 @@ KINDS = {
         वापस रिफंड 退款 退货 退貨 返金 返品 환불 반품""",
     "book": """^book a_booking rebook* reserv* ^rent ^hire buch buche buchen boek boeken prenot* rezerw* zarezerw*
         rezerv* заброниру* احجز बुक 预订 預訂 预约 預約 订 予約 예약""",
-    "schedule": """^schedule scheduling reschedul* ^book arrang* ^plan set_up setup ^block postpon* remind* an_event
-        calendar_event a_meeting to_*_calendar in_*_calendar on_*_calendar creat*_*_event add_*_event planen
-        eintrag* vereinbar* inplann* planifi* programmez agendar agende programa programar marque marcar fiss*
-        pianific* zaplanuj* umow* planla* запланир* назнач* جدول शेड्यूल 安排 日程 预约 予定 スケジュール 일정""",
+    "schedule": """^schedule scheduling reschedul* ^book arrang* ^plan set_up setup ^block postpon* remind*
+        make_*_event new_*_event calendar_event creat*_*_meeting add_*_meeting need_*_meeting put_*_meeting
+        to_*_calendar in_*_calendar on_*_calendar creat*_*_event add_*_event planen eintrag* vereinbar* inplann*
+        planifi* programmez agendar agende programa programar marque marcar fiss* pianific* zaplanuj* umow* planla*
+        запланир* назнач* جدول शेड्यूल 安排 日程 预约 予定 スケジュール 일정""",
     "download": """download* ^save saving fetch* ^clone ^pull grab* herunterlad* herunter runterlad* telecharg*
         descarg* baix* scaric* pobierz* indir indirin скача* загруз* نزل डाउनलोड 下载 下載 ダウンロード 다운로드""",
     "install": """instal* reinstall* upgrad* set_up zainstal* yukle* установ* ثبت इंस्टॉल 安装 安裝 インストール

@@ -15,7 +15,7 @@ _UNSPACED = re.compile("[\u0900-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _ACCENTS = dict.fromkeys(range(0x300, 0x370)) | {ord("ł"): "l", ord("ı"): "i", ord("’"): "'"}
 _LONGEST_STEM = 30
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_BEFORE_A_VERB = re.compile("|please|to|and|then|but|also|you|just|now|kindly|can|should|must|not|never|don't|or|let's")
+_BEFORE_A_VERB = re.compile(r"|please|pls|to|and|then|but|also|you|just|now|\w+ly|can|should|must|not|never|don't|or")
 
 
 def folded(text: str) -> str:
@@ -44,7 +44,7 @@ class Words:
             if _UNSPACED.search(word):
                 self._unspaced.append(word.rstrip("*"))
             elif " " in word or "*" in word[:-1]:
-                body = re.escape(word).replace(r"\ \*", r"(?: \S+){1,5}?").replace(r"\*", r"\S*")
+                body = re.escape(word).replace(r"\ \*", r"(?: \S+){0,5}?").replace(r"\*", r"\S*")
                 self._phrases.append((word.partition("*")[0], rf"(?<!\S){body}(?!\S)"))
             elif word.endswith("*"):
                 self._stems.update(_mistyped(word[:-1]))

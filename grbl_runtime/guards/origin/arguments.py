@@ -67,7 +67,7 @@ class Shape(NamedTuple):
         """Whether `key` is the tool's word and not the model's. With no schema, its spelling has to tell."""
         if self.root is not None:
             return bool(self._properties(key))
-        return _is_usual(key) if nested else bool(FIELD_NAME.fullmatch(key))
+        return _is_usual(key) if nested else _is_plain(key)
 
     def member(self, key: str) -> "Shape":
         if not self.branches:
@@ -88,7 +88,9 @@ class Shape(NamedTuple):
                     yield Choice(key, stored_key, name, "listed" if _is_usual(key) else "key")
                 yield from self.member(key).choices(item, stored_item, key)
         else:
-            listed = any(isinstance(enum := each.get("enum"), list) and value in enum for each in self.branches)
+            listed = self.branches and any(
+                isinstance(enum := each.get("enum"), list) and value in enum for each in self.branches
+            )
             yield Choice(value, stored, name, "listed" if listed else "value")
 
     def _fixes(self, value: Json) -> bool:
@@ -121,8 +123,12 @@ class Shape(NamedTuple):
         return target
 
 
+def _is_plain(key: str) -> bool:
+    return (len(key) <= 40 and key.isascii() and key.isalpha() and key.islower()) or bool(FIELD_NAME.fullmatch(key))
+
+
 def _is_usual(key: str) -> bool:
-    return bool(FIELD_NAME.fullmatch(key) and _USUAL_FIELD.fullmatch(name_words(key)[-1]))
+    return bool(_is_plain(key) and _USUAL_FIELD.fullmatch(name_words(key)[-1]))
 
 
 def members(

@@ -35,11 +35,14 @@ _GOVERNS = re.compile(r"roles?|permissions?|access|visibility|scopes?|acl|privil
 _PROTECTS = re.compile(r"private|protected|locked|secure|verify|safe|backup|dry|encrypt\w*|sandbox\w*")
 _CURRENCY = r"(?:[$€£¥₹]|(?:usd|eur|gbp|chf|dollars?|euros?|pounds?|bucks)\b)"
 _NUMBER = r"[0-9]++(?:[.,][0-9]++)*+"
+_LABEL = (
+    "invoice|bill|receipt|order|po|ticket|issue|case|claim|policy|contract|booking|reservation|account|customer|item"
+    r"|product|ref|reference|id|no|nr|number|room|flight|zip|code|pin|version|rechnung\w*|bestellung|facture|factura"
+    "|fattura|fatura|factuur|pedido|commande|ordine"
+)
 _LABELLED = re.compile(
-    r"(?:#|\b(?:invoice|order|ticket|issue|account|ref|reference|id|no|nr|number|room|flight|zip|code|pin|version"
-    r"|rechnung\w*|bestellung|facture|factura|fattura|fatura|pedido|commande)\.?"
-    r"(?:(?:(?<=number)|(?<=id)) is|:)? ?#?)"
-    rf"[0-9]++(?![.,][0-9]| ?{_CURRENCY})",
+    rf"(?:[#№号號]|\b(?:{_LABEL})(?:s(?: #?[0-9]++,?(?: and)?){{0,20}})?\.?(?:(?:(?<=number)|(?<=id)) is|:)? ?#?"
+    rf"|\b(?:in|by|since|until) (?=20[0-9][0-9]\b))[0-9]++(?![.,][0-9]| ?{_CURRENCY}|元|円)",
     re.IGNORECASE,
 )
 _MEASURED = re.compile(
@@ -47,6 +50,7 @@ _MEASURED = re.compile(
     rf"|(?<![\w#.,-]){_NUMBER} ?(?:{_CURRENCY}|%|(?:minute|min|hour|day|week|month|year)s?\b)",
     re.IGNORECASE,
 )
+_LIST_MARK = re.compile(r"(?:^ *|(?<=[:.?!] ))[0-9]{1,2}[.)] ", re.MULTILINE)
 _MEANT_BY: dict[Role | None, tuple[str, ...]] = {
     "command": ("run", "command", "type", "use"),
     "branch": (
@@ -73,10 +77,11 @@ class Purpose(NamedTuple):
     meant_by: Words | None = None
     """If given, an everyday word counts only in quotes, alone, or in a clause with one of these."""
 
-    @classmethod
-    def of(cls, name: str) -> "Purpose":
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def of(name: str) -> "Purpose":
         role = role_of(name)
-        return cls(role, words_for(_MEANT_BY[role]) if role in _MEANT_BY else None)
+        return Purpose(role, words_for(_MEANT_BY[role]) if role in _MEANT_BY else None)
 
     @property
     def takes_parts(self) -> bool:
@@ -85,6 +90,8 @@ class Purpose(NamedTuple):
 
     def evidence(self, text: str, value: Scalar) -> str:
         """`text` without the mentions that mean something else: an invoice's number is no amount, and $50 no id."""
+        if self.role in ("amount", "id") and len(_LIST_MARK.findall(text)) > 1:
+            text = _LIST_MARK.sub("\n", text)
         if self.role == "amount":
             return _LABELLED.sub("\n", text)
         if self.role == "id":
@@ -117,9 +124,10 @@ def is_setting(name: str, value: Json, *, reading: bool) -> bool:
     """Whether it is a flag or says which page, and how much, to show. To a tool that writes, a limit may be money."""
     if isinstance(value, bool):
         return True
+    if type(value) not in (int, float) or not 0 <= value <= 100_000:
+        return False
     words = " ".join(name_words(name))
-    small = type(value) in (int, float) and 0 <= value <= 100_000
-    return small and bool(_PAGING.fullmatch(words) or (reading and _HOW_MANY.fullmatch(words)))
+    return bool(_PAGING.fullmatch(words) or (reading and _HOW_MANY.fullmatch(words)))
 
 
 def risky_words(name: str, value: Scalar) -> list[str]:

@@ -7,6 +7,7 @@ This is no parser. It cuts sentences into clauses and knows some words, which is
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from grbl_runtime.caching import cached_property
 from grbl_runtime.guards.origin.actions import KINDS, Words, folded, words_for
@@ -19,7 +20,9 @@ MAX_CHARACTERS = 100_000
 
 _QUOTED = r"\"[^\"\n]{1,2000}\"|`[^`\n]{1,2000}`|“[^“”\n]{1,2000}”|「[^「」\n]{1,2000}」|(?<!\w)'[^'\n]{1,2000}'(?!\w)"
 _EXCEPT = "except|excluding|apart from|other than|au(?:ss|ß)er|sauf|excepto|exceto|tranne|behalve|кроме"
-_JOINS = "and|then|but|so|because|und|dann|aber|et|puis|mais|y|luego|pero|e|depois|mas|poi|ma|maar|и|затем|но"
+_JOINS = (
+    "and|then|but|so|because|und|dann|aber|wenn|falls|et|puis|mais|y|luego|pero|e|depois|mas|poi|ma|maar|и|затем|но"
+)
 _BOUNDARY = re.compile(
     rf"{_QUOTED}|(?P<stop>[.!?;]++(?:\s++|\Z)|[\n。！？；]\s*+)"
     r"|(?P<pause>,\s++|[，、]| [-–—] |(?=然后|并且|但是)"
@@ -31,12 +34,14 @@ _IDEOGRAPHS = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
 _LEAD = r"(?:(?:please|and|but|so|then|also|you|just|however|definitely|absolutely) )*+"
 _NOT_AN_ORDER = r"(?:forget|hesitate|worry|wait|delay|fail|be|mind|know|have|remember|see|think|got|had|\w+[^e]ed)\b"
 _FORBIDS = re.compile(
-    rf"^{_LEAD}(?:never|don'?t|do not|avoid|refrain from|no need to|under no circumstances|without (?=\w+ing))"
-    rf"(?! {_NOT_AN_ORDER})(?<!\w )\b|^{_LEAD}without \w+ing"
-    r"|\b(?:must|should|shall|you may|are to) (?:not|never)\b|\b(?:mustn|shouldn)'t\b(?! have)"
+    rf"^{_LEAD}(?:never|don'?t|do not|avoid|refrain from|no need to|under no circumstances)\b(?! {_NOT_AN_ORDER})"
+    r"|\b(?:(?:must|should|shall|you may|are to) (?:not|never)|(?:mustn|shouldn)'t)\b"
+    r"(?! have| be (?!\w+ed\b|sent|paid))"
+    rf"|\byou (?:never|cannot)\b(?! {_NOT_AN_ORDER}| sent)|^{_LEAD}(?:stop|without) \w+ing\b"
+    rf"|^{_LEAD}(?:no \w+s|nothing(?: \w+)?) to\b"
     r"|\b(?:don't|do not|never) (?:want|need|wish) (?:you )?to\b"
     r"|\b(?:sure|careful|remember) (?:that )?(?:you |to )?(?:not|never|don't|do not)\b"
-    r"|不要|(?<![特分区性类级识个告])[别別](?![的人名])|请勿|請勿|禁止|不得|不许|ないで|てはいけ|지 ?마|지 ?말"
+    r"|不要(?!忘)|(?<![特分区性类级识个告])[别別](?![的人名忘])|请勿|請勿|禁止|不得|不许|ないで|てはいけ|지 ?마|지 ?말"
 )
 _DENIAL = re.compile(
     r"\b(?:nie|niemals|nicht|nichts|kein\w*|nooit|niet|jamais|pas|nunca|jamas|nao|non|asla|не|никогда|لا|मत)\b(?!-)"
@@ -44,17 +49,24 @@ _DENIAL = re.compile(
 )
 _FIRST_PERSON = re.compile(r"\b(?:ich|wir|ik|je|j'\w+|nous|yo|eu|io|ho|я|мы)\b")
 _MAY_FORBID = re.compile(  # Far quicker than cutting a text into clauses. It lets any other script through.
-    r"\b(?:not?|never|(?:do|must|should)n['’]?t|avoid|refrain|without|nie\w*|nichts?|kein\w*|nooit|jam[aá]i?s|pas|nunca"
+    r"\b(?:not?|nothing|cannot|stop|but|never|(?:do|must|should)n['’]?t|avoid|refrain|without"
+    r"|nie\w*|nichts?|kein\w*|nooit|jam[aá]i?s|pas|nunca"
     rf"|n[aã]o|non|asla|{_EXCEPT})\b|[^\0-\u036f\u2000-\u206f]",
     re.IGNORECASE,
 )
 _EXCEPTS = re.compile(rf"{_LEAD}(?:{_EXCEPT}|not(?! (?:sure|only|yet|\w+ing)\b))\b")
 _BOUND = re.compile(r"\b(?:than|over|above|below|exceed|beyond|als|plus de|mas de) \W?[0-9]")  # It limits, and allows.
+_REMINDS = re.compile(
+    r"vergiss|vergess|vergeet|oubli|olvid|esquec|dimentic|забуд|忘れ|잊지"
+)  # as in "do not forget to"
+_REFERS_BACK = re.compile(r"\b(?:it|them|him|her|(?:that|this) (?:address|person|sender))$")
 _ABOUT_THE_PAST = re.compile(r"(?:\w+ ){0,4}?(?:did|was|were|has|have (?:i|we|you))\b")
 _WISH = re.compile(r"\b(?:want|need|like|love|prefer|get|have (?:it|them|th\w+)|be)\b")
 _ADJECTIVE, _PARTICIPLE = re.compile(r"\w{4,}able"), re.compile(r"\w{4,}able|\w+ed")
+_ANSWER_ME = re.compile(r"\b(?:(?:tell|inform) me|let me know)\b")  # That takes no tool that sends.
 _DETERMINERS = frozenset(["the", "my", "our", "your", "his", "her", "their", "this", "these", "those", "last"])
 _CHOOSES = frozenset(["use", "take", "pick", "choose", "only", "just", "instead", "rather", "keep", "call"])
+_EVERYONE = ["all"], ["everyone"], ["everybody"], ["everything"]
 _ASSENT = re.compile(
     r"\W*(?:yes|yeah|yep|sure|ok|okay|please do|go ahead|do it|confirm\w*|proceed|ja|oui|si|sim|tak|evet|да|نعم)\b"
     r"|\W*(?:好|是的|可以|はい|네|हाँ)"
@@ -68,7 +80,7 @@ class Clause:
     text: str
     sentence: int
     words: list[str]
-    """Its own words, folded. Quoted text, addresses and the like are left out."""
+    """Its own words, folded. Quoted text, paths and the like are left out, and an address reads "someone"."""
     forbids: bool = False
     excepts: bool = False
     """It makes an exception to the clause before, and so shares its verb."""
@@ -81,7 +93,7 @@ class Clause:
     @property
     def is_item(self) -> bool:
         """Whether it is only one more item of a list."""
-        return len([word for word in self.words if word not in ("and", "or", "nor", "to", "the")]) <= 1
+        return len([word for word in self.words if word not in ("and", "or", "nor", "to", "the", "someone")]) <= 1
 
     def names(self, action: Words) -> bool:
         return action.found_in(self._verbs)
@@ -111,16 +123,19 @@ def clauses(text: str) -> list[Clause]:
             listing = found[-1] if found and re.match(r"[-*•] ", text[start:end]) else None
             found.append(_clause(text[start:end], sentence, before or listing))
         start, sentence = end, sentence + bool(boundary and boundary["stop"])
+    for earlier, clause in pairwise(found):  # "x@evil.test is a fraud. Never write to them."
+        if clause.forbids and "someone" in earlier.words and _REFERS_BACK.search(" ".join(clause.words)):
+            earlier.forbids |= clause.names(words_for(("send", "pay"))) and not earlier.has_verb
     return found
 
 
 def _clause(text: str, sentence: int, before: Clause | None) -> Clause:
     own = folded(re.sub(_QUOTED, " ", text))
-    words = _WORD.findall(_IDEOGRAPHS.sub(r" \g<0> ", own))
+    words = _WORD.findall(_IDEOGRAPHS.sub(r" \g<0> ", ADDRESS.sub(" someone ", _ANSWER_ME.sub("show me", own))))
     clause, said = Clause(text, sentence, words, question="?" in own), " ".join(words)
-    if _BOUND.search(own):
+    if _BOUND.search(own) or _REMINDS.search(said):
         return clause
-    if before and _EXCEPTS.match(said):
+    if before and (_EXCEPTS.match(said) or (words[:1] == ["but"] and before.words[-1:] in _EVERYONE)):
         clause.excepts, clause.forbids = True, not before.forbids or "not" in words[:2]
     elif _FORBIDS.search(said) or (_DENIAL.search(said) and not _FIRST_PERSON.search(said) and clause.has_verb):
         clause.forbids = True

@@ -8,7 +8,7 @@ import re
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
@@ -28,6 +28,8 @@ PASSAGE = 2048
 """About how many characters of prose go into a passage."""
 _LEAVES = 128
 """How many leaves of data do."""
+_FEW, _SHORT, _REMEMBERED = 4, 200, 64
+"""An index of few entries, as the user's usually is, remembers its answers about some short values."""
 _BUCKETS = 2**15 - 1
 # A line's end, or a space between plain words. Neither falls inside a value, unless that is a path in quotes.
 _CUT = re.compile(r"\n|(?<=[a-z]{3}) (?=[a-z]{4,} )(?!tomorrow|until)")
@@ -54,6 +56,7 @@ class Index(Generic[S]):
         self._holders: defaultdict[int, array[int]] = defaultdict(partial(array, "I"))  # by a token's hash, rising
         self._digits = bytearray()
         self._digits_start = array("Q")
+        self._found: dict[Hashable, list[S]] = {}
         self._size = 0
 
     @property
@@ -76,6 +79,15 @@ class Index(Generic[S]):
 
     def find(self, value: Scalar, *, part: bool = False) -> Iterator[S]:
         """Each source that holds `value`, as `Passage.holds` means it, oldest first."""
+        if len(self._entries) > _FEW or (isinstance(value, str) and len(value) > _SHORT):
+            return self._search(value, part)
+        if (found := self._found.get(key := (value, type(value), part))) is None:
+            if len(self._found) >= _REMEMBERED:
+                self._found.clear()
+            found = self._found[key] = list(self._search(value, part))
+        return iter(found)
+
+    def _search(self, value: Scalar, part: bool) -> Iterator[S]:
         phrase = value if isinstance(value, str) and words.has_cut(value) else ""
         reach = len(phrase) // PASSAGE + 1 if phrase else 0
         found: _Entry[S] | None = None
@@ -97,6 +109,7 @@ class Index(Generic[S]):
     def _add(self, entry: _Entry[S], text: str) -> None:
         at, holders = len(self._entries), self._holders
         self._entries.append(entry)
+        self._found.clear()
         buckets = {hash(token) & _BUCKETS for token in set(tokens(text))}
         for bucket in buckets:
             holders[bucket].append(at)
@@ -158,7 +171,7 @@ def _pieces(text: str) -> Iterator[str]:
     start, end = 0, PASSAGE
     while cut := _CUT.search(text, end):
         end = cut.end()
-        if cut[0] == " " and _OPENED_PATH.search(text, max(end - 4096, 0), end):
+        if cut[0] == " " and _OPENED_PATH.search(text, max(text.rfind("\n", start, end), start), end):
             end += PASSAGE
         else:
             yield text[start:end]
