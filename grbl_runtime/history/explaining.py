@@ -17,7 +17,8 @@ from grbl_runtime.ledger import Ledger, Record
 from grbl_runtime.records.conversation import CancelledRecord, ContentRecord, DecisionRecord, ShownRecord
 from grbl_runtime.values import Json, Origin, Verdict
 
-Trust: TypeAlias = Literal["trusted", "untrusted", "neither"]
+Trust: TypeAlias = Literal["trusted", "followed", "untrusted", "neither"]
+"""A "followed" passage is an outsider's, but the user pointed to it."""
 
 _SEARCHED_CHARACTERS = 500_000
 _SEARCHED_RECORDS = 1000
@@ -104,17 +105,24 @@ def _argument(ledger: Ledger, capsule: Capsule, name: str, value: Json, seen: li
     patterns = list(filter(None, map(_spelling, (blamed or list(islice(leaves(value), _VALUES)))[:_VALUES])))
     passages: list[Passage] = []
     if vouchers and not lacks:
-        records = ShownRecord.among(ledger.get(each["record"]) for each in vouchers[:_VALUES] if "record" in each)
-        texts = [text for record in records for text in _texts(record, trusted_part=True)]
-        passages = [found for pattern in patterns if (found := _first(pattern, texts, "trusted"))]
-        passages = passages or [_passage(text, 0, 0, "trusted") for text in texts[:1]]
+        sources = [source for voucher in vouchers[:_VALUES] if (source := _vouching(ledger, voucher))]
+        passages = [found for pattern in patterns for source in sources if (found := _first(pattern, *source))]
+        passages = passages or [_passage(texts[0], 0, 0, trust) for texts, trust in sources[:1] if texts]
     else:
         # Later mentions may only be echoes, so an outsider's first one is the source.
         untrusted = sorted((text for text in seen if text.record.exposes), key=lambda text: text.record.seq)
         others = [text for text in seen if not text.record.exposes]
-        sources = (_first(p, untrusted, "untrusted") or _first(p, others, "neither") for p in patterns)
-        passages = list(filter(None, sources))
+        firsts = (_first(p, untrusted, "untrusted") or _first(p, others, "neither") for p in patterns)
+        passages = list(filter(None, firsts))
     return Argument(name, value, lacks, vouchers is not None and not lacks, list(dict.fromkeys(passages)))
+
+
+def _vouching(ledger: Ledger, voucher: Mapping[str, Json]) -> tuple[list[_Text], Trust] | None:
+    if "record" not in voucher or not isinstance(record := ledger.get(voucher["record"]), ShownRecord):
+        return None
+    if "follows" in voucher:
+        return list(_texts(record)), "followed"
+    return list(_texts(record, trusted_part=True)), "trusted"
 
 
 def _texts_seen(earlier: list[Record], seen: int) -> Iterator[_Text]:

@@ -194,12 +194,15 @@ class Queue:
             and (group is None or group in lacking(held.approvers, trail.reviews))
             and trail.standing(now, lifetime)[0] == status
         )
-        return self._mentioning(found, Search(text)) if text else found
+        return self._mentioning(found, text) if text else found
 
-    def _mentioning(self, trails: Iterable[Trail], search: Search) -> Iterator[Trail]:
+    def _mentioning(self, trails: Iterable[Trail], text: str) -> Iterator[Trail]:
+        search, named = Search(text), self._ledger.pseudonym("conversation", text)
         for some in batched(trails, 500):
             whole = queries.by_id(self._ledger, [trail.held.id for trail in some])
-            yield from (trail for trail in some if search.finds(whole[trail.held.id]))
+            yield from (
+                trail for trail in some if search.finds(whole[trail.held.id]) or trail.held.stream.endswith(named)
+            )
 
 
 def _concerns(record: Record) -> Sequence[str]:

@@ -130,7 +130,7 @@ def mentions(
     exact = [] if before else [f"{agent}/conversation/{ledger.pseudonym('conversation', text)}"]
     found = {record.id: record for record in queries.openings_of(ledger, exact).values()}
     found |= sorted(queries.by_id(ledger, ids).items(), reverse=True)
-    return moments(ledger, found.values()), older
+    return moments(ledger, (each for each in found.values() if each.kind in {*_SHOWN_KINDS, "opened"})), older
 
 
 def screened_by(

@@ -350,6 +350,7 @@ def test_the_queue_is_filtered_and_paged(start):
     assert grbl.pending()[0].attrs == {"tenant": "acme"}
     assert [found(limit=2), found(after=ids[1], limit=1), found(limit=0)] == [[0, 1], [2], []]
     assert found(tool="sign") == found(group="legal") == found(conversation="two") == found(text="emile") == [3]
+    assert found(text="two") == [3]
     assert found(principal="ann") == found(rule="large") == [0, 1, 2]
     assert found(text="gb33 bukb 1") == [1]
 
