@@ -69,7 +69,7 @@ def earlier(rows, days):
         facts = re.sub(
             r'"([0-7][0-9a-f]{15})"', lambda id: f'"{int(id[1], 16) - (microseconds << 11):016x}"', row.facts
         )
-        stream = f"{row.stream[:-4]}{days:04x}"
+        stream = f"{row.stream}{days:02x}"
         row = row._replace(id=row.id - (microseconds << 11), at=row.at - microseconds, stream=stream, facts=facts)
         previous = chain_hash(GENESIS if row.seq == 1 else previous, *row[:8])
         yield row._replace(hash=previous)

@@ -199,10 +199,10 @@ class Queue:
     def _mentioning(self, trails: Iterable[Trail], text: str) -> Iterator[Trail]:
         search, named = Search(text), self._ledger.pseudonym("conversation", text)
         for some in batched(trails, 500):
-            whole = queries.by_id(self._ledger, [trail.held.id for trail in some])
-            yield from (
-                trail for trail in some if search.finds(whole[trail.held.id]) or trail.held.stream.endswith(named)
-            )
+            payloads = queries.payloads_of(self._ledger, [trail.held.row.id for trail in some])
+            for trail in some:
+                if search.finds_in(payloads.get(trail.held.row.id)) or trail.held.stream.endswith(named):
+                    yield trail
 
 
 def _concerns(record: Record) -> Sequence[str]:

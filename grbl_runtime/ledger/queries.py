@@ -64,6 +64,19 @@ def by_id(ledger: Ledger, ids: Iterable[str]) -> dict[str, Record]:
     return found
 
 
+def without_payloads(ledger: Ledger, ids: Iterable[int]) -> Iterator[Record]:
+    """The records with these stored ids, as they would read after erasure."""
+    columns = COLUMNS.replace("payload", "NULL")
+    for some in batched(ids, 500):
+        rows = ledger.storage.query(f"SELECT {columns} FROM records WHERE id IN ({_marks(some)})", some)
+        yield from map(read_record, map(Row._make, rows))
+
+
+def payloads_of(ledger: Ledger, ids: Sequence[int]) -> dict[int, str | None]:
+    """The stored payloads of a few hundred records, by stored id."""
+    return dict(ledger.storage.query(f"SELECT id, payload FROM records WHERE id IN ({_marks(ids)})", ids))
+
+
 def openings_of(ledger: Ledger, streams: Collection[str]) -> dict[str, Record]:
     """The latest `opened` record of each of a few hundred conversations. One is opened again after an erasure."""
     found = ledger._select(f"stream IN ({_marks(streams)}) AND kind = 'opened' ORDER BY seq", list(streams))

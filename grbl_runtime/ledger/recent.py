@@ -22,8 +22,8 @@ class Recent:
         """At least the records of the last so many seconds, by id. Payloads, which can be erased, are left out."""
         ids = queries.tagged_ids(self._ledger, self._tags, max(first_id(seconds + _SKEW), 0))
         known = self._known
-        new = queries.by_id(self._ledger, [f"{id:016x}" for id in ids if id not in known]).values()
-        own = {record.row.id: record.without_payload() for record in new if record.stream.startswith(self._prefix)}
+        new = queries.without_payloads(self._ledger, (id for id in ids if id not in known))
+        own = {record.row.id: record for record in new if record.stream.startswith(self._prefix)}
         # The cache is replaced and never changed, so threads need no lock.
         self._known = known = {id: known.get(id) or own.get(id) for id in ids}
         return [record for record in known.values() if record is not None]
