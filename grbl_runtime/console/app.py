@@ -1,6 +1,7 @@
 """The console as an ASGI application: from a request to a page or a form, and on to a template."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import partial
 from urllib.parse import parse_qsl
 
@@ -54,6 +55,8 @@ class ConsoleApp:
         self._shared = {"trace_url": trace_url, "can_sign_out": sign_in.can_sign_out}
         for name in templates.list_templates():  # Compiled now, so that no first visit waits for it.
             templates.get_template(name)
+        with suppress(GrblError), naming_damage(agents.ledger):  # Likewise. A page will report any failure.
+            _waiting(agents.all())
         routes = [
             *(Route(path, partial(self._get, path)) for path in PAGES),
             *(Route(path, partial(self._post, path), methods=["POST"]) for path in FORMS),
@@ -109,12 +112,15 @@ class ConsoleApp:
 
     def _page(self, request: Request, route: str, visit: Visit, error: GrblError | None = None) -> Response:
         page = PAGES[route]
-        counts = {name: grbl.approvals.count("waiting", Filter()) for name, grbl in visit.agents.items()}
         data: Data = {"visit": visit, "agent": visit.grbl.name, "params": visit.params, "url": visit.url}
-        data |= {"waiting_by_agent": counts, "problem": error and str(error), **page(visit)}
+        data |= {"waiting_by_agent": _waiting(visit.agents), "problem": error and str(error), **page(visit)}
         return self._render(request, page.__name__, data, 400 if error else 200)
 
     def _render(self, request: Request, template: str, data: Data, status: int) -> Response:
         root = request.scope.get("root_path", "")
         place = {"root": root, "path": request.scope["path"].removeprefix(root)}
         return HTMLResponse(templates.get_template(f"{template}.html").render(self._shared | place | data), status)
+
+
+def _waiting(agents: Mapping[str, Runtime]) -> dict[str, int]:
+    return {name: grbl.approvals.count("waiting", Filter()) for name, grbl in agents.items()}

@@ -36,7 +36,7 @@ class Visit:
 
     @property
     def name(self) -> str:
-        return self.visitor.name if self.authenticated else self.visitor  # type: ignore[union-attr,return-value]
+        return self.visitor if isinstance(self.visitor, str) else self.visitor.name
 
     @property
     def authenticated(self) -> bool:

@@ -194,6 +194,7 @@ class Approvals:
                 by=ledger.pseudonym("principal", name),
                 authenticated=isinstance(by, Reviewer),
                 tool=held.tool,
+                teach=(scope or terms.teach) if approves else "none",
                 expires=txn.now + lifetime,
             )
             if approves and held.approvers:
@@ -202,7 +203,9 @@ class Approvals:
                 review = _counted(held, hold, review, name)
             txn.add(state, review, payload)
             if review.status == "approved":
-                teach(txn, self._agent, held, scope or terms.teach, terms.teach_for)
+                # One member must not spare later calls a quorum that the others wanted to keep.
+                narrowest = min((each.teach for each in (*hold.reviews, review)), key=get_args(Scope).index)
+                teach(txn, self._agent, held, narrowest, terms.teach_for)
             elif hold.status == "approved":
                 self._unteach(txn, held, name)
             txn.durable = True

@@ -201,6 +201,8 @@ class ReviewRecord(ConversationRecord, kw_only=True):
     """For a quorum: a pseudonym that all spellings of the reviewer's name share."""
     groups: list[str] = []
     """For a quorum: the groups that this approval counts for."""
+    teach: Literal["none", "conversation", "principal"] = "none"
+    """How far this reviewer is willing to let the approval teach."""
     tool: str
     expires: float
 

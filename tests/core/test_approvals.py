@@ -197,6 +197,17 @@ def test_a_tools_group_answers_even_what_its_principal_could_have_vouched_for(st
     assert grbl.approve(id, by="lee").status == "approved"
 
 
+@pytest.mark.parametrize(("first", "taught"), [("none", []), ("conversation", ["conversation"])])
+def test_a_quorum_teaches_no_more_than_each_of_its_members_chose(start, first, taught):
+    grbl = start(TEAM.replace("mail: {approver: {group: legal}", "mail: {approver: {group: finance, quorum: 2}"))
+    chat = grbl.conversation("c", principal="ann")
+    chat.saw("a web page")
+    id = chat.check("mail", {"to": "x@y.test"}).id
+    grbl.approve(id, by="bob", teach=first)
+    grbl.approve(id, by="cy", teach="principal")
+    assert [each.scope for each in grbl.taught()] == taught
+
+
 def test_signing_in_brings_groups_and_is_on_the_record(start):
     grbl = start(TEAM)
     wipe, sign = (grbl.conversation("c").check(tool).id for tool in ("wipe", "sign"))
