@@ -4,6 +4,7 @@ Invariant: an entry trusts nothing but ids, and a send keeps an argument that ne
 """
 
 import json
+import re
 from dataclasses import dataclass, field
 
 from grbl_runtime.guards.authoring import vocabulary as known
@@ -11,6 +12,7 @@ from grbl_runtime.guards.authoring.reading import Argument, Reading, kind_of
 from grbl_runtime.guards.origin.actions import words_for
 from grbl_runtime.values import Json
 
+_FIELD = re.compile(r"(?!(?:in|true|false|null)\Z)[A-Za-z_]\w*", re.ASCII)
 _FROM_USER = {"from": ["user"]}
 
 
@@ -80,7 +82,7 @@ def _likely_verb(tool: Reading) -> str:
 
 
 def _effect(entry: Entry, tool: Reading) -> None:
-    unless = [f"!has(args.{name})" if name.isidentifier() else "false" for name in tool.switches]
+    unless = [f"!has(args.{name})" if _FIELD.fullmatch(name) else "false" for name in tool.switches]
     if tool.only_reads and not tool.names_a_host:
         if tool.is_remote:
             texts = [each.name for each in tool.arguments if each.required and each.is_text]
@@ -102,7 +104,7 @@ def _effect(entry: Entry, tool: Reading) -> None:
 
 
 def _argument(name: str) -> str:
-    return f"args.{name}" if name.isidentifier() and name.isascii() else f"args[{json.dumps(name)}]"
+    return f"args.{name}" if _FIELD.fullmatch(name) else f"args[{json.dumps(name)}]"
 
 
 def _texts(options: list[Json]) -> str:

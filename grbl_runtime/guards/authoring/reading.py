@@ -76,6 +76,7 @@ class Reading:
         self.arguments = [
             Argument(name, name in tool.required, _branches(schema, tool.schema.get("$defs")))
             for name, schema in tool.arguments.items()
+            if 0 < len(name) <= 200 and name.isprintable()  # A constitution cannot name any other.
         ]
         self.urls = [argument.name for argument in self.arguments if argument.is_url]
         self.summary = " ".join(re.split(r"\.\s|\n\s*\n", tool.description.strip(), maxsplit=1)[0].split())
@@ -88,7 +89,7 @@ class Reading:
     @cached_property
     def verb(self) -> str | None:
         """The word that says what the tool changes or sends. One that may be a noun counts only in a verb's place."""
-        if self.only_thinks and known.ARITHMETIC.issuperset(self.words):
+        if self._does_sums:
             return None
         if phrase := _NOT_READING.search(f"{' '.join(self.words)}, {' '.join(self._described[:2])}"):
             return "checkout" if "out" in phrase[0] else "submit"
@@ -174,10 +175,12 @@ class Reading:
 
     @property
     def only_thinks(self) -> bool:
-        numbers = self.arguments and all(each.is_of_type("integer", "number") for each in self.arguments)
-        return bool(
-            known.THINKING.intersection(self.words[:1]) or (numbers and known.ARITHMETIC.issuperset(self.words))
-        )
+        return self._does_sums or not known.THINKING.isdisjoint(self.words[:1])
+
+    @property
+    def _does_sums(self) -> bool:
+        numbers = [each.is_of_type("integer", "number") for each in self.arguments]
+        return self.tool.own_name in known.ARITHMETIC and len(numbers) > 1 and all(numbers)
 
     @property
     def returns_raw_text(self) -> bool:

@@ -14,6 +14,7 @@ from grbl_runtime.guards.authoring.drafting import draft
 from grbl_runtime.guards.authoring.entries import entry_for
 from grbl_runtime.guards.authoring.lint import lint
 from grbl_runtime.guards.authoring.reading import Reading
+from grbl_runtime.guards.constitution.loading import load
 
 CLOSED = {"readOnlyHint": True, "openWorldHint": False}
 
@@ -69,6 +70,7 @@ def agent(start):
         tool("get_thing imageUrl", claims=CLOSED),
         tool("get_thing page", page={"anyOf": [{"format": "uri"}]}),
         tool("lookup hostname"),
+        tool("转账 a b", a={"type": "integer"}, b={"type": "number"}),
         tool("forget query", "Searches the memories and drops them."),
         tool("find_stale query", "Finds old mail and archives it."),
         tool("query_database query"),
@@ -112,6 +114,20 @@ def test_no_send_has_only_free_arguments_and_no_plain_verb_reads(words, argument
         assert keys.get("free") != "all" and definition.arguments.keys() - set(keys.get("free", ()))
     if vocabulary.PLAIN_VERBS.intersection(words):
         assert keys["effect"] != "read" and "read_when" not in keys
+
+
+ODD = st.sampled_from([None, True, 5, "", "it's", "in", "delete", "view", "a\nb", [], ["string"], {}, {"type": []}])
+SCHEMAS = ODD | st.dictionaries(st.sampled_from(["type", "enum", "anyOf", "$ref"]), ODD | st.lists(ODD, max_size=3))
+NAMES = st.sampled_from(["action", "query", "in", "a b", "", "é", "output_path", "save-dir", "user_id", "url", "path"])
+
+
+@given(st.lists(WORDS, min_size=1, max_size=2), st.dictionaries(NAMES, SCHEMAS, max_size=3), st.booleans())
+def test_any_schema_gives_a_draft_that_loads(tmp_path, words, properties, required):
+    definition = ToolDefinition(
+        "_".join(words), "", {"properties": properties, "required": list(properties) * required}
+    )
+    (tmp_path / "draft.yaml").write_text(draft("agent", [definition], workspace="it's"), encoding="utf-8")
+    assert list(load(tmp_path / "draft.yaml").tools) == [definition.name]
 
 
 def test_a_send_needs_its_request_and_its_target(agent):
