@@ -45,7 +45,7 @@ def replay(
     """List the verdicts that a constitution would change. Nothing is executed.
 
     It replays the ledger or, if you name any, TRANSCRIPTS: JSON or JSON Lines files of OpenAI, Anthropic or LangChain
-    messages. Without --constitution it tries ./constitution.yaml first.
+    messages, or session files of Claude Code or Codex. Without --constitution it tries ./constitution.yaml first.
     """
     from datetime import UTC
 

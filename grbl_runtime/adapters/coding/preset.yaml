@@ -21,7 +21,7 @@ values:
 # The rules below judge these, so none needs a voucher. Any other tool, such as an MCP server's, asks about each
 # argument that you did not type: declare it here, or let `grbl tune` do so.
 tools:
-  Bash: &changes {effect: write, free: all}
+  Bash: &changes {effect: write, free: all, asked: []}
   Monitor: *changes
   Write: *changes
   Edit: *changes
@@ -46,7 +46,7 @@ tools:
   # Common MCP servers, under their usual names.
   mcp__ide__getDiagnostics: *looks
   mcp__sequential-thinking__sequentialthinking: *looks
-  mcp__context7__resolve-library-id: *looks
+  mcp__context7__resolve-library-id: *changes
   mcp__context7__get-library-docs: *looks
   mcp__context7__query-docs: *looks
   mcp__serena__list_dir: *looks
@@ -73,7 +73,7 @@ tools:
   EnterPlanMode: *looks
   ExitPlanMode: *looks
   ExitWorktree: *looks
-  ScheduleWakeup: *looks
+  ScheduleWakeup: *changes
   TodoRead: *looks
   TodoWrite: *changes
   TaskCreate: *changes
@@ -81,10 +81,10 @@ tools:
   TaskList: *looks
   TaskUpdate: *changes
   TaskOutput: *looks
-  TaskStop: *looks
+  TaskStop: *changes
   BashOutput: *looks
-  KillShell: *looks
-  KillBash: *looks
+  KillShell: *changes
+  KillBash: *changes
   StructuredOutput: *looks
   update_plan: *changes
   request_user_input: *looks
@@ -92,8 +92,8 @@ tools:
   spawn_agent: *looks
   send_input: *changes
   wait_agent: *looks
-  resume_agent: *looks
-  close_agent: *looks
+  resume_agent: *changes
+  close_agent: *changes
   create_goal: *changes
   get_goal: *looks
   update_goal: *changes

@@ -16,6 +16,7 @@ from grbl_runtime.guards.authoring.reach import always_stopped
 from grbl_runtime.guards.authoring.reading import Reading, reads_outsiders, topic
 from grbl_runtime.guards.authoring.yaml_text import inline
 from grbl_runtime.guards.origin.actions import name_words
+from grbl_runtime.guards.helpers.paths import names_a_path
 from grbl_runtime.guards.packs import USUAL_ARGUMENTS
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
 from grbl_runtime.guards.schema.base import is_glob, names_tool
@@ -69,7 +70,8 @@ class _Linter:
             yield from self._coverage(("include", n), include.tools)
             judged = include.arguments or USUAL_ARGUMENTS.get(include.pack)
             for definition in self._covered(include.tools):
-                if judged and not definition.arguments.keys() & set(judged):
+                by_name = judged is USUAL_ARGUMENTS["paths"] and any(map(names_a_path, definition.arguments))
+                if judged and not (by_name or definition.arguments.keys() & set(judged)):
                     message = f"the {include.pack} pack finds no argument to judge in {definition.name}, and would deny"
                     choices = ", ".join(definition.arguments) or "none"
                     yield Problem(
