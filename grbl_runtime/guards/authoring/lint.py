@@ -15,8 +15,8 @@ from grbl_runtime.guards.authoring.literals import dead_literals, named_tools
 from grbl_runtime.guards.authoring.reach import always_stopped
 from grbl_runtime.guards.authoring.reading import Reading, reads_outsiders, topic
 from grbl_runtime.guards.authoring.yaml_text import inline
-from grbl_runtime.guards.origin.actions import name_words
 from grbl_runtime.guards.helpers.paths import names_a_path
+from grbl_runtime.guards.origin.actions import name_words
 from grbl_runtime.guards.packs import USUAL_ARGUMENTS
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
 from grbl_runtime.guards.schema.base import is_glob, names_tool
