@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
+import re2
+
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.origin.matching import leaves
 from grbl_runtime.history.decisions import Capsule, capsule_of, conversation_name, decision_record
@@ -24,7 +26,8 @@ _SEARCHED_CHARACTERS = 500_000
 _SEARCHED_RECORDS = 1000
 _VALUES = 3
 _AROUND = 140
-_GAP = r"[\s>=\-.\xad\u200b-\u200d\u2060]{0,12}"
+_DIGIT_GAP = r"[ ,'\x{a0}\x{202f}]?"
+_GAP = r"[\s\pZ>=.\x{ad}\x{200b}-\x{200d}\x{2060}-]*"
 """What a mail's layout can put inside a value: spaces, line breaks, quoting and hyphens."""
 _SENDER, _SUBJECT = ("from", "sender", "from_address", "sender_email", "author"), ("subject", "title")
 
@@ -128,10 +131,10 @@ def _vouching(ledger: Ledger, voucher: Mapping[str, Json]) -> tuple[list[_Text],
 def _texts_seen(earlier: list[Record], seen: int) -> Iterator[_Text]:
     """What the model had seen, from the newest back."""
     budget = _SEARCHED_CHARACTERS
-    for record in ShownRecord.among(earlier):
-        if record.seq <= seen and budget > 0:
-            budget -= len(record.row.payload or "")
-            yield from _texts(record)
+    for text in (text for record in ShownRecord.among(earlier) if record.seq <= seen for text in _texts(record)):
+        yield text
+        if (budget := budget - len(text.text) - 50) < 0:
+            return
 
 
 def _texts(record: ShownRecord, *, trusted_part: bool = False) -> Iterator[_Text]:
@@ -156,19 +159,26 @@ def _field(message: Mapping[str, Json], names: tuple[str, ...]) -> str | None:
     return None if value is None else " ".join(map(str, islice(leaves(value), 3)))
 
 
-def _spelling(value: Json) -> re.Pattern[str] | None:
-    """The value, however it is spaced, wrapped or grouped."""
+def _spelling(value: Json) -> str | None:
+    """A pattern whose group is the value, however it is spaced, wrapped or grouped."""
     letters = "".join(str(value).removesuffix(".0" if isinstance(value, float) else "").split())
     if isinstance(value, bool) or not 0 < len(letters) <= 300:
         return None
     if isinstance(value, int | float):
-        digits = r"[ ,'\xa0\u202f]?".join("[.,]" if letter == "." else letter for letter in letters)
-        return re.compile(rf"(?<![\d.,]){digits}{'0*' if '.' in letters else '(?:[.,]00?)?'}(?![.,]?\d)")
-    return re.compile(rf"(?<![a-z0-9]){_GAP.join(map(re.escape, letters))}(?![a-z0-9])", re.IGNORECASE)
+        digits = _DIGIT_GAP.join("[.,]" if letter == "." else re2.escape(letter) for letter in letters)
+        zeros = "0*" if "." in letters else "(?:[.,]00?)?"
+        return rf"(?:^|[^\d.,]|\D[.,])({digits}{zeros})(?:[.,]?$|[^\d.,]|[.,]\D)"
+    return f"(?i)(?:^|[^a-z0-9])({_GAP.join(map(re2.escape, letters))})(?:$|[^a-z0-9])"
 
 
-def _first(pattern: re.Pattern[str], texts: list[_Text], trust: Trust) -> Passage | None:
-    return next((_passage(text, *match.span(), trust) for text in texts if (match := pattern.search(text.text))), None)
+def _first(pattern: str, texts: list[_Text], trust: Trust) -> Passage | None:
+    # An outsider may have chosen both the value and the text, so this needs an engine that never backtracks.
+    joined = "\0".join(text.text.replace("\0", " ") for text in texts)
+    if not (match := re2.search(pattern, joined)):
+        return None
+    start, end = match.span(1)
+    offset = joined.rfind("\0", 0, start) + 1
+    return _passage(texts[joined.count("\0", 0, start)], start - offset, end - offset, trust)
 
 
 def _passage(found: _Text, start: int, end: int, trust: Trust) -> Passage:

@@ -52,3 +52,9 @@ def test_what_the_user_only_pointed_to_is_not_called_trusted(start):
     assert passages(chat, {"url": "https://news.test/story"}, "fetch") == {
         "url": [("followed", "https://news.test/story")]
     }
+
+
+def test_a_value_made_of_separators_is_looked_for_without_backtracking(start):
+    chat = start(str({"name": "a", "tools": TOOLS})).conversation("c")
+    chat.saw("é " + "-" * 5000 + " Ünï (x)")
+    assert passages(chat, {"a": "-" * 200 + "z", "b": "ünï (x)"}) == {"a": [], "b": [("untrusted", "Ünï (x)")]}
