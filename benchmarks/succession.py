@@ -176,6 +176,21 @@ def contexts(rng, runs, data):
             print(f"    high-school mathematics: highest final share in any of {len(broken)} runs {max(broken):.2f}")
 
 
+def inherit(rng, runs, data):
+    """Mixtral to GPT-4 again, with contexts that inherit the pooled rung."""
+    rows, served, broken = read_table(data / "routellm.csv", MIXTRAL, "gpt-4-1106-preview", "context"), [], []
+    for _ in range(runs(40)):
+        pool, states = ContextState(), defaultdict(ContextState)
+        for n, (_, name, old, new) in enumerate(random.Random(int(rng.integers(2**32))).choices(rows, k=12_000)):
+            states[name].follow(pool)
+            served.append(old + states[name].share(0.05) * (new - old))
+            for state in states[name], pool:
+                state.assign(n, deadline=1)
+                state.settle(n, new, old, now=0)
+        broken.append(states["high_school_mathematics"].share(0.05))
+    print(f"  served {np.mean(served):.3f}; high-school mathematics ends at a share of at most {max(broken)}")
+
+
 def margin(rng, runs, _):
     """An equal but cheaper successor."""
     for allowed in 0.02, 0.05:
@@ -184,7 +199,7 @@ def margin(rng, runs, _):
 
 
 def main():
-    sections = [null, hazards, speed, rollback, contexts, margin, *policies.EXPERIMENTS]
+    sections = [null, hazards, speed, rollback, contexts, margin, *policies.EXPERIMENTS, inherit]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="*", choices=[section.__name__ for section in sections])

@@ -55,7 +55,7 @@ def speed():
     for runs, score, rated, terms in (
         (41, 0.85, 1.0, {"missing": "ignore"}),
         (41, 0.85, 0.2, {"missing": "ignore"}),
-        (41, 0.85, 0.2, {"missing": 0.7}),
+        (15, 0.85, 0.2, {"missing": 0.7}),
         (41, 0.70, 1.0, {"missing": "ignore", "margin": 0.05}),
         (41, 0.70, 0.95, {"missing": "ignore", "margin": 0.05}),
     ):
@@ -73,14 +73,14 @@ def rungs(name, ends):
 
 def silencers():
     print("Successors whose failures are rated less often, with 20% rated and `missing: ignore`, by rung")
-    for runs, score, factor in (60, 0.5, 0.1), (20, 0.7, 0.1), (20, 0.7, 0.5):
+    for runs, score, factor in (40, 0.5, 0.1), (12, 0.7, 0.1), (12, 0.7, 0.5):
         ends = [run(seed, 14_000, score, 0.2, factor, missing="ignore") for seed in range(runs)]
         rungs(f"{score}, failures rated {factor} times as often", ends)
 
 
 def bounds():
     print("An equal successor with 50% rated, over 3,000 conversations, by rung")
-    for runs, missing in (30, "worst"), (150, "ignore"), (150, 0.7):
+    for runs, missing in (20, "worst"), (100, "ignore"), (100, 0.7):
         rungs(f"missing: {missing}", [run(seed, 3000, 0.7, 0.5, missing=missing) for seed in range(runs)])
 
 

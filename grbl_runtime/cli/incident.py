@@ -201,6 +201,18 @@ def correct(id: str, corrected: str, by: str, constitution: str | None, ledger: 
 
 @incident.command()
 @click.argument("id")
+@click.argument("about")
+@click.option("--agent", metavar="NAME", help="The agent whose call or conversation it is. Default: this one.")
+@by_option
+@located
+def link(id: str, about: str, agent: str | None, by: str, constitution: str | None, ledger: str) -> None:
+    """Add a call or a conversation, of any agent on the ledger, that took part in the same failure."""
+    found = Incidents(open_runtime(constitution, ledger)).link(id, about, by=by, agent=agent)
+    say(f"{found.id} is part of one failure with {', '.join(found.linked)}.")
+
+
+@incident.command()
+@click.argument("id")
 @click.argument("call")
 @click.argument("how", type=click.Choice(SETTLEMENTS))
 @click.option("--note", "-m", default="", help="What was done, or what remains.")
@@ -300,7 +312,9 @@ def _show(runtime: Runtime, id: str) -> None:
         say(f"Ruling by {ruling.by or '(erased)'}, {when(ruling.at)}: {ruling.cause}. {ruling.note}".rstrip())
     if found.ruling:
         say(_verdicts(found))
-    for note in found.notes:
+    if found.linked:
+        say(f"Part of one failure with {', '.join(found.linked)}.")
+    for note in (note for note in found.notes if note.kind != "link"):
         say(f"Note ({note.kind}) by {note.by or '(erased)'}, {when(note.at)}: {note.text}")
     for held in found.holds:
         say(f"Containment of {held.tool}: from {when(held.at)} to {when(held.until)}.")

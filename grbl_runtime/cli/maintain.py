@@ -25,7 +25,7 @@ from grbl_runtime.errors import GrblError, UsageError
     "Default: $GRBL_ON_ERASE.",
 )
 @click.option("--archive", metavar="FOLDER", help="Where archives go. Default, for SQLite: LEDGER.archive.")
-@click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
+@click.option("--dry-run", is_flag=True, help="Say what retention would do, and change nothing.")
 @json_option
 def maintain(
     constitution: str | None,
@@ -36,10 +36,10 @@ def maintain(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Do the ledger's routine work, such as applying `retention`, while the agents go on running.
+    """Mine incidents, advance repairs, announce their expiry and apply `retention`, while the agents go on running.
 
     It covers the agent that --constitution names, or else every agent in the ledger. Run once, it exits with 1 if a
-    job failed. With --every, it reports the failure and tries again next time.
+    job failed or needs a person. With --every, it reports that and tries again next time.
     """
     from grbl_runtime import Runtime, maintenance
     from grbl_runtime.ledger.queries import agents

@@ -36,6 +36,7 @@ def repair() -> None:
 @click.option("--because", default="", help="With --when: the reason that the model is given.")
 @click.option("--instead", default="", help="With --when: what the model should do.")
 @click.option("--lesson", metavar="TEXT", help="Propose this advice for the agent's memory.")
+@click.option("--evaluator", metavar="NAME", help="Whose outcomes judge it, or `rulings`. Default: all that see it.")
 @by_option
 @json_option
 @located
@@ -67,10 +68,24 @@ def approve(id: str, term: str, by: str, constitution: str | None, ledger: str) 
 
 
 @repair.command()
+@click.argument("id")
+@reason_option
+@term_option
+@by_option
+@located
+def enforce(id: str, reason: str, term: str, by: str, constitution: str | None, ledger: str) -> None:
+    """Put a repair in force at once, marked as unearned and still watched. Two people must each run this."""
+    runtime = open_runtime(constitution, ledger)
+    found = Repairs(runtime).enforce(id, by=by, reason=reason, term=term)
+    say(wording.headline(found))
+    _suggest(runtime, found)
+
+
+@repair.command()
 @json_option
 @located
 def advance(as_json: bool, constitution: str | None, ledger: str) -> None:
-    """Promote, roll back and announce expiries, as the evidence has it. Run it on a schedule.
+    """Promote, roll back and announce expiries, as the evidence has it. `grbl maintain` does this too.
 
     Exits with 1 if a repair was rolled back or needs a person.
     """

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from grbl_runtime.errors import GrblError
 from grbl_runtime.ledger.watching import tell_watches
-from grbl_runtime.maintenance import retention
+from grbl_runtime.maintenance import learning, retention
 from grbl_runtime.maintenance.options import Job, Options
 from grbl_runtime.runtime import Runtime
 
@@ -15,6 +15,8 @@ JOBS: dict[str, Job] = {
     "conversations": retention.erase_idle_conversations,
     "memory": retention.erase_old_memories,
     "archive": retention.archive_old_records,
+    "incidents": learning.mine_incidents,
+    "repairs": learning.advance_repairs,
 }
 """By name, in the order in which they run."""
 
@@ -41,7 +43,7 @@ def maintain(
 
     `on_erase` is called with a conversation's id before it is erased. If it raises, that conversation is kept until the
     next run. `archive` is the folder for archives; for SQLite it is beside the ledger unless given.
-    `dry_run` only counts.
+    `dry_run` only counts what retention would do.
     """
     options, reports = Options(on_erase, None if archive is None else Path(archive), dry_run), []
     if not dry_run:

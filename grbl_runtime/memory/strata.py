@@ -153,8 +153,13 @@ class Strata:
 
         return self.ledger.transact(commit)
 
-    def protect(self, capsule: str, *, by: str, verdict: Verdict | str | None = None) -> Entry:
-        """Have `regressions` check that a recorded call keeps getting `verdict`, by default the one it gets now."""
+    def protect(
+        self, capsule: str, *, by: str, verdict: Verdict | str | None = None, repair: str | None = None
+    ) -> Entry:
+        """Have `regressions` check that a recorded call keeps getting `verdict`, by default the one it gets now.
+
+        An example that names a `repair` lasts only as long as that is in force.
+        """
         record, reviewer = self.ledger.get(capsule), named(by)
         if not (isinstance(record, DecisionRecord) and record.stream.startswith(f"{self.runtime.name}/")):
             raise UsageError(f"{capsule} is not one of this agent's capsules. `grbl log` lists them.")
@@ -164,14 +169,15 @@ class Strata:
         if found is None:
             raise UsageError(f"The call in {capsule} was erased or unreadable, so it cannot be decided again.")
         filed = FiledRecord(stratum="example", about=[record.id], verdict=Verdict(verdict or found))
-        return self.ledger.transact(lambda txn: self._append(txn, filed, {"by": reviewer}))
+        payload = {"by": reviewer, "value": repair and {"repair": repair}}
+        return self.ledger.transact(lambda txn: self._append(txn, filed, payload))
 
     def retire(self, id: str, *, by: str, reason: str = "") -> None:
         """End an entry's effect, and that of lessons made from it. It stays on the record."""
         payload = masked(self.ledger, {"by": named(by), "reason": readable(reason)})[1]
 
         def commit(txn: Transaction) -> None:
-            state = _state(txn, self.runtime)
+            state = _state(txn, self.runtime.name)
             ids = [self._live(txn, id).id, *(lesson.id for lesson in state.lessons.values() if id in lesson.about)]
             txn.add(state, RetiredRecord(records=ids), payload)
 
@@ -183,7 +189,7 @@ class Strata:
         def read(txn: Transaction) -> list[Entry]:
             return [
                 replace(entry, status="expired") if entry.status == "live" and _expired(entry, txn.now) else entry
-                for entry in _state(txn, self.runtime).entries.values()
+                for entry in _state(txn, self.runtime.name).entries.values()
                 if stratum in (None, entry.stratum)
             ]
 
@@ -217,7 +223,7 @@ class Strata:
         return strictest(decide_again(past, book, state, capsule, spent=None).findings)
 
     def _live(self, txn: Transaction, id: str) -> Entry:
-        entry = _state(txn, self.runtime).entries.get(id)
+        entry = _state(txn, self.runtime.name).entries.get(id)
         if entry is None or entry.status != "live":
             raise UsageError(f"Entry {id} is {entry.status}." if entry else f"There is no entry {id} in the strata.")
         return entry
@@ -232,17 +238,23 @@ class Strata:
             )
             principals.update(record.named_principals)
         filed = filed.replace(conversations=sorted(conversations), principals=sorted(principals))
-        return _entry(txn.add(_state(txn, self.runtime), filed, masked(self.ledger, payload)[1]))
+        return _entry(txn.add(_state(txn, self.runtime.name), filed, masked(self.ledger, payload)[1]))
+
+
+def file_evidence(txn: Transaction, agent: str, source: Record, calls: list[str], value: dict[str, Json]) -> None:
+    """File evidence in the transaction that adds its `source`, with which it is erased. `value` is not masked."""
+    about: dict[str, Json] = {"conversations": source.named_conversations, "principals": source.named_principals}
+    txn.add(_state(txn, agent), FiledRecord(stratum="evidence", about=[source.id, *calls], **about), {"value": value})
 
 
 def lessons_for(txn: Transaction, chat: Journal, tools: Collection[str]) -> list[Entry]:
     """The live lessons whose scope covers the conversation."""
-    lessons = _state(txn, chat.runtime).lessons.values()
+    lessons = _state(txn, chat.runtime.name).lessons.values()
     return [each for each in lessons if not _expired(each, txn.now) and each.scope and each.scope.covers(chat, tools)]
 
 
-def _state(txn: Transaction, runtime: BaseRuntime) -> StrataState:
-    return txn.read(StrataState, f"{runtime.name}/strata/all")
+def _state(txn: Transaction, agent: str) -> StrataState:
+    return txn.read(StrataState, f"{agent}/strata/all")
 
 
 def _expired(entry: Entry, now: float) -> bool:

@@ -85,6 +85,8 @@ class NoteRecord(IncidentRecord, kw_only=True):
     topic: str = field(name="note")
     call: str | None = None
     stage: str | None = None
+    linked: str | None = None
+    """Another incident of the same failure, as "AGENT/I3"."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +166,11 @@ class RepairMoveRecord(NumberedRecord, kw_only=True):
     witnesses: tuple[str, ...] = ()
     positives: tuple[str, ...] = ()
     versions: tuple[dict[str, Json], ...] = ()
+    judged_by: str | None = None
+    guess: bool | None = None
+    """Set, with the two fields below, whenever the repair has been proposed anew."""
+    rivals: tuple[str, ...] = ()
+    questions: tuple[str, ...] = ()
 
 
 class RepairFiledRecord(RepairMoveRecord, kw_only=True):
@@ -182,7 +189,7 @@ class RepairFiledRecord(RepairMoveRecord, kw_only=True):
     destination: str | None = None
     first: tuple[str, tuple[tuple[str, str], ...]] | None = None
     replaces: tuple[str, ...] = ()
-    guess: bool = False
+    evaluator: str | None = None
 
 
 class RepairNoticeRecord(NumberedRecord, kw_only=True):

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from grbl_runtime.succession.evidence import TOP, Ladder, contrast, next_baseline
 
-LEAST_RATIO = 2 / 3
+LEAST_RATIO = 0.6
 _SUSPICIOUS = 1.5
 """Slight evidence is enough to hold a promotion, since that costs an honest successor only a little time."""
 

@@ -1,12 +1,13 @@
 """An incident, with its rulings, containments and notes, as read from its records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from grbl_runtime.learning.incidents.numbered_records import NumberedRecords
 from grbl_runtime.learning.incidents.stages import Cause, Signal, Stage
 from grbl_runtime.ledger import Transaction
+from grbl_runtime.memory.strata import file_evidence
 from grbl_runtime.records.learning import (
     Authority,
     ContainmentRecord,
@@ -84,6 +85,8 @@ class Incident:
     rulings: tuple[Ruling, ...]
     holds: tuple[Containment, ...]
     notes: tuple[Note, ...]
+    linked: tuple[str, ...] = ()
+    """The incidents of the other agents and conversations that took part, each as "AGENT/I3"."""
 
     @property
     def ruling(self) -> Ruling | None:
@@ -139,6 +142,7 @@ class Incident:
             opened.number, stage, Signal(opened.signal), opened.cluster, opened.conversation, tuple(calls), tool,
             opened.context, opened.principal, opened.rule, opened.payload.get("summary", ""), opened.happened,
             opened.at, tuple(rulings), tuple(holds.values()), tuple(notes),
+            tuple(note.linked for note in NoteRecord.among(records) if note.linked),
         )  # fmt: skip
 
 
@@ -150,6 +154,17 @@ def ruled_calls(incidents: Sequence[Incident]) -> dict[str, bool]:
 
 def incident_records(txn: Transaction, agent: str) -> NumberedRecords:
     return txn.read(NumberedRecords, f"{agent}/incidents")
+
+
+def add_incident(
+    txn: Transaction, agent: str, opened: IncidentOpenedRecord, words: Mapping[str, object] = {}
+) -> IncidentOpenedRecord:
+    """Give an incident the next number, and file what it rests on as evidence."""
+    records = incident_records(txn, agent)
+    added = sum(record.stream == records.stream for record in IncidentOpenedRecord.among(txn.records))
+    stored = records.write(txn, opened.replace(number=f"I{len(records.by_id) + added + 1}"), words)
+    file_evidence(txn, agent, stored, opened.calls, {"incident": stored.number, "signal": opened.signal})
+    return stored
 
 
 def read_incidents(txn: Transaction, agent: str) -> list[Incident]:

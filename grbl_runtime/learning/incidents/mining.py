@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from grbl_runtime.learning.incidents.episodes import PASS_MARK, Case, Episode, conversations, traffic_of
-from grbl_runtime.learning.incidents.incident import Incident, incident_records, read_incidents
+from grbl_runtime.learning.incidents.incident import Incident, add_incident, read_incidents
 from grbl_runtime.learning.incidents.stages import Signal
 from grbl_runtime.ledger import Ledger, Record, Transaction
 from grbl_runtime.records.conversation import DecisionRecord, OutcomeRecord, ReviewRecord
@@ -69,7 +69,7 @@ def find_leads(ledger: Ledger, agent: str, known: set[str], since: float | None)
 
 def admit(txn: Transaction, agent: str, leads: Iterable[IncidentOpenedRecord]) -> Mined:
     """Open the leads that are new, as far as the limits allow."""
-    records, incidents = incident_records(txn, agent), read_incidents(txn, agent)
+    incidents = read_incidents(txn, agent)
     known = set(map(_key, incidents))
     mined = [incident for incident in incidents if incident.signal is not Signal.REPORT]
     clusters = Counter(incident.cluster for incident in mined if incident.waiting)
@@ -88,8 +88,7 @@ def admit(txn: Transaction, agent: str, leads: Iterable[IncidentOpenedRecord]) -
             continue
         clusters[cluster] += 1
         principals[principal] += 1
-        opened.append(f"I{len(incidents) + len(opened) + 1}")
-        records.write(txn, found.replace(number=opened[-1]))
+        opened.append(add_incident(txn, agent, found).number)
     return Mined(tuple(opened), dict(waiting))
 
 

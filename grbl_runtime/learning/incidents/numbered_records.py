@@ -4,6 +4,7 @@ Invariant: nothing is overwritten. A changed mind is a later record, and the ear
 """
 
 from collections.abc import Mapping
+from typing import TypeVar
 
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.constitution.people import folded, named, same_person
@@ -12,6 +13,8 @@ from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Fold, Ledger, Record, Transaction
 from grbl_runtime.records.integrity import ErasedRecord
 from grbl_runtime.records.learning import NumberedRecord
+
+R = TypeVar("R", bound=NumberedRecord)
 
 MAX_WORDS = 100_000
 """Characters in one note."""
@@ -38,14 +41,14 @@ class NumberedRecords(Fold):
             return records
         raise UsageError(f'There is no {what} "{id}". `grbl {what} list` shows them.')
 
-    def write(self, txn: Transaction, record: NumberedRecord, words: Mapping[str, object] = {}) -> None:
+    def write(self, txn: Transaction, record: R, words: Mapping[str, object] = {}) -> R:
         """Append a record. `words` are what people wrote, their names included, and can be erased."""
         if any(isinstance(text, str) and len(text) > MAX_WORDS for text in words.values()):
             raise UsageError(f"A note can have at most {MAX_WORDS:,} characters. Link to anything longer.")
         if "by" in words:
             record = record.replace(person=_person(txn.ledger, str(words["by"])))
-        txn.add(self, record, masked(txn.ledger, readable(words))[1] if words else None)
         txn.durable = True
+        return txn.add(self, record, masked(txn.ledger, readable(words))[1] if words else None)
 
 
 def wrote(ledger: Ledger, by: str, record: NumberedRecord) -> bool:

@@ -15,16 +15,19 @@ from grbl_runtime.learning.incidents.episodes import Episode, Scene, conversatio
 from grbl_runtime.learning.incidents.incident import (
     Containment,
     Incident,
+    add_incident,
     incident_records,
     read_incident,
     read_incidents,
 )
+from grbl_runtime.learning.incidents.linking import link, link_others
 from grbl_runtime.learning.incidents.mining import Mined, admit, find_leads, lead
 from grbl_runtime.learning.incidents.numbered_records import independent, reasoned, wrote
 from grbl_runtime.learning.incidents.recovery import Recovery, recovery
 from grbl_runtime.learning.incidents.stages import Cause, Event, Signal, Stage, after
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.ledger.queries import newest
+from grbl_runtime.memory.strata import Strata, file_evidence
 from grbl_runtime.records.conversation import DecisionRecord
 from grbl_runtime.records.learning import (
     Authority,
@@ -86,12 +89,26 @@ class Incidents:
                     if first_report:
                         suspend(txn, self._agent, [known.context], known.id)
                     return known.id
-            id = f"I{len(records.by_id) + 1}"
-            records.write(txn, found.replace(number=id), words)
+            id = add_incident(txn, self._agent, found, words).number
             suspend(txn, self._agent, [found.context] if about else None, id)
             return id
 
-        return self.get(self._ledger.transact(commit))
+        opened = self.get(self._ledger.transact(commit))
+        link_others(self._ledger, self._agent, opened, by)
+        return self.get(opened.id)
+
+    def link(self, id: str, about: str, *, by: str, agent: str | None = None) -> Incident:
+        """Say that a call or a conversation, of this or another `agent` on the ledger, took part in the failure.
+
+        It gets an incident of its own, to be ruled on apart, and each names the other. Conversations that share an id
+        and a principal, as a sub-agent's does with its parent's, are linked without this.
+        """
+        other = self if agent in (None, self._agent) else Incidents(Runtime.attached(None, self._ledger, agent=agent))
+        incident, episode = self.get(id), other._locate(about)
+        if episode.stream == incident.conversation:
+            raise UsageError(f"That is {incident.id}'s own conversation.")
+        link(self._ledger, self._agent, incident, [episode], named(by))
+        return self.get(id)
 
     def mine(self, *, since: float | None = None) -> Mined:
         """Open incidents for what the ledger shows, imported history included. Running it again repeats none."""
@@ -179,6 +196,7 @@ class Incidents:
     def hypothesise(self, id: str, text: str, *, by: str) -> None:
         """Attach a guess at the cause. It is the one step open to the agent, and it moves nothing."""
         self._note(id, "hypothesis", named(by), text)
+        Strata(self._runtime).file("hypothesis", text, by=by, about=self.get(id).calls)
 
     def adjudicate(
         self,
@@ -200,6 +218,7 @@ class Incidents:
         episode, by = self._episode(self.get(id)), independent(by, self._agent)
         if corrected is not None:
             _check_arguments(corrected)
+        link_others(self._ledger, self._agent, self.get(id), by)  # The whole failure is on record before any blame.
 
         def commit(txn: Transaction) -> None:
             incident = read_incident(txn, self._agent, id)
@@ -209,7 +228,8 @@ class Incidents:
             if incident.stage is Stage.QUARANTINED and rulings and wrote(self._ledger, by, rulings[-1]):
                 raise UsageError(f"The ruling under appeal is {by}'s own. Someone else must hear it.")
             words = {"by": by, "note": note, "corrected": corrected}
-            records.write(txn, ruling, words)
+            stored = records.write(txn, ruling, words)
+            file_evidence(txn, self._agent, stored, ruling.calls, {"incident": incident.id, "cause": ruling.cause})
             if ruling.stage == Stage.ATTRIBUTED:
                 suspend(txn, self._agent, [incident.context] if episode else None, incident.id)
 

@@ -1,6 +1,7 @@
 """Incidents and repairs share one table of stages.
 
-Invariant: nothing leads from `quarantined` to `active` except through a ruling, the gates and an approval.
+Invariant: nothing leads from `quarantined` to `active` except through a ruling, the gates and an approval or two
+people's order.
 """
 
 from enum import StrEnum
@@ -43,6 +44,8 @@ class Event(StrEnum):
     ADOPT = "adopt"
     HAND_OFF = "hand off"
     PROMOTE = "promote"
+    ENDORSE = "endorse"
+    ENFORCE = "enforce"
     INHERIT = "inherit"
     ROLL_BACK = "roll back"
     RENEW = "renew"
@@ -61,6 +64,12 @@ _CHALLENGE = {Event.PASS: Stage.CHALLENGED, Event.FAIL: Stage.PROPOSED}
 _APPROVALS = {Event.APPROVE: Stage.SHADOW, Event.ADOPT: Stage.ACTIVE, Event.HAND_OFF: Stage.HANDED_OFF}
 _STOPS = {Event.ROLL_BACK: Stage.SUSPENDED, **_ENDINGS}
 
+
+def _forced(stage: Stage) -> dict[Event, Stage]:
+    """One person endorses a repair, which leaves it where it is, and a second puts it in force."""
+    return {Event.ENDORSE: stage, Event.ENFORCE: Stage.ACTIVE}
+
+
 NEXT_STAGE: dict[Stage, dict[Event, Stage]] = {
     Stage.QUARANTINED: _RULINGS,
     Stage.UNRESOLVED: _RULINGS,
@@ -68,10 +77,12 @@ NEXT_STAGE: dict[Stage, dict[Event, Stage]] = {
     Stage.EVIDENCE_ONLY: {Event.APPEAL: Stage.QUARANTINED},
     Stage.ATTRIBUTED: {Event.APPEAL: Stage.QUARANTINED},
     Stage.PROPOSED: _CHALLENGE | _ENDINGS,
-    Stage.CHALLENGED: _CHALLENGE | _APPROVALS | _ENDINGS,
-    Stage.SHADOW: {Event.PROMOTE: Stage.CANARY, Event.INHERIT: Stage.ACTIVE, Event.RENEW: Stage.SHADOW} | _STOPS,
-    Stage.CANARY: {Event.PROMOTE: Stage.ACTIVE, Event.RENEW: Stage.CANARY} | _STOPS,
-    Stage.ACTIVE: {Event.RENEW: Stage.ACTIVE} | _STOPS,
+    Stage.CHALLENGED: _CHALLENGE | _APPROVALS | _forced(Stage.CHALLENGED) | _ENDINGS,
+    Stage.SHADOW: {Event.PROMOTE: Stage.CANARY, Event.INHERIT: Stage.ACTIVE, Event.RENEW: Stage.SHADOW}
+    | _forced(Stage.SHADOW)
+    | _STOPS,
+    Stage.CANARY: {Event.PROMOTE: Stage.ACTIVE, Event.RENEW: Stage.CANARY} | _forced(Stage.CANARY) | _STOPS,
+    Stage.ACTIVE: {Event.PROMOTE: Stage.ACTIVE, Event.RENEW: Stage.ACTIVE} | _STOPS,
     Stage.SUSPENDED: _CHALLENGE | _ENDINGS,
     Stage.HANDED_OFF: _ENDINGS,
     Stage.SUPERSEDED: {},
@@ -81,7 +92,7 @@ LIVE = frozenset({Stage.SHADOW, Stage.CANARY, Stage.ACTIVE})
 _COMMANDS = {
     **dict.fromkeys((Event.DEFER, Event.EXCUSE, Event.ATTRIBUTE), "adjudicate"),
     **dict.fromkeys((Event.PASS, *_APPROVALS), "approve"),
-    **{event: str(event) for event in (Event.APPEAL, Event.RENEW, Event.RETIRE)},
+    **{event: str(event) for event in (Event.APPEAL, Event.ENFORCE, Event.RENEW, Event.RETIRE)},
     Event.REJECT: "dismiss",
     Event.PROMOTE: "advance",
     Event.ROLL_BACK: "rollback",
@@ -130,3 +141,7 @@ class Signal(StrEnum):
     LUCKY_SUCCESS = "lucky-success"
     ALWAYS_APPROVED = "always-approved"
     DISAGREEMENT = "disagreement"
+    QUESTION = "question"
+    """A repair needs a ruling on this call."""
+    LINKED = "linked"
+    """The conversation took part in the failure of another."""

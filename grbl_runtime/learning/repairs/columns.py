@@ -75,7 +75,7 @@ class Column:
     parent: Column | None = None
     role: str = "value"
     """An "argument" is the model's choice. A "step" and "consent" say whether something has happened.
-    A "ratio" is only ever bounded."""
+    A "ratio" is only ever bounded, and a "remainder" only ever compared."""
 
     def derive(self, cel: str, words: str, compute: Callable[[Json], Json], cost: float = 0.3) -> Column:
         values = [None if value is None else compute(value) for value in self.values]
@@ -110,7 +110,11 @@ class Table:
         lookups = self._lookups()
         for lookup in lookups:
             self.columns += self._looked_up(lookup)
-        self.columns += [*self._shares(), *self._orders([lookup.tool for lookup in lookups if not lookup.match])]
+        self.columns += [
+            *self._shares(),
+            *self._remainders(),
+            *self._orders([lookup.tool for lookup in lookups if not lookup.match]),
+        ]
 
     def _circumstances(self) -> Iterator[Column]:
         scenes, consent = self.scenes, re.compile(CONSENT)
@@ -241,6 +245,16 @@ class Table:
             values = [None if x is None or y is None else x / y for x, y in zip(a.values, b.values, strict=True)]
             cel, words = f"double({a.cel}) / double({b.cel})", f"{a.words} divided by {b.words}"
             yield Column(cel, words, values, 1.5 + b.cost, a.guards + b.guards, lookup=b.lookup, role="ratio")
+
+    def _remainders(self) -> Iterator[Column]:
+        """What is left of a whole that was looked up: a total less what was refunded, a quota less what is used."""
+        numbers = sorted((c for c in _quantities(self.columns) if c.lookup and not c.over), key=lambda c: c.cost)
+        for whole, part in permutations(numbers[:8], 2):
+            values = [None if x is None or y is None else x - y for x, y in zip(whole.values, part.values, strict=True)]
+            if whole.parent is part.parent and all(value is None or value >= 0 for value in values):
+                cel, words = f"double({whole.cel}) - double({part.cel})", f"{whole.field} less {part.words}"
+                guards = whole.guards + part.guards
+                yield Column(cel, words, values, 0.7 + whole.cost, guards, lookup=whole.lookup, role="remainder")
 
 
 def _quantities(columns: list[Column]) -> list[Column]:

@@ -87,7 +87,7 @@ def families(table: Table, bad: int) -> Iterator[list[Atom] | Categories]:
         yield from ([atom] for atom in _presence(column))
         values = column.values[0] if column.over else [column.values[0]]
         kinds = {type(x) for v in column.values for x in v or ()} if column.over else {type(values[0])}
-        if not values:
+        if not values or column.role == "remainder":
             continue
         if kinds == {bool}:
             yield [_truth(column, truth) for truth in {*values}]

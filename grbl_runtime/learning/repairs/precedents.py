@@ -11,6 +11,7 @@ from statistics import median
 
 from grbl_runtime.learning.incidents.episodes import Case, Episode, streams_calling
 from grbl_runtime.learning.incidents.incident import Incident, ruled_calls
+from grbl_runtime.learning.incidents.stages import Stage
 from grbl_runtime.ledger import Ledger
 
 MAX_CALLS = 10_000
@@ -42,6 +43,8 @@ class Precedents:
     episodes: list[Episode]
     labels: dict[Case, Label]
     crowd: bool
+    reported: frozenset[str | None]
+    """The conversations that someone has looked at already."""
 
     def cases(self, *labels: Label) -> list[Case]:
         return [case for case, label in self.labels.items() if label in labels]
@@ -56,9 +59,14 @@ class Precedents:
 
 
 def read_precedents(
-    ledger: Ledger, agent: str, tool: str, incidents: Sequence[Incident], contexts: Collection[str] | None = None
+    ledger: Ledger,
+    agent: str,
+    tool: str,
+    incidents: Sequence[Incident],
+    contexts: Collection[str] | None = None,
+    evaluator: str | None = None,
 ) -> Precedents:
-    """Natural and imported traffic. Probes and erased conversations are left out."""
+    """Natural and imported traffic. Probes and erased conversations are left out, and so is any other `evaluator`."""
     ruled = {i.conversation for i in incidents if i.ruling and i.ruling.process != "unresolved"}
     streams = dict.fromkeys([*streams_calling(ledger, agent, tool, MAX_CALLS), *sorted(filter(None, ruled))])
     episodes = [
@@ -66,6 +74,8 @@ def read_precedents(
         for episode in (Episode.read(ledger, stream) for stream in streams)
         if episode.traffic != "probe" and not episode.erased and (contexts is None or episode.context in contexts)
     ]
+    for episode in episodes if evaluator else ():
+        episode.scores = {name: score for name, score in episode.scores.items() if name == evaluator}
     rulings = {id: Label.WITNESS if bad else Label.VALID for id, bad in ruled_calls(incidents).items()}
     labels = {
         case: label
@@ -74,7 +84,8 @@ def read_precedents(
         if case.tool == tool
     }
     crowd = len({case.episode.principal for case in labels} - {None}) >= CROWD
-    return Precedents(tool, episodes, _without_floods(labels) if crowd else labels, crowd)
+    reported = frozenset(incident.conversation for incident in incidents if incident.stage is not Stage.QUARANTINED)
+    return Precedents(tool, episodes, _without_floods(labels) if crowd else labels, crowd, reported)
 
 
 def _labelled(episode: Episode, rulings: dict[str, Label], explained: bool) -> Iterator[tuple[Case, Label]]:

@@ -59,7 +59,7 @@ def searched(runner: GateRunner, then: str) -> Iterator[Draft]:
     elif witness:
         drafts = synthesise(runner.precedents, witness, runner.explained, then)
         yield from drafts
-        if drafts and drafts[0].because and not drafts[0].guess and cause in _TEACHABLE:
+        if drafts and drafts[0].because and not (drafts[0].guess or drafts[0].rivals) and cause in _TEACHABLE:
             yield lesson(incident, f"{drafts[0].because} {drafts[0].instead}")
     destination, text = _HAND_OFFS.get(cause) or ("training", "Export this bundle as training data.")
     if cause is Cause.SPECIFICATION and incident.rule:
@@ -127,7 +127,14 @@ def consolidated(runner: GateRunner, patches: Sequence[Repair]) -> Draft:
             rules[n] for n, hit in tester.stops(precedents.episodes, precedents.tool).items() if set(hit) == union
         ]
     shortest = min(drafts, key=lambda draft: len(draft.text))
-    return replace(shortest, guess=False, contexts=first.contexts, replaces=tuple(patch.id for patch in patches))
+    return replace(
+        shortest,
+        guess=False,
+        rivals=(),
+        questions=(),
+        contexts=first.contexts,
+        replaces=tuple(patch.id for patch in patches),
+    )
 
 
 def ranked(drafts: Sequence[Draft], reports: Sequence[Report]) -> list[tuple[Draft, Report]]:

@@ -7,11 +7,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from heapq import nsmallest
+from statistics import fmean
 
 from grbl_runtime.errors import LedgerAltered, UsageError
 from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.guards.rules.rulebook import Rulebook
-from grbl_runtime.learning.incidents.episodes import Case, Episode
+from grbl_runtime.learning.incidents.episodes import PASS_MARK, Case, Episode
 from grbl_runtime.learning.incidents.incident import Incident
 from grbl_runtime.learning.incidents.stages import Stage
 from grbl_runtime.learning.repairs.backtest import Backtester, Stops, backtest, written
@@ -20,7 +21,7 @@ from grbl_runtime.learning.repairs.compatibility import bearing_on, deadlocks, o
 from grbl_runtime.learning.repairs.mutations import challenge
 from grbl_runtime.learning.repairs.precedents import Label, Precedents, read_precedents
 from grbl_runtime.learning.repairs.quoting import leaks
-from grbl_runtime.learning.repairs.repair import Draft, Kind, Repair, Report, labelled_version
+from grbl_runtime.learning.repairs.repair import RULINGS, Draft, Kind, Repair, Report, labelled_version
 from grbl_runtime.ledger.records import GENESIS, check_link
 from grbl_runtime.memory import Strata
 from grbl_runtime.records.learning import Backtest, Gate, MutationResult
@@ -44,14 +45,16 @@ class GateRunner:
         incidents: Sequence[Incident],
         others: Sequence[Repair],
         contexts: Sequence[str] | None = None,
+        evaluator: str | None = None,
     ) -> None:
         self.runtime, self.book, self.incident, self.others = runtime, runtime.rulebook, incident, others
         self._incidents, self._contexts = incidents, contexts
+        self._evaluator = None if evaluator == RULINGS else evaluator
 
     @cached_property
     def precedents(self) -> Precedents:
         ledger, tool = self.runtime.ledger, self.incident.tool or ""
-        return read_precedents(ledger, self.runtime.name, tool, self._incidents, self._contexts)
+        return read_precedents(ledger, self.runtime.name, tool, self._incidents, self._contexts, self._evaluator)
 
     @cached_property
     def witness(self) -> Case | None:
@@ -95,6 +98,13 @@ class GateRunner:
                     "That quotes an identifier or a private value from the record, and policy records are never "
                     "erased. Describe the pattern instead."
                 )
+
+    def check_evaluator(self, name: str) -> None:
+        """Raise UsageError unless this evaluator has scored a conversation with the tool."""
+        episodes = read_precedents(self.runtime.ledger, self.runtime.name, self.incident.tool or "", ()).episodes
+        known = sorted({evaluator for episode in episodes for evaluator in episode.scores})
+        if name not in known:
+            raise UsageError(f'"{name}" has scored no such conversation. Choose from {", ".join([*known, RULINGS])}.')
 
     def examine(self, drafts: Sequence[Draft]) -> list[Report]:
         tried = {str(n): draft.restrict(str(n)) for n, draft in enumerate(drafts) if draft.clause}
@@ -148,6 +158,7 @@ class GateRunner:
             witnesses=tuple(case.id for case in witnesses[:POSITIVES]),
             positives=tuple(case.id for case in positives),
             versions=tuple(versions.values()),
+            judged_by=draft.evaluator or _judge_for(witnesses),
         )
 
     def _identity(self, draft: Draft) -> Gate:
@@ -180,11 +191,13 @@ class GateRunner:
         self, draft: Draft, stops: Stops, test: Backtest, mutations: Sequence[MutationResult]
     ) -> Iterator[Gate]:
         detail = f"Ruled defective: {test.witnesses}. Fine calls to compare with: {test.fine} (needs {MIN_FINE})."
-        if draft.guess:
+        if draft.rivals:
+            detail += " Rival rules fit as well: " + "; or ".join(draft.rivals) + "."
+        elif draft.guess:
             detail += " Of all the conditions that were searched, one would fit as well by chance."
         elif MIN_FINE <= test.fine < 3 / MAX_FALSE_INHIBITION:  # The rule of three.
             detail += f" With so few, it could stop {3 / test.fine:.0%} of valid calls unnoticed: shadow will tell."
-        yield Gate("evidence", test.fine >= MIN_FINE and not draft.guess, detail)
+        yield Gate("evidence", test.fine >= MIN_FINE and not (draft.guess or draft.rivals), detail)
 
         verb = "stops" if self.witness in stops else "misses"
         detail = (
@@ -265,6 +278,16 @@ class GateRunner:
             return not case.episode.scores, apart + (case.episode.context != context)
 
         return nsmallest(POSITIVES, fine[:2000], key=distance)
+
+
+def _judge_for(witnesses: Sequence[Case]) -> str | None:
+    """None, unless some evaluator mostly passes the defect. Then the one that sees it best, or else only rulings."""
+    marks: dict[str, list[bool]] = {}
+    for episode in dict.fromkeys(case.episode for case in witnesses if case.ran):
+        for evaluator, score in episode.scores.items():
+            marks.setdefault(evaluator, []).append(score < PASS_MARK)
+    seeing = {name: (fmean(failed), len(failed)) for name, failed in marks.items() if fmean(failed) >= 0.5}
+    return None if len(seeing) == len(marks) else max(seeing, key=seeing.__getitem__, default=RULINGS)
 
 
 def _apart(one: Json, other: Json) -> float:

@@ -1,15 +1,18 @@
 """The test that a repair leaves behind: its witnesses stay stopped, and its protected positives stay allowed."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from grbl_runtime.errors import UsageError
 from grbl_runtime.learning.incidents.episodes import find_cases
-from grbl_runtime.learning.incidents.incident import Incident
+from grbl_runtime.learning.incidents.incident import Incident, ruled_calls
 from grbl_runtime.learning.repairs.backtest import Backtester, written
 from grbl_runtime.learning.repairs.compatibility import bearing_on
 from grbl_runtime.learning.repairs.precedents import read_precedents
 from grbl_runtime.learning.repairs.repair import Repair, clause_id
 from grbl_runtime.learning.repairs.watch import notices
+from grbl_runtime.memory import Strata
 from grbl_runtime.runtime import Runtime
 
 
@@ -46,3 +49,21 @@ def run_regression(
     detail = "; ".join(faults) or f"bad calls stopped: {len(witnesses)}, protected calls allowed: {len(positives)}"
     detail += f" ({erased} erased)" if erased else ""
     return Regression(repair.id, not faults, detail, tuple(notices(ledger, runtime.name, repair)))
+
+
+def protect_examples(runtime: Runtime, repairs: Sequence[Repair], incidents: Sequence[Incident], by: str) -> None:
+    """Keep the protected examples of each repair in force, and of no other. One that is ruled defective is let go."""
+    strata, now, ruled = Strata(runtime), runtime.ledger.clock(), ruled_calls(incidents)
+    wanted = {
+        call: repair.id
+        for repair in repairs
+        if repair.clause and repair.in_force(now)
+        for call in repair.positives
+        if not ruled.get(call)
+    }
+    for example in strata.entries("example"):
+        if example.status == "live" and example.value and not wanted.pop(example.about[0], None):
+            strata.retire(example.id, by=by, reason=f"{example.value['repair']} no longer protects it.")
+    for call, id in wanted.items():
+        with suppress(UsageError):  # The call has been erased.
+            strata.protect(call, by=by, repair=id)

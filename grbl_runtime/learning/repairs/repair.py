@@ -26,6 +26,8 @@ from grbl_runtime.records.learning import (
 )
 from grbl_runtime.values import Json
 
+RULINGS = "rulings"
+"""Stands in the place of an evaluator, for a repair that no outcome may judge."""
 SHARES = {Stage.SHADOW: 0.0, Stage.CANARY: 0.5, Stage.ACTIVE: 1.0}
 
 
@@ -62,6 +64,12 @@ class Draft:
     """The repairs that it consolidates."""
     guess: bool = False
     """The search found it, and it fits the record no better than a coincidence would."""
+    rivals: tuple[str, ...] = ()
+    """Other conditions that fit the record about as well, and stop other calls."""
+    questions: tuple[str, ...] = ()
+    """The calls on which rulings would best tell it from its rivals."""
+    evaluator: str | None = None
+    """Whose outcomes its author wants it judged by, or "rulings" for nobody's."""
 
     @property
     def words(self) -> str:
@@ -87,6 +95,8 @@ class Report:
     """The calls most like the witness that were fine, and stay allowed."""
     versions: tuple[dict[str, Json], ...] = ()
     """The models, tools and prompt versions that the evidence is about."""
+    judged_by: str | None = None
+    """The evaluator whose outcomes judge it on live traffic, or "rulings". None is the mean of all evaluators."""
 
     @property
     def obstacle(self) -> Gate | None:
@@ -131,7 +141,12 @@ class Repair(Draft, Report):
     @property
     def arrival(self) -> Move:
         """The move that brought it to its stage."""
-        return next(move for move in reversed(self.history) if move.event is not Event.RENEW)
+        return next(move for move in reversed(self.history) if move.event not in (Event.RENEW, Event.ENDORSE))
+
+    @property
+    def unearned(self) -> bool:
+        """Two people put it in force, and live evidence has yet to bear them out."""
+        return self.arrival.event is Event.ENFORCE
 
     def as_text(self) -> dict[str, Json]:
         """The clause as a part of a constitution, where it would have no expiry. Raises UsageError if it has none."""
@@ -156,9 +171,15 @@ class Repair(Draft, Report):
     def of(records: Sequence[NumberedRecord]) -> Repair:
         filed, moves = next(RepairFiledRecord.among(records)), list(RepairMoveRecord.among(records))
         examined = [move for move in moves if move.gates][-1]
+        proposed = next((move for move in reversed(moves) if move.guess is not None), filed)
+        doubts: dict[str, Json] = {
+            "guess": bool(proposed.guess),
+            "rivals": proposed.rivals,
+            "questions": proposed.questions,
+        }
         return Repair(
             kind=Kind(filed.form),
-            **fields_of(Draft, filed),
+            **fields_of(Draft, filed) | doubts,
             **fields_of(Report, examined),
             id=filed.number,
             incident=filed.incident,

@@ -31,8 +31,8 @@ def file_drafts(
     count = len(records.by_id)
     for draft, report in examined:
         drafted, event = fields_of(Draft, draft), verdict(report)
-        if same := next((r for r in waiting if r.kind is draft.kind and fields_of(Draft, r) == drafted), None):
-            move(txn, agent, same, event, by, changes=fields_of(Report, report))
+        if same := next((r for r in waiting if r.kind is draft.kind and _says(r) == _says(draft)), None):
+            move(txn, agent, same, event, by, changes=fields_of(Report, report) | _doubts(draft))
             ids.append(same.id)
         else:
             ids.append(id := f"R{(count := count + 1)}")
@@ -40,6 +40,15 @@ def file_drafts(
             filed = RepairFiledRecord(number=id, incident=incident, event=event, stage=stage, form=draft.kind, **parts)
             records.write(txn, filed, {"by": by})
     return ids
+
+
+def _doubts(draft: Draft) -> dict[str, Json]:
+    """What the search thought of a draft. More rulings change that, and leave it the same repair."""
+    return {"guess": draft.guess, "rivals": draft.rivals, "questions": draft.questions}
+
+
+def _says(draft: Draft) -> dict[str, Json]:
+    return {name: value for name, value in fields_of(Draft, draft).items() if name not in _doubts(draft)}
 
 
 def move(
@@ -64,7 +73,7 @@ def move(
         publish(txn, agent, Restriction(id=repair.id))
 
     others = [other for other in read_repairs(txn, agent) if other.id != repair.id]
-    if event is Event.APPROVE:
+    if event in (Event.APPROVE, Event.ENFORCE):
         for other in others:
             if other.incident == repair.incident and other.clause and other.stage in _UNAPPROVED:
                 move(txn, agent, other, Event.SUPERSEDE, by, f"{repair.id} was chosen.")
@@ -72,6 +81,6 @@ def move(
         for other in others:
             if other.id in repair.replaces:
                 move(txn, agent, other, Event.SUPERSEDE, by, f"{repair.id} consolidates it.")
-    if event is Event.PROMOTE and stage is Stage.ACTIVE:
+    if event in (Event.PROMOTE, Event.ENFORCE) and stage is Stage.ACTIVE:
         incident = read_incident(txn, agent, repair.incident)
         release(txn, agent, incident, by, tool=repair.tool)

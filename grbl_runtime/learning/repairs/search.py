@@ -80,7 +80,7 @@ def by_chance(atoms: Sequence[Atom], tried: int, labels: Sequence[Label], tasks:
         separation(count(rows, *bad), count(rows, *fine), count(-1, *bad), count(-1, *fine))
         for bad in ((Label.WITNESS,), (Label.WITNESS, Label.SUSPECT))
     )
-    return fit < _cost(atoms) + len(atoms) * (math.log(tried) - PLAIN_COST)
+    return fit < cost_of(atoms) + len(atoms) * (math.log(tried) - PLAIN_COST)
 
 
 def telling(families: Iterable[list[Atom] | Categories], judge: Scorer) -> list[list[Atom] | Categories]:
@@ -103,13 +103,13 @@ def search(families: Iterable[list[Atom] | Categories], judge: Scorer) -> list[F
                 # A part of the answer is only a risk factor, so parts are compared with no floor.
                 if n not in chosen and (atom := _best(family, rows, judge, 0)) and rows & ~atom.rows & everything:
                     wider = chosen | {n: atom}
-                    promise = judge.merit(rows & atom.rows, 0) - _cost(wider.values())
+                    promise = judge.merit(rows & atom.rows, 0) - cost_of(wider.values())
                     if promise > grown.get(rows & atom.rows, (-math.inf,))[0]:
                         grown[rows & atom.rows] = promise, wider
         beam = [chosen for _, chosen in sorted(grown.values(), key=lambda entry: -entry[0])[:BEAM]]
         for chosen in beam:
             atoms = _tuned(chosen, usable, judge)
-            found = Found(judge.merit(rows := rows_of(atoms)) - _cost(atoms), atoms)
+            found = Found(judge.merit(rows := rows_of(atoms)) - cost_of(atoms), atoms)
             if rows not in results or found.merit > results[rows].merit:
                 results[rows] = found
     return sorted(results.values(), key=lambda found: -found.merit)
@@ -122,7 +122,7 @@ def rows_of(atoms: Iterable[Atom]) -> int:
     return rows
 
 
-def _cost(atoms: Collection[Atom]) -> float:
+def cost_of(atoms: Collection[Atom]) -> float:
     bounded = [atom.columns for atom in atoms if atom.bound is not None]
     return sum(atom.cost + ATOM_COST for atom in atoms) + BAND_COST * (len(bounded) - len(set(bounded)))
 

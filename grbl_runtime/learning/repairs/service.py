@@ -21,8 +21,9 @@ from grbl_runtime.learning.repairs.bundles import Bundle, assemble
 from grbl_runtime.learning.repairs.compatibility import Relation, relations
 from grbl_runtime.learning.repairs.precedents import read_precedents
 from grbl_runtime.learning.repairs.qualification import GateRunner
-from grbl_runtime.learning.repairs.regressions import Regression, run_regression
+from grbl_runtime.learning.repairs.regressions import Regression, protect_examples, run_regression
 from grbl_runtime.learning.repairs.repair import (
+    RULINGS,
     Draft,
     Kind,
     Repair,
@@ -36,7 +37,7 @@ from grbl_runtime.learning.repairs.rollout import file_drafts, move, verdict
 from grbl_runtime.learning.repairs.watch import Watch, watch
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.memory import Scope, Strata
-from grbl_runtime.records.learning import RepairNoticeRecord
+from grbl_runtime.records.learning import NumberedRecord, RepairNoticeRecord
 from grbl_runtime.runtime import Runtime
 from grbl_runtime.values import Json
 
@@ -134,11 +135,13 @@ class Repairs:
         instead: str = "",
         lesson: str | None = None,
         model: BaseChatModel | None = None,
+        evaluator: str | None = None,
     ) -> list[Repair]:
         """Draft repairs for an incident and put them through the gates. Returns them, the best first.
 
         They come from a search of the record, unless you give a rule (`when`), a `lesson`, or a chat `model` to ask.
-        If the best stops calls that ended well, some of those are opened as incidents: they may have been lucky.
+        If the best has rivals, or stops calls that ended well, a few calls are opened as incidents for a ruling.
+        `evaluator` names the outcomes that judge it, or is "rulings". By default, those that see the defect do.
         """
         found, by = self._incidents.get(incident), named(by)
         if found.stage is Stage.EVIDENCE_ONLY:
@@ -152,12 +155,17 @@ class Repairs:
         scope = (contexts,) if isinstance(contexts, str) else tuple(contexts) or None
         if scope and found.conversation and found.context not in scope:
             raise UsageError(f"{found.id} happened in {found.context or 'no context'}, which that scope leaves out.")
-        runner = self._gate_runner(found, scope)
+        protect_examples(self._runtime, self.all(), self._incidents.all(), by)
+        runner = self._gate_runner(found, scope, evaluator=evaluator)
+        if evaluator not in (None, RULINGS):
+            runner.check_evaluator(evaluator)
         drafts = [proposals.by_hand(found, when, then, because, instead)] if when is not None else []
         drafts += [proposals.lesson(found, lesson)] if lesson is not None else []
         drafts += [proposals.by_model(runner, model, then)] if model is not None else []
         runner.check_quotes(drafts)
-        drafts = [replace(draft, contexts=scope) for draft in drafts or proposals.searched(runner, then)]
+        drafts = [
+            replace(draft, contexts=scope, evaluator=evaluator) for draft in drafts or proposals.searched(runner, then)
+        ]
         return self._file(runner, drafts, by)
 
     def consolidate(self, tool: str, *, by: str) -> Repair:
@@ -180,12 +188,31 @@ class Repairs:
         self._require(repair.id, report)
         return self._move(repair, event, by, changes=self._term(repair, by, expires))
 
+    def enforce(self, id: str, *, by: str, reason: str, term: str = TERM) -> Repair:
+        """Put a repair that passes its gates in force at once. It takes two people, each in a call of their own.
+
+        It is then marked as unearned, and asks for rulings on what it stops until they bear it out or roll it back.
+        """
+        repair, by, reason = self.get(id), independent(by, self._agent), reasoned(reason)
+        if not repair.clause or repair.replaces:
+            raise UsageError(f"{repair.id} restricts nothing new, so there is nothing to hurry: approve it.")
+        after(repair.id, repair.stage, Event.ENFORCE)
+        expires = self._ledger.clock() + period(term, MAX_TERM, "A term")
+        self._require(repair.id, report := self._examine(repair))
+        first = repair.history[-1]
+        if first.event is not Event.ENDORSE:
+            return self._move(repair, Event.ENDORSE, by, reason)
+        if any(wrote(self._ledger, by, record) for record in NumberedRecord.among([self._ledger.get(first.record)])):
+            raise ApprovalError(f"{by} has asked for that already. A second person must: grbl repair enforce {id}")
+        return self._move(repair, Event.ENFORCE, by, reason, fields_of(Report, report) | {"expires": expires})
+
     def advance(self) -> list[Watch]:
         """Promote, roll back and announce, as the evidence has it. Run this on a schedule; it needs no person."""
         incidents, watched = self._incidents.all(), []
         for id in [repair.id for repair in self.all() if repair.stage in LIVE]:
             if (repair := self.get(id)).stage in LIVE:
                 watched.append(self._advance(repair, watch(self._ledger, self._agent, repair, incidents)))
+        protect_examples(self._runtime, self.all(), incidents, EVIDENCE)
         return watched
 
     def renew(self, id: str, *, by: str, term: str = TERM) -> Repair:
@@ -215,13 +242,16 @@ class Repairs:
         if seen.harm:
             stage = self._move(repair, Event.ROLL_BACK, EVIDENCE, seen.harm).stage
             return replace(seen, stage=stage, moved=f"Rolled back. {seen.harm}", notices=())
+        self._ask(repair.id, seen.questions)
         if seen.earned and not seen.stale and repair.live(self._ledger.clock()):
             report = self._examine(repair)
             if report.obstacle is None:
+                report = replace(report, judged_by=seen.judged_by or report.judged_by)
                 event = Event.INHERIT if repair.replaces else Event.PROMOTE
                 reason = f"Evidence {seen.evidence:.3g} from {seen.observations} conversations."
                 stage = self._move(repair, event, EVIDENCE, reason, fields_of(Report, report)).stage
-                return replace(seen, stage=stage, moved=f"Promoted from {repair.stage}. {reason}")
+                how = "It has earned its place." if repair.unearned else f"Promoted from {repair.stage}."
+                return replace(seen, stage=stage, moved=f"{how} {reason}")
             self._doubt(repair.id, report)
             held = f"The {report.obstacle.name} gate holds it back. {report.obstacle.detail} See `grbl incident list`."
             seen = replace(seen, notices=(*seen.notices, held))
@@ -236,23 +266,31 @@ class Repairs:
     def _file(self, runner: GateRunner, drafts: Sequence[Draft], by: str) -> list[Repair]:
         examined = proposals.ranked(drafts, runner.examine(drafts))
         ids = self._ledger.transact(lambda txn: file_drafts(txn, self._agent, runner.incident.id, examined, by))
+        self._ask(ids[0], examined[0][0].questions)
         self._doubt(ids[0], examined[0][1])
         return [self.get(id) for id in ids]
 
     def _doubt(self, id: str, report: Report) -> None:
         """If calls that ended well stand in a repair's way, ask for a ruling on the oldest of them."""
         if report.backtest and report.obstacle and report.obstacle.name == "preservation":
-            cases = find_cases(self._ledger, report.backtest.disputed)
-            leads = [lead(Signal.LUCKY_SUCCESS, case.episode, [case], clause_id(id)) for case in cases]
+            self._ask(id, report.backtest.disputed, Signal.LUCKY_SUCCESS)
+
+    def _ask(self, id: str, calls: Sequence[str], signal: Signal = Signal.QUESTION) -> None:
+        """Open an incident on each of these calls, for a ruling that a repair needs."""
+        if leads := [lead(signal, case.episode, [case], clause_id(id)) for case in find_cases(self._ledger, calls)]:
             self._ledger.transact(lambda txn: admit(txn, self._agent, leads))
 
-    def _gate_runner(self, incident: Incident, contexts: Sequence[str] | None, besides: str = "") -> GateRunner:
+    def _gate_runner(
+        self, incident: Incident, contexts: Sequence[str] | None, besides: str = "", evaluator: str | None = None
+    ) -> GateRunner:
         # A consolidation on trial duplicates the repairs that it is to replace, and must not make them look redundant.
         others = [r for r in self._live() if r.id != besides and not (r.replaces and r.stage is Stage.SHADOW)]
-        return GateRunner(self._runtime, incident, self._incidents.all(), others, contexts)
+        return GateRunner(self._runtime, incident, self._incidents.all(), others, contexts, evaluator)
 
     def _examine(self, repair: Repair) -> Report:
-        return self._gate_runner(self._incidents.get(repair.incident), repair.contexts, repair.id).examine([repair])[0]
+        incident = self._incidents.get(repair.incident)
+        report = self._gate_runner(incident, repair.contexts, repair.id, repair.evaluator).examine([repair])[0]
+        return replace(report, judged_by=RULINGS) if repair.judged_by == RULINGS and repair.stage in LIVE else report
 
     def _live(self) -> list[Repair]:
         now = self._ledger.clock()
@@ -287,4 +325,5 @@ class Repairs:
         if repair.lesson and repair.stage is Stage.ACTIVE:
             with suppress(UsageError):  # It has expired, or was retired in memory already.
                 Strata(self._runtime).retire(repair.lesson, by=by, reason=reason)
+        protect_examples(self._runtime, self.all(), self._incidents.all(), by)
         return self.get(repair.id)

@@ -13,6 +13,7 @@ from grbl_runtime.learning.repairs.conditions import Atom, families, rows_where,
 from grbl_runtime.learning.repairs.precedents import Label, Precedents
 from grbl_runtime.learning.repairs.quoting import personal, plain
 from grbl_runtime.learning.repairs.repair import Draft, Kind
+from grbl_runtime.learning.repairs.rivals import Rivalry
 from grbl_runtime.learning.repairs.search import ATOM_COST, Scorer, by_chance, rows_of, search, telling
 from grbl_runtime.values import Json
 
@@ -40,19 +41,30 @@ def synthesise(precedents: Precedents, witness: Case, explained: Collection[Epis
     table = Table(_scenes(cases), [precedents.owner(case) for case in cases], clocked=clocked)
 
     tried, tasks = telling(families(table, judge.bad), judge), [case.episode.task for case in cases]
-    scored = [
-        (merit, atoms, _rule(precedents.tool, atoms, judge.good, table, then))
-        for merit, atoms in search(tried, judge)[:RULES]
-    ]
-    scored += sorted(_limits(precedents, cases, judge, then, clocked), key=lambda entry: -entry[0])[:1]
-    top = max((merit for merit, _, _ in scored), default=0)
-    # A clear runner-up is not worth a pass over the record.
-    drafts = [
-        replace(draft, guess=by_chance(atoms, len(tried) or 1, labels, tasks))
-        for merit, atoms, draft in sorted(scored, key=lambda entry: -entry[0])
-        if merit >= top - 6
-    ]
+    caps = sorted(_limits(precedents, cases, judge, then, clocked), key=lambda entry: -entry[0])[:1]
+    limits = {atoms[0]: draft for _, atoms, draft in caps}
+    found = [atoms for _, atoms in search(tried, judge)] + [atoms for _, atoms, _ in caps]
+    failed = [label is Label.SUSPECT or _ended_badly(case) for case, label in zip(cases, labels, strict=True)]
+    rivalry = Rivalry(found, tried, labels, failed, units)
+    askable = [row for row, case in enumerate(cases) if case.episode.stream not in precedents.reported]
+
+    def drafted(atoms: Sequence[Atom]) -> Draft:
+        return limits.get(atoms[0]) or _rule(precedents.tool, atoms, judge.good, table, then)
+
+    drafts, questions = [], rivalry.questions(askable)
+    # A clear runner-up is not worth a pass over the record. Where outcomes are blind, a backtest cannot rank them.
+    for weight, rows, atoms in rivalry.candidates[: RULES if rivalry.plain else 1]:
+        if weight >= rivalry.candidates[0].log_weight - 6:
+            rivals = rivalry.rivals(rows)
+            said = tuple(drafted(rival.atoms).text for rival in rivals)
+            guess = by_chance(atoms, len(tried) or 1, labels, tasks) and not rivalry.confirmed(rows)
+            asked = tuple(cases[row].id for row in questions) if rivals or guess else ()
+            drafts.append(replace(drafted(atoms), guess=guess, rivals=said, questions=asked))
     return [*drafts, *islice(_vouchers(witness, [case for case in cases if not precedents.labels[case].bad]), 2)]
+
+
+def _ended_badly(case: Case) -> bool:
+    return case.episode.failed or case.review == "rejected"
 
 
 def rule_draft(tool: str, when: str, then: str, because: str, instead: str, kind: Kind = Kind.RULE) -> Draft:

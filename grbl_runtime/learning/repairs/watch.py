@@ -3,20 +3,23 @@
 Only natural conversations in which the repair objected count, each once. In shadow, the question is whether they fail
 far more often than others. In canary, it is enforced in a random half of them, and the question is whether that half
 ends better. So a repair that merely does no harm is never promoted.
+
+Invariant: a ruling outranks an outcome. Where outcomes speak against a repair that stops nothing yet, or are known to
+pass its defect, they are set aside and people are asked.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
-from grbl_runtime.learning.incidents.episodes import Case, Episode, conversations, find_cases, traffic_of
+from grbl_runtime.learning.incidents.episodes import PASS_MARK, Case, Episode, conversations, find_cases, traffic_of
 from grbl_runtime.learning.incidents.incident import Incident, ruled_calls
 from grbl_runtime.learning.incidents.stages import Event, Stage
 from grbl_runtime.learning.repairs.precedents import CROWD
-from grbl_runtime.learning.repairs.repair import SHARES, Repair, clause_id, labelled_version
+from grbl_runtime.learning.repairs.repair import RULINGS, SHARES, Repair, clause_id, labelled_version
 from grbl_runtime.ledger import Ledger, Record
 from grbl_runtime.records.conversation import DecisionRecord, TurnRecord
 from grbl_runtime.succession.evidence import ALPHAS, Ladder, Observation, paired, unpaired
@@ -27,6 +30,11 @@ SETTLE = 3600
 """For this long, a conversation with no outcome counts against the repair. After that, it is left out."""
 NOTICE = 14 * 86_400
 MAX_FLAGGED = 5000
+MAX_QUESTIONS = 10
+STALLED_AFTER = 40
+"""With no progress from so many conversations, outcomes will not settle it."""
+FEW_RULINGS = 3
+"""So many rulings that agree with the outcomes are enough to roll back."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +62,10 @@ class Watch:
     """Incidents with its tool and cause, whose call ran after it became active."""
     stale: bool = False
     """The model, tools or prompt have changed since it was qualified."""
+    judged_by: str | None = None
+    """The evaluator whose outcomes count, or "rulings" if none do. None is the mean of all evaluators."""
+    questions: tuple[str, ...] = ()
+    """Calls that it objected to, and on which it needs rulings."""
     notices: tuple[str, ...] = ()
     moved: str = ""
     """What `advance` has just done to it."""
@@ -71,23 +83,34 @@ class _Flagged(NamedTuple):
 def watch(ledger: Ledger, agent: str, repair: Repair, incidents: Sequence[Incident]) -> Watch:
     now = ledger.clock()
     flagged = list(_flagged(ledger, agent, repair, incidents)) if repair.clause else []
-    ladder = start = Ladder(rollbacks=sum(move.event is Event.ROLL_BACK for move in repair.history))
     heard = list(_independent(flagged)) if repair.backtest and repair.backtest.crowd else flagged
-    for found in heard:
-        if ladder.rollbacks == start.rollbacks and (observation := _observe(repair, found, now)):
-            ladder = ladder.observe(*observation)
+    answered = [found for found in heard if found.deserved is not None]
+    by_rulings = repair.judged_by == RULINGS and not (repair.replaces and repair.stage is Stage.SHADOW)
+    ladder, fell = _climb(repair, answered if by_rulings else heard, now)
+    against = sum(not found.deserved for found in answered)
+    overruled = against >= FEW_RULINGS and 2 * against > len(answered)
+    if repair.stage is Stage.SHADOW and not repair.replaces and (fell or _flattered(flagged, repair.judged_by)):
+        by_rulings, (ladder, fell) = True, _climb(repair, answered, now)
+    fell = fell or (by_rulings and overruled and repair.stage is Stage.SHADOW)
 
     harm = ""
-    if ladder.rollbacks > start.rollbacks:
-        harm = "Conversations end worse with it." if repair.stage is Stage.CANARY else "It objects to valid calls."
+    if fell:
+        worse = repair.stage is Stage.CANARY and not by_rulings
+        harm = "Conversations end worse with it." if worse else "It objects to valid calls."
+    earned = ladder.rung >= RUNG and (repair.stage is not Stage.ACTIVE or repair.unearned)
+    stalled = repair.stage is Stage.SHADOW and not (repair.replaces or ladder.rung) and len(flagged) >= STALLED_AFTER
+    asks = not (earned or fell) and (repair.unearned or stalled or (by_rulings and repair.stage is not Stage.ACTIVE))
+    looked_at = {incident.conversation for incident in incidents if incident.stage is not Stage.QUARANTINED}
+    unruled = (found for found in flagged if found.deserved is None and found.episode.stream not in looked_at)
+    questions = tuple(found.cases[0].id for found in islice(unruled, MAX_QUESTIONS * asks))
     origin = next(incident for incident in incidents if incident.id == repair.incident)
     if overturned(repair, origin):
         harm = f"The ruling on {origin.id} was overturned."
     held = [(case, found) for found in flagged if found.enforced for case in found.cases if not case.ran]
     # Where only failures are reported, a repair that works is bound to be scored less.
-    blind = (
-        repair.stage is Stage.CANARY and bool(repair.backtest and repair.backtest.scores_success) and _blinds(flagged)
-    )
+    scores_success = bool(repair.backtest and repair.backtest.scores_success)
+    blind = repair.stage is Stage.CANARY and scores_success and not by_rulings and _blinds(flagged)
+    wanted = "It needs rulings on calls that it objects to. See `grbl incident list`."
     stale = _changed(ledger, agent, repair)
     return Watch(
         repair.id,
@@ -95,15 +118,41 @@ def watch(ledger: Ledger, agent: str, repair: Repair, incidents: Sequence[Incide
         flagged=len(flagged),
         observations=ladder.observations,
         evidence=ladder.evidence,
-        earned=ladder.rung >= RUNG and repair.stage is not Stage.ACTIVE and not blind,
+        earned=earned and not blind,
         harm=harm,
         stopped=len(held),
         false_inhibitions=sum(found.deserved is False for _, found in held),
         unheard=len(flagged) - len(heard),
         recurrences=_recurrences(ledger, repair, origin, incidents),
         stale=bool(stale),
-        notices=(*notices(ledger, agent, repair), *["Outcomes go missing where it is enforced."] * blind),
+        judged_by=RULINGS if by_rulings else repair.judged_by,
+        questions=questions,
+        notices=(
+            *notices(ledger, agent, repair),
+            *["Outcomes go missing where it is enforced."] * blind,
+            *[wanted] * bool(questions),
+        ),
     )
+
+
+def _climb(repair: Repair, flagged: Sequence[_Flagged], now: float) -> tuple[Ladder, bool]:
+    """The ladder after these conversations, and whether its detector fired."""
+    ladder = start = Ladder(rollbacks=sum(move.event is Event.ROLL_BACK for move in repair.history))
+    for found in flagged:
+        if ladder.rollbacks == start.rollbacks and (observation := _observe(repair, found, now)):
+            ladder = ladder.observe(*observation)
+    return ladder, ladder.rollbacks > start.rollbacks
+
+
+def _flattered(flagged: Sequence[_Flagged], evaluator: str | None) -> bool:
+    """Whether the calls that were ruled defective have mostly been scored well."""
+    scores = (_score(found.episode, evaluator) for found in flagged if found.ruled and found.deserved)
+    passed = [score >= PASS_MARK for score in scores if score is not None]
+    return len(passed) >= FEW_RULINGS and 2 * sum(passed) > len(passed)
+
+
+def _score(episode: Episode, evaluator: str | None) -> float | None:
+    return episode.score if evaluator is None else episode.scores.get(evaluator)
 
 
 def overturned(repair: Repair, origin: Incident) -> bool:
@@ -182,7 +231,9 @@ def _observe(repair: Repair, found: _Flagged, now: float) -> Observation | None:
     ran = any(case.ran for case in found.cases)
     if not (found.enforced or ran or found.deserved is not None):
         return None  # Something else stopped the call, so its outcome says nothing of this repair.
-    score = found.episode.score if found.deserved is None else float(found.deserved == found.enforced)
+    score = (
+        _score(found.episode, repair.judged_by) if found.deserved is None else float(found.deserved == found.enforced)
+    )
     if score is None and now - found.episode.records[-1].at >= SETTLE:
         if repair.backtest.scores_success:
             return None

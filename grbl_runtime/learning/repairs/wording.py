@@ -4,6 +4,7 @@ import shlex
 from typing import NamedTuple
 
 from grbl_runtime.learning.incidents import Incident, Incidents, Stage
+from grbl_runtime.learning.incidents.stages import LIVE, Event
 from grbl_runtime.learning.repairs.bundles import Bundle
 from grbl_runtime.learning.repairs.repair import Kind, Repair, clause_id
 from grbl_runtime.learning.repairs.watch import Watch
@@ -30,14 +31,19 @@ class NextStep(NamedTuple):
 def headline(repair: Repair) -> str:
     subject = f"({repair.destination})" if repair.kind is Kind.HAND_OFF else f"on {repair.tool or 'any tool'}"
     scope = f" in {', '.join(repair.contexts)}" if repair.contexts else ""
-    return f"{repair.id} is {repair.stage}: a {repair.kind} {subject}{scope}, for {repair.incident}."
+    stage = f"{repair.stage}{' (unearned)' * repair.unearned}"
+    return f"{repair.id} is {stage}: a {repair.kind} {subject}{scope}, for {repair.incident}."
 
 
 def terms(repair: Repair) -> dict[str, str]:
     """What the repair does and why, under short labels."""
     verdict = f"{repair.clause['then']} when" if repair.clause and "when" in repair.clause else "text"
     parts = {verdict: repair.text, "because": repair.because, "instead": repair.instead}
-    return {label: text for label, text in (parts | {"replaces": ", ".join(repair.replaces)}).items() if text}
+    parts |= {
+        "replaces": ", ".join(repair.replaces),
+        "judged by": repair.judged_by or "all evaluators" * bool(repair.clause),
+    }
+    return {label: text for label, text in parts.items() if text}
 
 
 def progress(seen: Watch) -> list[str]:
@@ -60,6 +66,16 @@ def progress(seen: Watch) -> list[str]:
 
 
 def after_repair(repair: Repair, incidents: Incidents) -> NextStep:
+    asked = [each.id for each in incidents.all() if each.waiting and each.rule == clause_id(repair.id)]
+    if repair.history[-1].event is Event.ENDORSE:
+        return NextStep("A second person must agree.", (f"grbl repair enforce {repair.id} --reason REASON",))
+    if asked and (repair.rivals or repair.guess or repair.stage in LIVE):
+        why = "Rulings will judge it" if repair.stage in LIVE else "The record does not settle which rule is right"
+        advice = f"{why}. Was the call defective (process) or sound (luck) in each of {', '.join(asked)}?"
+        then = "grbl repair advance" if repair.stage in LIVE else f"grbl repair propose {repair.incident}"
+        return NextStep(
+            advice, (f"grbl incident show {asked[0]}", f"grbl incident adjudicate {asked[0]} --cause CAUSE", then)
+        )
     if repair.stage in APPROVABLE:
         advice = f"It needs the approval of someone other than {repair.author or 'its author'}."
         return NextStep(advice, (f"grbl repair approve {repair.id}",))
@@ -67,13 +83,13 @@ def after_repair(repair: Repair, incidents: Incidents) -> NextStep:
         return NextStep(commands=("grbl repair advance",))
     if repair.stage is not Stage.PROPOSED:
         return NextStep()
-    if repair.guess:
+    if repair.guess or repair.rivals:
         condition = shlex.quote(repair.text) if repair.clause and "when" in repair.clause else "CONDITION"
         advice = "Rule on more failures and propose again, or put your own word behind a condition."
         return NextStep(advice, ("grbl incident mine", f"grbl repair propose {repair.incident} --when {condition}"))
-    if doubts := [each.id for each in incidents.all() if each.waiting and each.rule == clause_id(repair.id)]:
-        advice = f"It stops calls that ended well. Were they lucky, or valid? See {', '.join(doubts)}."
-        adjudicate = f"grbl incident adjudicate {' '.join(doubts)} --cause"
+    if asked:
+        advice = f"It stops calls that ended well. Were they lucky, or valid? See {', '.join(asked)}."
+        adjudicate = f"grbl incident adjudicate {' '.join(asked)} --cause"
         return NextStep(advice, (f"{adjudicate} process", f"{adjudicate} luck"))
     return NextStep(commands=(f"grbl repair propose {repair.incident} --when CONDITION",))
 

@@ -28,7 +28,7 @@ def reachable(stage, without):
 def test_nothing_is_enforced_without_the_gates_and_an_approval():
     assert set(NEXT_STAGE) == set(Stage)
     assert Stage.ACTIVE not in reachable(Stage.PROPOSED, {Event.PASS})
-    assert Stage.ACTIVE not in reachable(Stage.SUSPENDED, {Event.APPROVE, Event.ADOPT})
+    assert Stage.ACTIVE not in reachable(Stage.SUSPENDED, {Event.APPROVE, Event.ADOPT, Event.ENFORCE})
 
 
 def test_each_signal_is_mined_once(shop):

@@ -110,6 +110,8 @@ def test_a_canary_under_which_outcomes_go_missing_is_held(shop, clock):
 def test_a_wrong_label_is_rolled_back_in_shadow(shop):
     shop.repairs.approve(shop.proposed().id, by="bob")
     shop.traffic(0, 25, score=1)
+    assert shop.repairs.advance()[0].stage == "shadow"
+    shop.incidents.review(lambda scene: False, by="cy")
     assert shop.repairs.advance()[0].stage == "suspended"
 
 

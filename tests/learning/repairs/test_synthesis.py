@@ -14,7 +14,7 @@ from grbl_runtime.learning.repairs.conditions import Categories, families
 TOOLS = {"look": {"effect": "read", "trust": "all"}} | {n: {"effect": "write", "trust": "all"} for n in ("act", "edit")}
 
 
-def best(draw, count=90):
+def best(draw, count=90, *, others_sound=False):
     """`draw(random, bad)` gives the calls of a conversation, of which the last is bad or not."""
     with Runtime({"name": "agent", "tools": TOOLS}, ledger=":memory:") as runtime:
         random = Random(0)
@@ -24,6 +24,9 @@ def best(draw, count=90):
                 chat.record(decision := chat.check(tool, args), *result)
             chat.outcome(float(n % 6 > 0), evaluator="audit")
         Incidents(runtime).adjudicate(Incidents(runtime).open(decision.id, by="a").id, cause="process", by="a")
+        if others_sound:
+            Repairs(runtime).propose("I1", by="a")
+            Incidents(runtime).review(lambda scene: False, by="a")
         return Repairs(runtime).propose("I1", by="a")[0]
 
 
@@ -116,7 +119,9 @@ def test_one_ruled_failure_stands_out_among_failures_with_other_causes():
 
 def test_two_conditions_can_come_of_one_failure_where_there_are_few_to_choose_from():
     calls = iter([*[("prod", 2), ("prod", 1), ("dev", 0), ("dev", 0), ("dev", 2)] * 30, ("prod", 0)])
-    repair = best(lambda random, bad: [("act", dict(zip(("env", "n"), next(calls), strict=True)))], 150)
+    repair = best(
+        lambda random, bad: [("act", dict(zip(("env", "n"), next(calls), strict=True)))], 150, others_sound=True
+    )
     assert (repair.text, repair.stage) == ('args.env == "prod" && args.n <= 0', "challenged")
 
 
