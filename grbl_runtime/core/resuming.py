@@ -23,6 +23,7 @@ _UNANSWERED = "Nobody has approved this call. A yes needs a name: use `grbl appr
 _NAMELESS = "the application"
 _REJECTED = "Denied: this call did not run. A reviewer rejected this call. Instead: Do not try it again."
 _EXPIRED = "This call waited too long for approval and did not run. Propose it again if it is still wanted."
+_REPEATED = "This call did not run again: the same edit has been resumed before."
 _OPEN = ("pending", "approved")
 
 
@@ -104,6 +105,8 @@ def file_answers(chat: Journal, call_id: str, values: Iterable[object]) -> Steps
         answers.waiting = latest
     elif holds and holds[latest] == "expired" and answers.problem:
         answers.refusal = answers.refusal or _EXPIRED  # What was not understood may have been a no.
+    elif answers.edited is not None and (yield from step(_has_succeeded, chat, call_id, latest)):
+        answers.refusal = _REPEATED  # An edit that no rule holds uses up no approval.
     return answers
 
 
@@ -116,6 +119,17 @@ def decline(chat: Journal, call_id: str, by: str | None, note: str = "") -> Step
         if status in _OPEN:
             with suppress(ApprovalError):  # It has run or expired since.
                 yield from step(chat.runtime.reject, id, by=by or _NAMELESS, note=note)
+
+
+def _has_succeeded(chat: Journal, call_id: str, since: str) -> bool:
+    """Whether the call has run to a result since this capsule held it."""
+
+    def read(txn: Transaction) -> bool:
+        state = chat.state(txn)
+        ran = state.by_call.get(chat.call_key(call_id))
+        return bool(ran and ran.result_id and ran.seq >= state.holds.by_id[since].seq)
+
+    return chat.ledger.transact(read)
 
 
 def _refusals(holds: Mapping[str, str]) -> list[_Answer]:

@@ -1,6 +1,7 @@
 """What is particular to Strands. The conformance suite covers the rest."""
 
 import itertools
+from copy import deepcopy
 from typing import Annotated
 
 import pytest
@@ -16,6 +17,7 @@ from strands.middleware import ExecuteToolStage
 from strands.multiagent import GraphBuilder
 from strands.tools.tools import PythonAgentTool
 
+from grbl_runtime import UsageError
 from grbl_runtime.adapters.strands import GrblHooks, internals
 from grbl_runtime.succession import FunctionEvaluator
 
@@ -106,6 +108,16 @@ def test_an_edit_that_is_held_in_its_turn_survives_the_second_pause(guarded, wor
     assert (world.paid, agent.guard.conversation(agent).exposed) == ([(LANDLORD, 2000)], False)
 
 
+def test_an_edit_cannot_be_replayed_from_a_snapshot(guarded, world):
+    agent = guarded(pay(9000), "Paid.", "Again?")
+    edit = answering(agent(ASK), type="edit", args={"to": LANDLORD, "amount": 50})
+    snapshot = agent.take_snapshot(preset="session")
+    for _ in range(2):
+        agent.load_snapshot(deepcopy(snapshot))
+        agent(edit)
+    assert world.paid == [(LANDLORD, 50)] and "resumed before" in agent.model.script.read
+
+
 def test_a_tools_own_interrupt_continues_the_same_call(guarded):
     @tool(context=True)
     def balance(tool_context: ToolContext):
@@ -159,6 +171,8 @@ def test_a_structured_answer_is_screened(guarded):
 
     agent = guarded([Call("Note", {"text": "Your code 7731"}, "1")], extra=REDACTING)
     assert agent("Hello", structured_output_model=Note).structured_output == Note(text="Your [redacted]")
+    with pytest.warns(DeprecationWarning), pytest.raises(UsageError, match="structured_output_model"):
+        agent.structured_output(Note, "Hello")
 
 
 def test_a_providers_own_tools_are_refused_until_accepted(guarded):

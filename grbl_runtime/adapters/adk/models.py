@@ -13,7 +13,7 @@ from google.adk.models.llm_response import LlmResponse
 from google.genai import types
 from pydantic_core import to_jsonable_python
 
-from grbl_runtime.core.messages import Message, Reply, ToolSpec, as_text, digest
+from grbl_runtime.core.messages import Message, Reply, ToolSpec, as_text, digest, retrieved
 from grbl_runtime.core.routing import ToolCall, Variant
 from grbl_runtime.core.screening import Status
 from grbl_runtime.core.shadowing import Shadow, ShadowRequest
@@ -39,7 +39,7 @@ class GuardedLlm(BaseLlm):
         shadow = Shadow(partial(self._ask, request), request.contents)
         routed = self.agent.parent_agent is None
         async with self.run.model_call(
-            self._messages(request), _prompt(request), tools, shadow=shadow, routed=routed
+            self._messages(request), self._origins(request), tools, shadow=shadow, routed=routed
         ) as call:
             model = self.setup.models[call.model] if call.model else self.own
             whole = []
@@ -68,6 +68,18 @@ class GuardedLlm(BaseLlm):
                 echoes = result.name not in request.tools_dict and self.run.proposed(result.id)
                 messages[n] = messages[n]._replace(call_id=result.id, accounted=echoes)
         return messages
+
+    def _origins(self, request: LlmRequest) -> str:
+        """The prompt for the record. What a run wrote to the state, and an artifact, are not the operator's."""
+        prompt, session = _prompt(request), self.invocation.session
+        own = self.agent.instruction if isinstance(self.agent.instruction, str) else ""
+        written = {key for event in session.events if event.author != "user" for key in event.actions.state_delta}
+        # A key with a prefix, such as "user:", may have been written in another session.
+        values = (str(value) for key, value in session.state.items() if key in written or ":" in key)
+        outside = "{artifact." in own or any(
+            len(value) > 2 and value in prompt and value not in own for value in values
+        )
+        return f"{own}\n{retrieved(prompt, source='state')}" if outside else prompt
 
     async def _ask(self, live: LlmRequest, shadow: ShadowRequest) -> Reply:
         contents, offered = list(shadow.history), {tool.name for tool in shadow.tools}

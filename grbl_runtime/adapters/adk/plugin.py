@@ -49,7 +49,8 @@ class GrblPlugin(BasePlugin):
         config = invocation_context.run_config
         if invocation_context.live_request_queue or (config and config.support_cfc):
             raise UsageError("A live run cannot be guarded, because ADK runs its model and tools past the guard.")
-        await arun_steps(self._run(invocation_context).begin())
+        said = messages_of(filter(None, [invocation_context.user_content]))
+        await arun_steps(self._run(invocation_context).hear([message for message in said if message.role == "user"]))
 
     async def after_run_callback(self, *, invocation_context: InvocationContext) -> None:
         if run := self._runs.pop(id(invocation_context.session), None):
@@ -79,10 +80,8 @@ class GrblPlugin(BasePlugin):
 
     def _run(self, invocation: InvocationContext) -> Run:
         """Each run of the runner loads its own copy of the session."""
-        key, said = id(invocation.session), invocation.user_content
-        if key not in self._runs:
-            words = [message for message in messages_of([said] if said else []) if message.role == "user"]
-            self._runs[key] = self._setup.run(_name(invocation.session), invocation, words)
+        if (key := id(invocation.session)) not in self._runs:
+            self._runs[key] = self._setup.run(_name(invocation.session), invocation)
             weakref.finalize(invocation.session, self._runs.pop, key, None)  # A cancelled run gets no last callback.
         return self._runs[key]
 

@@ -37,6 +37,7 @@ from grbl_runtime.core.resuming import ANSWER
 from grbl_runtime.core.screening import Shown, Status
 from grbl_runtime.core.steps import arun_steps
 from grbl_runtime.core.tool_call import Pause, Refuse
+from grbl_runtime.errors import UsageError
 from grbl_runtime.runtime import Conversation, Run, Runtime
 
 _HOW = f"an interruptResponse whose response is {ANSWER}"
@@ -75,6 +76,8 @@ class GrblHooks(HookProvider):
         if not run.nested:
             self._setup.lint(event.agent.tool_names)
         await arun_steps(run.begin())
+        if event.invocation_context is None and (await arun_steps(run.rulebook())).at_answer:
+            raise UsageError("`structured_output()` would go round the answer rules. Pass `structured_output_model=`.")
 
     def _before_tool(self, event: BeforeToolCallEvent) -> None:
         if event.agent not in self._runs:  # The application calls a tool before the agent has ever run.
