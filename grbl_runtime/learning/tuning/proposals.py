@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from grbl_runtime.guards.authoring import vocabulary as known
-from grbl_runtime.guards.authoring.entries import asked_for, is_composed
+from grbl_runtime.guards.authoring.entries import asked_for, entry_for, is_composed
 from grbl_runtime.guards.authoring.lint import admits_strangers
 from grbl_runtime.guards.authoring.reach import POINTERS
 from grbl_runtime.guards.authoring.reading import Argument, reads_outsiders
@@ -211,11 +211,12 @@ class Proposer:
         return Edit((Change(("tools", source, "trust"), ("ids",)),), risk, safe=not open_to_ids)
 
     def _takes_any_id(self, name: str) -> bool:
-        tool, guess = self._declared(name), self.evidence.reading(name)
-        unpinned = [each for each in guess.arguments if not (each.name in tool.vouch or tool.frees(each.name))]
-        if tool.effect == "read" or tool.free == "all" or (guess.arguments and all(each.is_url for each in unpinned)):
+        """Whether the tool lacks a request or a named source that `grbl init` would have drafted for it."""
+        tool, drafted = self._declared(name), entry_for(self.evidence.reading(name)).keys
+        if tool.effect == "read" or tool.free == "all":
             return False
-        return not tool.asked or ("delete" in guess.kinds and any(each.is_id for each in unpinned))
+        unpinned = [each for each in drafted.get("vouch", ()) if not (each in tool.vouch or tool.frees(each))]
+        return bool(unpinned or (drafted.get("asked") and not tool.asked))
 
     def _vouching(self, argument: str, key: str, value: str | tuple[str, ...]) -> tuple[Change, ...]:
         """An argument that is new under `vouch` keeps the sources that have vouched for it so far."""
