@@ -1,5 +1,7 @@
 import gzip
+import re
 import time
+from pathlib import Path
 
 import pytest
 from ledger_helpers import database, grbl_command, rows
@@ -166,6 +168,9 @@ def test_what_stays_verifies_by_itself_and_everything_with_the_archives(aged, tm
         assert (whole.records, whole.archived) == (rest.records + rest.archived, 0)
     assert grbl_command("export", "-l", ledger_location, "-o", tmp_path / "export.jsonl").exit_code == 0
     assert "more were archived" in grbl_command("verify", tmp_path / "export.jsonl").stdout
+    page, names = (Path(__file__).parents[2] / "docs" / "ledger-format.md").read_text(encoding="utf-8"), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert names["check_export"](tmp_path / "export.jsonl", rest.key) == rest.records
     assert grbl_command("verify", "-l", ledger_location, "--archive", tmp_path / "archive").exit_code == 0
     assert b"Refund" not in b"".join(gzip.decompress(file.read_bytes()) for file in (tmp_path / "archive").iterdir())
 
