@@ -1,10 +1,11 @@
 """Decides a recorded call again. Replays, backtests, amendments and protected examples all do that here."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from decimal import Decimal
+from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
-from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream
+from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream, text_of
 from grbl_runtime.guards.deciding import Judgement, strictest
 from grbl_runtime.guards.holds import settle
 from grbl_runtime.guards.judging import judge_call
@@ -88,9 +89,13 @@ class Past(Transaction):
         return self.read(PolicyState, self._policy)
 
     def constitution(self, hash: str) -> Constitution | None:
-        """The text with this hash. None if it was never recorded, as in a rehearsal."""
+        """The text that the present record names. None if it was never recorded, as in a rehearsal."""
         if hash not in self._texts:
-            self._texts[hash] = self.ledger.transact(lambda txn: txn.read(PolicyState, self._policy)).text_with(hash)
+            text = self.ledger.transact(lambda txn: txn.read(PolicyState, self._policy)).text_with(hash)
+            if text is None and isinstance(self._record, DecisionRecord) and self._record.schema is None:
+                # Some format 1 hashes name no recorded text. The one that was then the latest comes nearest.
+                text = text_of(latest) if (latest := self.policy().latest) and not self._record.imported else None
+            self._texts[hash] = text
         return self._texts[hash]
 
     def had_the_origin_rules_of(self, hash: str, other: Constitution) -> bool:
@@ -111,6 +116,11 @@ class Past(Transaction):
     @property
     def _policy(self) -> str:
         return policy_stream(self._record.stream.partition("/")[0])
+
+
+def records_before(ledger: Ledger, stream: str, seq: int) -> Iterator[Record]:
+    """What a stream holds before a position. Its start may have been archived."""
+    return takewhile(lambda record: record.seq < seq, ledger.stream(stream))
 
 
 def decide_again(
@@ -139,7 +149,7 @@ def decide_again(
     findings = judgement.findings
     if own and (findings or record.rules):
         kept = _unchanged_rules(own, book.constitution) if masked else set()
-        if past.had_the_origin_rules_of(own.hash, book.constitution):
+        if past.had_the_origin_rules_of(record.constitution, book.constitution):
             kept |= _ORIGIN_RULES
         findings = [f for f in findings if f.rule not in kept] + [f for f in record.findings if f.rule in kept]
 

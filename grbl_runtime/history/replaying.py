@@ -7,7 +7,6 @@ that was dropped from memory, or whose start was never given, is rebuilt from th
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 import orjson
@@ -18,7 +17,7 @@ from grbl_runtime.guards.judging import CHANNELS, denies, judge_result, label_co
 from grbl_runtime.guards.rules.limits import Budget, Charge, budget_for
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.state import ConversationState
-from grbl_runtime.history.past import Past, Redecision, decide_again
+from grbl_runtime.history.past import Past, Redecision, decide_again, records_before
 from grbl_runtime.ledger import Ledger, Record
 from grbl_runtime.records import SALT_LENGTH, Row
 from grbl_runtime.records.conversation import (
@@ -31,6 +30,7 @@ from grbl_runtime.records.conversation import (
     ResultRecord,
     ReviewRecord,
 )
+from grbl_runtime.records.integrity import ErasedRecord
 from grbl_runtime.records.policy import EnvelopeRecord
 from grbl_runtime.values import Call, Finding, Json, Origin, Verdict
 
@@ -79,7 +79,7 @@ class Replayed:
         self.name: str | None = None
         """The application's id for it."""
         self.erased = False
-        """Some of what it said or saw is gone, so it is replayed no further."""
+        """Something that its model had seen at this point is gone now, so its calls cannot be judged again."""
         self.counted = False
         """For the caller, who may want to count each conversation once."""
         self.differs = False
@@ -117,11 +117,11 @@ class Replayer:
         chat = self._conversations.pop(row.stream, None)
         if chat:
             self._size -= chat.state.size
-        if not chat or (chat.state.seq != row.seq - 1 and not chat.erased):
+        if not chat or chat.state.seq != row.seq - 1:
             chat = Replayed(row.stream)
             if row.seq > 1:
                 self._room = min(self._room + 1, MAX_ROOM)
-                for earlier in islice(self._ledger.stream(row.stream), row.seq - 1):
+                for earlier in records_before(self._ledger, row.stream, row.seq):
                     self._apply(chat, earlier, again=True)
         found = self._apply(chat, record, again=False)
         self._conversations[row.stream] = chat
@@ -132,7 +132,10 @@ class Replayer:
 
     def _apply(self, chat: Replayed, record: Record, *, again: bool) -> Found | None:
         """`again` says that the record is only needed to rebuild the conversation."""
-        chat.erased |= record.erased and not isinstance(record, ReviewRecord)
+        if isinstance(record, ErasedRecord):
+            chat.erased = False
+        elif record.erased and not isinstance(record, ReviewRecord):
+            chat.erased = True
         self._past.go_to(record)
         found: Found | None = None
         if isinstance(record, OpenedRecord):
@@ -144,8 +147,7 @@ class Replayer:
                 found = self._decide_as_then(chat.state, record)
         elif not chat.erased:
             record, found = self._judge(chat, record, self._book, again)
-        if self._book is None or not chat.erased:
-            chat.state.advance(record)
+        chat.state.advance(record)
         return found
 
     def _judge(self, chat: Replayed, record: Record, book: Rulebook, again: bool) -> tuple[Record, Found | None]:

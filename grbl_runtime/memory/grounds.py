@@ -6,12 +6,12 @@ rested on. A reviewer's promotion rests on none.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import islice
 
 from grbl_runtime.guards.constitution.policy import policy_stream, text_of
-from grbl_runtime.guards.origin.grants import grants_to, still_granted
+from grbl_runtime.guards.origin.grants import all_grants, grants_to, still_granted
 from grbl_runtime.guards.origin.trust import Trust
 from grbl_runtime.guards.schema.constitution import Constitution
+from grbl_runtime.history.past import records_before
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.memory.items import Item, Shelf
 from grbl_runtime.records.conversation import ContentRecord, ResultRecord, ShownRecord
@@ -21,8 +21,6 @@ from grbl_runtime.values import Origin
 
 MAX_ALTERNATIVES = 4
 _MAX_DEPTH = 40
-_UNKNOWN = "\nall"
-"""A grant that no constitution gives. A chain of copies that is too long to follow rests on it."""
 _worked_out: dict[str, list[str]] = {}
 """By its hash, the grounds of a format 1 write. They never change."""
 
@@ -81,17 +79,19 @@ def _from_format_1(ledger: Ledger, id: str, depth: int) -> list[list[str]]:
 
 def _work_out(ledger: Ledger, write: WriteRecord, depth: int) -> list[str]:
     def recalled(record: ShownRecord) -> list[str]:
-        if not (isinstance(record, ContentRecord) and record.item) or record.item == write.item_id:
-            return []
-        return _from_format_1(ledger, record.item, depth + 1)[0] if depth < _MAX_DEPTH else [_UNKNOWN]
+        if isinstance(record, ContentRecord) and record.item not in (None, write.item_id):
+            return _from_format_1(ledger, str(record.item), depth + 1)[0]
+        return []
 
     if (grounds := _worked_out.get(write.row.hash)) is None:
-        trust, policy = Trust(), ledger.stream(policy_stream(write.stream.partition("/")[0]))
-        for record in islice(ledger.stream(write.conversation), write.seen or 0):
+        texts = list(ConstitutionRecord.among(ledger.stream(policy_stream(write.stream.partition("/")[0]))))
+        then = text_of(next((text for text in reversed(texts) if text.row.id < write.row.id), texts[0]))
+        trust, seen = Trust(), list(records_before(ledger, write.conversation, (write.seen or 0) + 1))
+        for record in seen:
             trust.apply(record)
-        texts = list(ConstitutionRecord.among(policy))
-        then = next((text for text in reversed(texts) if text.row.id < write.row.id), texts[0])
+        # If the conversation was archived, or the chain of copies is too long to follow, it may rest on anything.
+        known = len(seen) == (write.seen or 0) and depth < _MAX_DEPTH
         if len(_worked_out) > 100_000:
             _worked_out.clear()
-        grounds = _worked_out[write.row.hash] = grounds_of(write, trust, text_of(then), recalled)
+        grounds = _worked_out[write.row.hash] = grounds_of(write, trust, then, recalled) if known else all_grants(then)
     return grounds

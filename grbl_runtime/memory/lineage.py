@@ -18,7 +18,7 @@ from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.memory.grounds import in_force
 from grbl_runtime.memory.items import Item, Shelf, status_of
-from grbl_runtime.memory.usage import Trail
+from grbl_runtime.memory.usage import Usage
 from grbl_runtime.records.conversation import ContentRecord, DecisionRecord, ResultRecord, ShownRecord
 from grbl_runtime.records.memory import (
     ConsideredRecord,
@@ -122,12 +122,12 @@ class Version(NamedTuple):
 
 
 class Tracer:
-    """Reads one agent's items and trails, each once. Make a new one to see later writes."""
+    """Reads one agent's items and the conversations that used them, each once. Make a new one to see later writes."""
 
     def __init__(self, ledger: Ledger, constitution: Constitution) -> None:
         self.ledger, self.constitution, self.agent, self.now = ledger, constitution, constitution.name, ledger.clock()
         self.version = cache(self._version)
-        self._trail = cache(lambda stream: Trail(ledger.stream(stream)))
+        self._usage = cache(lambda stream: Usage(ledger.stream(stream)))
         self._readers = cache(self._read_recalls)
 
     def why(self, id: str) -> Lineage:
@@ -163,13 +163,13 @@ class Tracer:
 
         decisions, recalls = [], {}
         for stream in {stream for id in fallen for stream in self._conversations(id)}:
-            trail = self._trail(stream)
-            since = min(seq for id, seq in trail.recalled.items() if id in fallen)
-            for record in trail.decisions:
+            usage = self._usage(stream)
+            since = min((seq for id, seq in usage.recalled.items() if id in fallen), default=0)  # It may be archived.
+            for record in usage.decisions:
                 if record.seq > since:
-                    vouched = tuple(name for name, items in trail.vouching(record).items() if items & fallen)
+                    vouched = tuple(name for name, items in usage.vouching(record).items() if items & fallen)
                     decisions.append(Touched(record.id, record.tool, record.verdict.value, record.at, vouched))
-            if holding := [id for id, items in trail.carried.items() if items & fallen and id not in trail.withdrawn]:
+            if holding := [id for id, items in usage.carried.items() if items & fallen and id not in usage.withdrawn]:
                 recalls[stream] = holding
         return Revocation(
             item=root,
@@ -194,7 +194,7 @@ class Tracer:
     def from_same_source(self, id: str) -> Iterator[Item]:
         for write in self.version(id).supports:
             if untrusted := self._untrusted_sources(id, write):
-                for other in map(self.version, sorted(self._trail(write.conversation).written - {id})):
+                for other in map(self.version, sorted(self._usage(write.conversation).written - {id})):
                     writes = (each for each in other.supports if each.conversation == write.conversation)
                     if any(untrusted & self._untrusted_sources(other.item.id, each) for each in writes):
                         yield other.item
@@ -221,17 +221,17 @@ class Tracer:
         return isinstance(self.version(id).records[-1], WithdrawnRecord)
 
     def _premises(self, write: WriteRecord) -> set[str]:
-        return self._trail(write.conversation).premises(write)
+        return self._usage(write.conversation).premises(write)
 
     def _edges(self, id: str, write: WriteRecord, sources: dict[str, Source]) -> list[Edge]:
-        trail = self._trail(write.conversation)
+        usage = self._usage(write.conversation)
         how: Literal["vouched by", "written after"] = "vouched by" if write.vouchers else "written after"
-        premises = sorted(trail.premises(write) - {id})
+        premises = sorted(usage.premises(write) - {id})
         edges = [Edge(id, item, "copy of" if item == write.copies else how) for item in premises]
         if write.vouchers:
-            records = ShownRecord.among(self.ledger.get(id) for id in write.vouchers if not trail.carried.get(id))
+            records = ShownRecord.among(self.ledger.get(id) for id in write.vouchers if not usage.carried.get(id))
         else:
-            records = (record for record in trail.exposures if record.seq <= (write.seen or 0))
+            records = (record for record in usage.exposures if record.seq <= (write.seen or 0))
         for record in records:
             origin = record.origin if isinstance(record, ContentRecord) else Origin.SERVICE
             capsule = record.decision if isinstance(record, ResultRecord) else None
@@ -252,7 +252,7 @@ class Tracer:
         reached, fresh = set(roots), roots
         while fresh:
             streams = {stream for id in fresh for stream in self._conversations(id)}
-            suspects = {id for stream in streams for id in self._trail(stream).written}
+            suspects = {id for stream in streams for id in self._usage(stream).written}
             suspects.update(*map(self._twins, fresh))
             fresh = {
                 id

@@ -19,7 +19,7 @@ from grbl_runtime.memory.pages import PAGE, make_page
 from grbl_runtime.memory.priors import Priors
 from grbl_runtime.memory.search import IndexIn
 from grbl_runtime.memory.strata import lessons_for
-from grbl_runtime.memory.usage import Trail
+from grbl_runtime.memory.usage import Usage
 from grbl_runtime.memory.writing import Write, store
 from grbl_runtime.records.memory import (
     BriefedRecord,
@@ -206,7 +206,7 @@ class Memory:
         if not chat.ledger.transact(lambda txn: chat.state(txn).latest.keys() & {"recall", "untrusted-recall"}):
             return
         by_owner: dict[str, dict[str, str]] = {}
-        for stored in StoredRecord.among(map(chat.ledger.get, sorted(Trail(chat.ledger.stream(chat.stream)).used()))):
+        for stored in StoredRecord.among(map(chat.ledger.get, sorted(Usage(chat.ledger.stream(chat.stream)).used()))):
             by_owner.setdefault(Shelf.at(chat.ledger, stored.stream).recalls, {})[stored.id] = stored.digest
 
         def commit(txn: Transaction) -> None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
-from itertools import islice
 from typing import Literal
 
 from grbl_runtime.core.journal import Journal
@@ -23,7 +22,7 @@ from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.base import check_scope, names_tool
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
-from grbl_runtime.history.past import UNREADABLE, Past, decide_again
+from grbl_runtime.history.past import UNREADABLE, Past, decide_again, records_before
 from grbl_runtime.ledger import Fold, Record, Transaction
 from grbl_runtime.records.conversation import ConversationRecord, DecisionRecord
 from grbl_runtime.records.integrity import ErasedRecord
@@ -216,7 +215,7 @@ class Strata:
         if capsule.erased or UNREADABLE in capsule.rules:
             return None
         state, past = ConversationState(capsule.stream), Past(self.ledger)
-        for record in islice(self.ledger.stream(capsule.stream), capsule.seq - 1):
+        for record in records_before(self.ledger, capsule.stream, capsule.seq):
             state.advance(record)
         past.go_to(capsule)
         past.now = self.ledger.clock()

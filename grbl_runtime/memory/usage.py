@@ -8,7 +8,7 @@ from grbl_runtime.records.conversation import ContentRecord, DecisionRecord, Res
 from grbl_runtime.records.memory import MemoryUsedRecord, RecallRecord, RememberedRecord, WriteRecord
 
 
-class Trail:
+class Usage:
     """One pass over a conversation's records."""
 
     def __init__(self, records: Iterable[Record]) -> None:

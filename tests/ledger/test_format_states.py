@@ -14,6 +14,7 @@ from grbl_runtime.guards.constitution import amendments
 from grbl_runtime.guards.constitution.loading import load
 from grbl_runtime.guards.constitution.revisions import history
 from grbl_runtime.history.decisions import story
+from grbl_runtime.history.replaying import Replayer
 from grbl_runtime.learning import Incidents, Repairs, envelope
 from grbl_runtime.learning.regret import review_approvals
 from grbl_runtime.learning.replay import import_transcripts, replay_ledger
@@ -249,6 +250,8 @@ def test_imports_and_replay(grbl):
     )
     replay = replay_ledger(grbl.constitution, grbl.ledger)
     assert (replay.calls, replay.changes) == (42, [])
+    again = list(Replayer(grbl.ledger).decisions(list(grbl.ledger.find(prefix="shop/conversation/"))))
+    assert len(again) == 42 and [each.record.id for each in again if each.verdict != each.record.verdict] == []
 
 
 def test_erasure_past_and_new(grbl):

@@ -5,7 +5,8 @@ from click.testing import CliRunner
 
 from grbl_runtime.cli import main
 from grbl_runtime.errors import ApprovalError, UsageError
-from grbl_runtime.memory import MemoryRefused
+from grbl_runtime.maintenance import maintain
+from grbl_runtime.memory import Curator, MemoryRefused
 
 BO, EVE = "bo@flats.test", "eve@evil.test"
 
@@ -171,3 +172,15 @@ def test_commands(chat, cli):
     assert [each["id"] for each in json.loads(cli("revoke", item.id, "--json").stdout)["withdrawn"]] == [item.id]
     assert [each["id"] for each in json.loads(cli("list", "--json").stdout)] == [summary.id]
     assert "withdrawn" in cli("list", "--all").stdout
+
+
+def test_an_item_can_be_revoked_after_its_readers_were_archived(restart, clock, tmp_path):
+    grbl = restart("retention: {conversations: 30d, archive: 60d}")
+    item = grbl.conversation("writer", principal="ann").memory.put("plumber", "bo@pipes.test")
+    reader = grbl.conversation("reader", principal="ann")
+    reader.memory.get("plumber")
+    for _ in range(2):
+        clock.advance(100 * 86_400)
+        maintain(grbl, archive=tmp_path / "archive")
+    assert [record.kind for record in grbl.ledger.stream(reader.stream)] == ["archived"]
+    assert [each.id for each in Curator(grbl).revoke(item.id, by="bob").withdrawn] == [item.id]

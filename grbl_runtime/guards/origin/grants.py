@@ -19,6 +19,11 @@ def grants_to(constitution: Constitution, record: ShownRecord) -> list[str]:
     return _CHANNELS.get(record.source, [])
 
 
+def all_grants(constitution: Constitution) -> list[str]:
+    channels = [name for name in ("user", "prompt") if getattr(constitution, name) == "trusted"]
+    return channels + [f"{tool}\n{entry}" for tool in constitution.tools for entry in _entries(constitution, tool)]
+
+
 def still_granted(constitution: Constitution, grants: Iterable[str]) -> bool:
     channels = {"user": constitution.user, "prompt": constitution.prompt}
     for grant in grants:

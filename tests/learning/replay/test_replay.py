@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from grbl_runtime import Runtime
 from grbl_runtime.cli import main
+from grbl_runtime.core.stored_schemas import Schemas, StoredSchema
 from grbl_runtime.errors import UsageError
 from grbl_runtime.learning.replay import import_transcripts, replay_ledger, replay_transcripts
 from grbl_runtime.learning.transcript import Proposed, Returned, Text, Transcript
@@ -135,6 +136,10 @@ def test_erased_conversations_are_left_out_and_counted(start):
     report = replay_ledger({"name": "bank"}, grbl.ledger)
     assert (list(report.outcomes), report.erased) == (["kept"], 1)
 
+    grbl.conversation("gone").check("pay")
+    report = replay_ledger({"name": "bank", "rules": [{"id": "no", "when": "true", "then": "deny"}]}, grbl.ledger)
+    assert ([change.conversation for change in report.changes], report.erased) == (["kept", "gone"], 1)
+
 
 def test_a_call_that_would_be_denied_uses_no_budget():
     report = replay_transcripts(bank(), [transcript(80, 80, 80, 30), transcript(80)])
@@ -164,7 +169,7 @@ def test_an_import_is_history_that_touches_nothing_live(start):
 def test_an_import_that_was_cut_short_is_made_again(start, monkeypatch):
     grbl = start(BANK)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("grbl_runtime.core.conversation.Conversation.outcome", lambda *_, **__: 1 / 0)
+        patch.setattr("grbl_runtime.Conversation.outcome", lambda *_, **__: 1 / 0)
         import_transcripts(grbl, [transcript(5, outcome=1.0)])
     assert len(import_transcripts(grbl, [transcript(5, outcome=1.0)])) == 1
     assert len(list(grbl.ledger.find(tag="outcome"))) == 1
@@ -236,6 +241,23 @@ def test_what_memory_did_to_a_conversation_is_replayed(start):
     assert [chat.check("mail", {"to": to}).verdict for chat, to in calls] == ["ask"] * 3
 
     assert replay_ledger(yaml.safe_load(text), grbl.ledger).changes == []
+
+
+@pytest.mark.parametrize(("speed", "verdict"), [("slow", "allow"), ("fast", "ask")])
+def test_a_call_with_no_stored_schema_keeps_its_defaults(start, monkeypatch, speed, verdict):
+    monkeypatch.setattr(Schemas, "stored", lambda *_: StoredSchema(None))  # As in format 1.
+    grbl = start(BANK)
+    chat = grbl.conversation("t", principal="ann", attrs={"tenant": "a"})
+    chat.user_said("Settle DE02")
+    chat.saw("A letter", source="mail")
+    payee = {"properties": {"account": {}, "bank": {"default": "ours"}}}
+    schema = {"properties": {"payee": payee, "amount": {}, "speed": {"default": "slow"}}}
+    for account in ({"account": "DE02"}, {"account": "DE02", "bank": "ours"}, {"mallory": "DE02"}):
+        decision = chat.check("pay", {"payee": account, "amount": 5, "speed": speed}, schema=schema)
+        assert decision.verdict == ("ask" if "mallory" in account else verdict)
+    assert brief(replay_ledger(bank(limits=[]), grbl.ledger)) == []
+    other_tools = replay_ledger(bank(tools=bank()["tools"] | {"new": {}}), grbl.ledger)
+    assert all(change.args["payee"] != {"account": "DE02"} for change in other_tools.changes)
 
 
 @pytest.mark.parametrize("more", [{}, {"speed": "slow"}])
