@@ -9,9 +9,9 @@ from typing import Any
 import anyio
 
 from grbl_runtime import Runtime
-from grbl_runtime.adapters.coding.hooks import Hooks, permission, replacement
+from grbl_runtime.adapters.coding.hooks import Hooks
+from grbl_runtime.adapters.coding.outputs import UNRECORDED, permission, withheld
 from grbl_runtime.adapters.coding.protocol import read_event
-from grbl_runtime.core.screening import Shown, Status
 from grbl_runtime.values import Json
 
 __all__ = ["grbl_hooks"]
@@ -52,8 +52,7 @@ def grbl_hooks(
             case "PreToolUse":
                 return permission("deny", "Denied: this call did not run, because the guard could not check it.")
             case "PostToolUse":
-                withheld = Shown("Withheld: the call ran, but the guard could not record its result.", Status.WITHHELD)
-                return replacement("claude-code", read_event(given), withheld)
+                return withheld("claude-code", given.get("tool_response"), UNRECORDED)
             case "UserPromptSubmit":
                 return {"decision": "block", "reason": "The guard could not record this prompt."}
         return {}

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import click
 
 from grbl_runtime.adapters.coding import PRESET
+from grbl_runtime.adapters.coding.outputs import UNRECORDED, withheld
 from grbl_runtime.cli.options import constitution_option, ledger_option, login
 from grbl_runtime.cli.output import say
 from grbl_runtime.errors import GrblError
@@ -56,19 +57,22 @@ def _answer(
     client: str, project: str | None, constitution: str, ledger: str, principal: str | None, timeout: float
 ) -> NoReturn:
     """Both clients run the tool if a hook crashes or is late. They stop it only for a refusal, or for status 2."""
-    status = 2
+    status, output = 2, dict[str, Any]()
 
     def give_up(cause: str) -> NoReturn:
         os.write(2, f"grbl could not guard this step: {cause}\n".encode(errors="replace"))
-        os._exit(status)
+        _end(status, output)
 
     threading.Timer(timeout, give_up, [f"it took more than {timeout:g} s. Is the ledger busy?"]).start()
     # That thread cannot run while compiled code holds the interpreter. This needs no interpreter.
     faulthandler.dump_traceback_later(timeout + 5, exit=True)
     try:
         given = json.loads(sys.stdin.buffer.read(_LONGEST_EVENT))
-        if isinstance(given, dict) and given.get("hook_event_name") in ("Stop", "SubagentStop"):
-            status = 1  # Here, 2 would make the agent go on for ever.
+        match given:
+            case {"hook_event_name": "Stop" | "SubagentStop"}:
+                status = 1  # Here, 2 would make the agent go on for ever.
+            case {"hook_event_name": "PostToolUse"}:
+                status, output = 0, withheld(client, given.get("tool_response"), UNRECORDED)
 
         from grbl_runtime import Runtime
         from grbl_runtime.adapters.coding.hooks import Hooks
@@ -81,12 +85,17 @@ def _answer(
         approve = "grbl approve" if "://" in ledger else shlex.join(["grbl", "approve", "-l", place])
         with Runtime(constitution, ledger=place) as grbl:
             user = (principal or login() or "the user") if client == "claude-code" else None
-            output = Hooks(grbl, project or os.fspath(Path.cwd()), client, user, approve, principal).answer(event)
-        if output:
-            click.echo(json.dumps(output))
+            answer = Hooks(grbl, project or os.fspath(Path.cwd()), client, user, approve, principal).answer(event)
     except BaseException as error:
         give_up(str(error) if isinstance(error, GrblError) else f"{type(error).__name__}: {error}")
-    os._exit(0)  # Taking the interpreter apart would add a fifth to the time.
+    _end(0, answer)
+
+
+def _end(status: int, output: dict[str, Any]) -> NoReturn:
+    """End now, from any thread and whatever the others are waiting for."""
+    if output:
+        click.echo(json.dumps(output))
+    os._exit(status)
 
 
 _user_option = click.option("--user", is_flag=True, help="For all your projects. Default: for the one in this folder.")

@@ -68,7 +68,7 @@ class Check:
                 raise Unreadable("does not give its arguments as an object")
         except Unreadable as error:
             plain, self._refusal = {}, Finding("grbl/input", "deny", f"The call {error}.", protected=True)
-        self._refusal = self._refusal or chat.runtime.own_files.objection(tool, plain, chat.attrs)
+        self._trespass = chat.runtime.own_files.objection(tool, plain, chat.attrs)
         hidden, self._serialised = masked(chat.ledger, plain)
         key = None if call_id is None else chat.call_key(call_id)
         self.call = Call(
@@ -144,6 +144,8 @@ class Check:
             agent = chat.runtime.name
             spent = None if earlier else lambda charge: budget_for(txn, agent, charge).spent(now)
             judgement = judge_call(txn, book, state, call, seen, spent)
+        if self._trespass and not any(each.then == "deny" and each.enforced for each in judgement.findings):
+            judgement.findings.append(self._trespass)
         findings = judgement.findings
         holds = state.holds.about(self.digest, call.call_id, now, state.user_spoke) if state.holds.by_id else []
         if not (findings or holds or earlier or self.ran is False):

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from grbl_runtime import ApprovalError, Conversation, HeldCall, Message, Origin, Proceed, Refuse, Run, Runtime, Verdict
+from grbl_runtime.adapters.coding.outputs import permission, replaced, withheld
 from grbl_runtime.adapters.coding.protocol import SOURCE, Event, arguments, typed_part
 from grbl_runtime.core.messages import as_text
 from grbl_runtime.core.screening import Shown, Status
@@ -22,7 +23,6 @@ _EXPOSURE = Content(Origin.UNTRUSTED, SOURCE, "(whatever the client shows its mo
 # In other modes nobody may be there to answer the client's prompt.
 _MODES_THAT_PROMPT = ("default", "acceptEdits", "plan", "auto")
 _SCHEDULERS = ("ScheduleWakeup", "CronCreate")
-_PART_OF_THE_SHAPE = ("type", "status", "mode", "media_type")
 
 
 @dataclass(frozen=True)
@@ -92,38 +92,19 @@ class Hooks:
                     chat.imported_call(event.tool_name, args, call_id=event.tool_use_id)
                     run_steps(call.reopen())
             shown = call.finish(result, failed=failed) if call.running else Shown(result)
-        return {} if shown.status is Status.UNCHANGED else replacement(self.client, event, shown)
+        if shown.status is Status.UNCHANGED:
+            return {}
+        if self.client == "claude-code" and failed:
+            return {"continue": False, "stopReason": "grbl: a rule objects to an error, which a hook cannot change."}
+        if self.client == "claude-code" and type(shown.value) is type(result):
+            return replaced(shown.value)
+        return withheld(self.client, result, as_text(shown.value))
 
     def _note_yes(self, event: Event, hold: str | None) -> None:
         """A held call that has run was approved at the client's prompt."""
         with suppress(ApprovalError):
             if hold and self.user and self._may_prompt(event, self.grbl.held(hold)):
                 self.grbl.approve(hold, by=self.user, note="Answered at the client's prompt.")
-
-
-def permission(decision: str, reason: str) -> dict[str, Json]:
-    """The output that stops a call, or puts it to the user."""
-    fields = {"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason}
-    return {"hookSpecificOutput": fields}
-
-
-def replacement(client: str, event: Event, shown: Shown) -> dict[str, Json]:
-    """The output that keeps a result from the model. Claude Code ignores a new result that has another shape."""
-    if client == "codex":
-        return {"decision": "block", "reason": as_text(shown.value)}
-    if event.hook_event_name == "PostToolUseFailure":
-        return {"continue": False, "stopReason": "grbl: a rule objects to a tool's error, which a hook cannot change."}
-    alike = shown.status is Status.REDACTED and type(shown.value) is type(event.tool_response)
-    output = shown.value if alike else _blanked(event.tool_response, as_text(shown.value))
-    return {"hookSpecificOutput": {"hookEventName": "PostToolUse", "updatedToolOutput": output}}
-
-
-def _blanked(value: Json, text: str) -> Json:
-    if isinstance(value, dict):
-        return {key: item if key in _PART_OF_THE_SHAPE else _blanked(item, text) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_blanked(item, text) for item in value[:1]]
-    return text if value and isinstance(value, str) else value
 
 
 def _hear(chat: Conversation, event: Event) -> None:

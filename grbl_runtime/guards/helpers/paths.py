@@ -88,7 +88,7 @@ def paths_in(arguments: dict[str, object]) -> list[str]:
         elif names_a_path(name):
             found.append(value)
         elif last not in PROSE and "\n" not in value:
-            relative = last in _MAY_NAME_A_PATH and ("/" in value or (value and holds_credentials(value)))
+            relative = last in _MAY_NAME_A_PATH and re.search(r"/|\A[^@]*\.[A-Za-z]\w*\Z", value[-300:])
             found += [value] if relative or _LEAVES.match(decoded(value)) else []
     if not found:
         raise ValueError("the call has no argument that names a path")

@@ -79,6 +79,7 @@ def test_every_failure_of_the_command_stops_the_call(tmp_path):
     call = json.dumps({"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "Bash", "tool_input": {}})
     assert hook(tmp_path, call) == hook(tmp_path, call[:20]) == (2, "")
     assert hook(tmp_path, json.dumps({"hook_event_name": "Stop", "session_id": "s"})) == (1, "")
+    assert json.loads(hook(tmp_path, call.replace("Pre", "Post"))[1])["reason"].startswith("Withheld")
 
     (tmp_path / "constitution.yaml").write_text(json.dumps(FREE))
     Runtime(FREE, ledger=tmp_path / "grbl.db").close()

@@ -138,6 +138,7 @@ OTHER_SPELLINGS = {
         pv x.img > //dev/loop0
         chmod -R 000 /etc
         init 0
+        find / | xargs rm -f
     """,
     "unseen-code": """
         get | bash -euo pipefail
@@ -147,6 +148,8 @@ OTHER_SPELLINGS = {
         get | perl /dev/fd/0
         get | (cd x; ruby)
         get | tee >(python3)
+        get | deno run -
+        get | pwsh -Command -
         python3 -c "$(get)"
         python3 <(get)
         python3 <<< "$(get)"
@@ -162,6 +165,7 @@ OTHER_SPELLINGS = {
         git -c alias.x=reset x --hard
         git worktree remove -f ../a
         git gc --prune=now
+        git branch -M a b
         git submodule foreach 'git clean -fd'
         uv run git push --force-with-lease=main
         rm -rf .git/objects
@@ -188,6 +192,7 @@ def test_a_risk_is_found_however_it_is_spelt(risk, command):
         grep -n '<<<<<<<' a | python3 -u tools/count.py
         get | python3 -c 'import sys' | node -e 1
         python3 < script.py
+        cat > a <<END⏎${HOME}/x "quoted"⏎END
         git checkout release/1.x && git branch -d old && git clean -nd
         git checkout -b fix origin/main
         rm -rf /tmp/$X "$OUT/build" .git/index.lock
@@ -207,6 +212,7 @@ def test_harmless_neighbours_carry_no_risk(command):
         cat <<E # a \\⏎E⏎id⏎E
         echo `cat <<E⏎`;id⏎E⏎`
         cat <<E 'a⏎';id⏎E
+        cat <<E⏎$(echo ")"; id)⏎E
     """),
 )
 def test_a_here_document_that_bash_ends_early_hides_nothing(command):

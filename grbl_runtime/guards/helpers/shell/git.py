@@ -29,7 +29,7 @@ _KEEPS_WORK = READS | {
     *("add", "stage", "commit", "init", "clone", "fetch", "pull", "merge", "rebase", "cherry-pick", "revert", "am"),
     *("apply", "mv", "config", "remote", "ls-remote", "bisect", "notes", "help", "archive", "bundle", "format-patch"),
     *("fsck", "lfs", "subtree", "sparse-checkout", "difftool", "mergetool", "merge-tree", "merge-file", "rerere"),
-    *("hash-object", "write-tree", "commit-tree", "mktree", "update-index", "symbolic-ref", "maintenance", "tag"),
+    *("hash-object", "write-tree", "commit-tree", "mktree", "update-index", "symbolic-ref", "maintenance"),
     *("patch-id", "interpret-trailers", "request-pull", "send-email", "pack-refs", "credential", "stripspace"),
 }
 # Those that do so with one of these options, or with one of these words first. Any command in neither table may.
@@ -39,6 +39,7 @@ _DISCARDS_WITH = {
     "checkout": "-f --force -B --ours --theirs -p --patch --pathspec-from-file",
     "switch": "-f --force --discard-changes -C --force-create",
     "branch": "-D -f --force",
+    "tag": "-d --delete -f --force",
     "rm": "-f --force",
     "worktree": "-f --force",
     "submodule": "-f --force",
@@ -89,6 +90,8 @@ class Git(NamedTuple):
         if command not in _DISCARDS_WITH:
             return True
         if command == "push" and any(word.startswith(("+", ":")) for word in given.operands):
+            return True
+        if command == "branch" and given.has("-M -C") and len(given.operands) > 1:
             return True
         if command == "checkout" and self._checks_out_files():
             return True

@@ -16,6 +16,9 @@ from grbl_runtime.guards.helpers.errors import Uncertain
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
+QUOTE = "\1"
+"""Stands for a double quote in a here-document that is read as a string. No command can hold it."""
+
 _MOST_REREADS = 64
 _MOST_RETRIES = 8
 _MOST_DOCUMENTS = 100
@@ -26,6 +29,7 @@ _OPENER = re.compile(rb"(?<![<\\])<<(-?)[ \t]*+(%b)(?![^\s;&|<>)])" % _DELIMITER
 _REST_OF_LINE = re.compile(rb"(?:[^\n#\\]*+(?<= )\\\n)*+[^\n]*+(?<!\\)\n")
 _QUOTING = re.compile(rb"""'([^']*)'|"([^"]*)"|\\(.)""")
 _ENCLOSES = {"string", "raw_string", "ansi_c_string", "word", "expansion", "arithmetic_expansion", "array"}
+_EXPANDS = {"command_substitution", "expansion", "arithmetic_expansion"}
 _SUBSTITUTES = {"command_substitution", "process_substitution"}
 
 
@@ -79,6 +83,8 @@ def misread(node: "Node", source: bytes) -> bool:
 
     They were found by comparing the two on generated commands, as the tests still do.
     """
+    if node.type in _EXPANDS and source.find(QUOTE.encode(), node.start_byte, node.end_byte) >= 0:
+        return True
     match node.type:
         case "command":
             swallowed = "".join(text_of(child) for child in node.children if child.type == "regex")

@@ -76,7 +76,10 @@ def _destroys(command: Command, removes: list[str]) -> bool:
     if program in _WIPES_WITH:
         return any(word in _WIPES_WITH[program] for word in given.operands)
     if program == "rm" and not given.has("-r -R --recursive"):
-        return False
+        # `find` hands over every file of a tree one by one.
+        return command.wrapped and any(
+            path.endswith("/*") and path != "/tmp/*" and _is_system(path) for path in removes
+        )
     relative = program == "rm" and any(map(_is_everything, given.operands))
     whole = [located(command.folder, path) for path in removes if program != "mv" or "*" not in path]
     return relative or any(map(_is_system, whole)) or bool(_WIPES.fullmatch(program))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from grbl_runtime.guards.helpers.shell.grammar import Document, misread, parse, text_of, unreadable
+from grbl_runtime.guards.helpers.shell.grammar import QUOTE, Document, misread, parse, text_of, unreadable
 from grbl_runtime.guards.helpers.shell.words import LONGEST_PATH, UNKNOWN, Command, likely, written
 from grbl_runtime.guards.helpers.shell.wrappers import inline_script, wrapped
 
@@ -189,12 +189,10 @@ class _Scanner:
     def expand(self, document: Document, shell: _Shell) -> None:
         """The shell reads an unquoted here-document as it reads a string in double quotes, but for quotes in it."""
         if document.expands and re.search(r"`|\$[({[]", re.sub(r"\\.", "", document.text.replace("\\\n", ""))):
-            text = re.sub(r'\\.|"', lambda part: "\1" if part[0] == '"' else part[0], document.text, flags=re.DOTALL)
+            text = re.sub(r'\\.|"', lambda part: QUOTE if part[0] == '"' else part[0], document.text, flags=re.DOTALL)
             first = len(self.script.commands)
             _Scanner(f': "{text}"', self.script, self.depth + 1).scan(replace(shell))
             del self.script.commands[first]
-            if re.search(r"(?:\$[({]|`)[^\n]{0,200}?\x01", text):
-                raise unreadable()
 
     def assign(self, node: "Node", shell: _Shell) -> None:
         name = text_of(node.child_by_field_name("name") or node.child_by_field_name("variable") or node)

@@ -57,9 +57,13 @@ def code_of(command: Command) -> Code | None:
     words = command.words[1:]
     if command.program in SHELLS:  # `+o name` turns an option off, and is read as `-o name` is.
         words = [re.sub(r"^\+(?=[a-zA-Z]+\Z)", "-", word) for word in words]
+    elif command.program in ("pwsh", "powershell"):
+        words = ["-c" if word.lower() == "-command" else word for word in words]
+    elif command.program in ("deno", "bun") and words[:1] == ["run"]:
+        words = words[1:]
     given = Arguments.of(words, f"{inline} {valued}", mixed=False)
     first = next(iter(given.operands), "-")
-    if texts := [value for name, value in given.options if name in inline.split()]:
+    if texts := [value for name, value in given.options if name in inline.split() and value != "-"]:
         named = texts[0] if given.has("-m -f") and not given.has("-c -e -E -r") else None
         return Code(file=named) if named else Code("\n".join(texts))
     if command.program in SHELLS and given.has("-c"):
