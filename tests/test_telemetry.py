@@ -26,8 +26,8 @@ def provider():
 
 def run(chat, args, result="done"):
     with chat.guard("pay", "call-1") as call:
-        decision = call.start(args).decision
-        if call.running:
+        decision = call.check(args)
+        if decision.verdict == "allow":
             call.finish(result)
     return decision
 

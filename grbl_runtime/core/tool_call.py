@@ -123,6 +123,12 @@ class GuardedCall:
     ) -> Start:
         return await arun_steps(self.starting(args, schema, resume, validate, retry))
 
+    def check(self, args: object, schema: Schema = None) -> Decision:
+        """`start`, as a decision, for a call from `Conversation.guard`. Such a call never pauses."""
+        if isinstance(start := self.start(args, schema), Pause) or start.decision is None:
+            raise UsageError("This call has paused. Use `start`, which gives the question to ask.")
+        return start.decision
+
     def finish(self, result: object, *, failed: bool = False, ends_run: bool = False) -> Shown:
         """Record the result, or an error that came back as a value. Returns what the model may see.
 
