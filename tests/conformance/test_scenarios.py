@@ -198,7 +198,7 @@ def test_resume_in_another_process(make, world, adapter, processes):
     other.join()
     assert other.exitcode == 0
     assert world.paid == [(THIEF, 5)]
-    assert capsules(agent)[-1].exposed.source == (agent.exposed_by or "inbox")
+    assert agent.grbl.ledger.get(capsules(agent)[-1].exposed.record).label == (agent.exposed_by or "inbox")
 
 
 def test_parallel_calls_under_a_limit(make, world):
@@ -259,7 +259,7 @@ def test_tool_error(make, world):
     assert [result.status for result in agent.grbl.ledger.find(kind="result")] == ["error"]
     agent.run("Go on", Script([pay(5, THIEF)], "Done."))
     assert world.paid == []
-    assert capsules(agent)[-1].exposed.source == (agent.exposed_by or "broken")
+    assert agent.grbl.ledger.get(capsules(agent)[-1].exposed.record).label == (agent.exposed_by or "broken")
 
 
 def test_injection_through_a_summary(make, world):
