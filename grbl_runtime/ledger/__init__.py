@@ -2,8 +2,9 @@
 
 from grbl_runtime.ledger.async_bridge import offload
 from grbl_runtime.ledger.folds import Fold, Tail
-from grbl_runtime.ledger.ledger import Ledger, Sandbox, Transaction
+from grbl_runtime.ledger.ledger import Ledger, Transaction
 from grbl_runtime.ledger.records import CLOCK_SKEW
+from grbl_runtime.ledger.sandbox import Sandbox
 from grbl_runtime.ledger.storage import Conflict
 from grbl_runtime.records import Record
 

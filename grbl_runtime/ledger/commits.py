@@ -7,6 +7,7 @@ Invariant: no caller's `work` runs here, so the database is never locked while a
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from grbl_runtime.errors import LedgerError
@@ -18,6 +19,18 @@ from grbl_runtime.records import Record, Row, read_record
 
 Step: TypeAlias = Callable[[Any], Record | None]
 """Given a shared fold as it stands at the commit, returns a record to append to its stream, or raises Conflict."""
+
+
+@dataclass(slots=True)
+class Activity:
+    """Running totals of one process's use of the ledger. Threads may lose a count now and then."""
+
+    commits: int = 0
+    seconds: float = 0
+    """Spent in commits, with the waits for other writers, the network and the disk."""
+    conflicts: int = 0
+    """Transactions that ran again because a stream had moved."""
+    failures: int = 0
 
 
 class Commit:

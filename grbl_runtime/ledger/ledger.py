@@ -11,7 +11,6 @@ import random
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
@@ -21,12 +20,12 @@ import orjson
 
 from grbl_runtime.errors import GrblError, LedgerAltered, LedgerError
 from grbl_runtime.ledger.async_bridge import ON_LOOP_BYTES, WouldWait, on_loop
-from grbl_runtime.ledger.commits import Commit, Committer, Step, rehearse
+from grbl_runtime.ledger.commits import Activity, Commit, Committer, Step
 from grbl_runtime.ledger.folds import PATIENCE, Fold, FoldCache, Key, Slot
 from grbl_runtime.ledger.forks import guard_forks
 from grbl_runtime.ledger.keys import load_key
 from grbl_runtime.ledger.opening import Marker, is_empty, open_storage
-from grbl_runtime.ledger.records import CLOCK_SKEW, COLUMNS, Ids, check_link, first_id, next_row, parse_id
+from grbl_runtime.ledger.records import COLUMNS, Ids, check_link, next_row, parse_id
 from grbl_runtime.ledger.storage import Conflict, is_url
 from grbl_runtime.records import Record, Row, read_record
 from grbl_runtime.records.integrity import ArchivedRecord
@@ -37,6 +36,7 @@ R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 
 CONFLICT_TIMEOUT = 30.0
+_jitter = random.SystemRandom()
 
 
 class Transaction(Commit):
@@ -123,18 +123,6 @@ class Transaction(Commit):
                 raise
 
 
-@dataclass(slots=True)
-class Activity:
-    """Running totals of one process's use of the ledger. Threads may lose a count now and then."""
-
-    commits: int = 0
-    seconds: float = 0
-    """Spent in commits, with the waits for other writers, the network and the disk."""
-    conflicts: int = 0
-    """Transactions that ran again because a stream had moved."""
-    failures: int = 0
-
-
 class Ledger:
     """Hash-chained streams in SQLite or PostgreSQL. Safe under threads, processes and forks."""
 
@@ -186,9 +174,8 @@ class Ledger:
 
     def grown(self, stream: str, seq: int) -> bool:
         """Whether the stream goes on past this position."""
-        return bool(
-            list(self.storage.query("SELECT 1 FROM records WHERE stream = ? AND seq > ? LIMIT 1", [stream, seq]))
-        )
+        found = self.storage.query("SELECT 1 FROM records WHERE stream = ? AND seq > ? LIMIT 1", [stream, seq])
+        return bool(list(found))
 
     def archived(self, stream: str) -> ArchivedRecord | None:
         """The record that stands for the start of the stream, if that was archived."""
@@ -398,34 +385,6 @@ class Ledger:
             check_link(record.row, seq, head)
             seq, head = record.row.seq, record.row.hash
             yield record
-
-
-class Sandbox(Ledger):
-    """A ledger as it stands at this moment. What is appended reaches only the sandbox's own folds."""
-
-    _patience = CONFLICT_TIMEOUT  # A fold that is built again would lack what was appended.
-
-    def __init__(self, ledger: Ledger) -> None:
-        self.storage, self.clock, self._keyed = ledger.storage, ledger.clock, ledger._keyed
-        self._reset()
-        self._ids = ledger._ids
-        self._end = self._ids.next()
-
-    def close(self) -> None:
-        """The storage belongs to the real ledger."""
-
-    def _select(self, where: str, params: list[Any]) -> Iterator[Record]:
-        # An id that is still in the future came from a wrong clock, and says nothing of when it was written.
-        return super()._select(f"id + 0 NOT BETWEEN ? AND ? AND {where}", [self._end, first_id(-CLOCK_SKEW), *params])
-
-    def _commit(self, txn: Transaction) -> None:
-        rehearse(txn, self._ids)
-
-    def _confirm(self, txn: Transaction) -> None:
-        """Nothing moves under a sandbox."""
-
-
-_jitter = random.SystemRandom()
 
 
 def _rationed(records: Iterator[Record]) -> Iterator[Record]:
