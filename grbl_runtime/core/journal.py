@@ -90,7 +90,7 @@ class Journal:
 
     def has_met(self, txn: Transaction, ref: str) -> bool:
         """Whether content or a model's reply was recorded under this `ref`."""
-        return self.ledger.pseudonym("ref", ref) in self.state(txn).refs
+        return self.ledger.pseudonym("ref", ref) in txn.read(ConversationState, self.stream).refs
 
     def state(self, txn: Transaction) -> ConversationState:
         state = txn.read(ConversationState, self.stream)

@@ -5,7 +5,7 @@ call whose caller was cancelled during its check spends nothing.
 """
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -140,7 +140,7 @@ class GuardedCall:
     async def afinish(self, result: object, *, failed: bool = False, ends_run: bool = False) -> Shown:
         return await arun_steps(self.finishing(result, failed, ends_run))
 
-    # For adapters whose framework splits a call's start over several hooks
+    # For adapters, whose framework may spread one call over several hooks
 
     def starting(
         self,
@@ -284,8 +284,12 @@ class GuardedCall:
             raise UsageError("This call is not running: `start` must allow it first, and it finishes once.")
         if failure:
             chat.telemetry.failed(self.span, failure)
+
+        def record(result: object) -> Shown:
+            return record_result(chat, decision, result, bool(failure), self.span, self._reading)
+
         try:
-            shown = yield from step(record_result, chat, decision, result, bool(failure), self.span, self._reading)
+            shown = yield from step(record, result)
             if ends_run:
                 answer, _ = yield from step(record_answer, chat, shown.value)
                 shown = shown if answer.status is Status.UNCHANGED else answer
@@ -294,7 +298,7 @@ class GuardedCall:
             return Shown(_UNRECORDED, Status.WITHHELD)
         if self.note and not ends_run:
             shown = shown._replace(note=self.note)
-        if self._reading and self.call_id is not None:
+        if self._reading and not isinstance(shown.value, Iterator):  # Making text of that would use it up.
             self._offer(shown.text)
         return shown
 

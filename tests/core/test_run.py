@@ -250,3 +250,9 @@ def test_a_call_that_was_cancelled_while_it_ran_stays_spent(start):
         call.start({})
         raise asyncio.CancelledError
     assert grbl.conversation("t").check("pay").verdict == "deny"
+
+
+def test_a_result_that_can_be_read_only_once_is_left_unread(start):
+    with start().run("t").tool_call("look", "1") as call:
+        call.start({})
+        assert list(call.finish(iter("ab")).value) == ["a", "b"]
