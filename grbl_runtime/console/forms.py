@@ -56,6 +56,7 @@ def _repair(visit: Visit, id: str, note: str) -> Buttons:
     repairs, by = Repairs(visit.grbl), visit.name
     return {
         "approve": lambda: repairs.approve(id, by=by),
+        "enforce": lambda: repairs.enforce(id, by=by, reason=note),
         "rollback": lambda: repairs.rollback(id, by=by, reason=note),
     }
 

@@ -16,7 +16,7 @@ from grbl_runtime.history.explaining import explain_call
 from grbl_runtime.history.held import Filter, Status
 from grbl_runtime.learning import Incidents, Repairs
 from grbl_runtime.learning.envelope import MEASURES, history
-from grbl_runtime.learning.incidents.stages import LIVE
+from grbl_runtime.learning.incidents.stages import LIVE, NEXT_STAGE, Event
 from grbl_runtime.learning.repairs import wording
 from grbl_runtime.ledger.queries import id_back
 from grbl_runtime.memory import Curator, Strata
@@ -177,6 +177,7 @@ def repair(visit: Visit) -> Data:
     found = repairs.get(visit.params["id"])
     return {
         "repair": found,
+        "enforceable": found.clause and not found.replaces and Event.ENDORSE in NEXT_STAGE[found.stage],
         "progress": wording.progress(repairs.watch(found.id)) if found.stage in LIVE else [],
         "next_step": wording.after_repair(found, Incidents(visit.grbl)),
     }

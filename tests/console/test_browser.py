@@ -269,13 +269,21 @@ def test_a_repairs_page_says_what_the_command_says_and_approves_it(demo, visit):
     id = last.locator("b").inner_text()
     last.click()
     expect(page.locator("h1")).to_have_text(f"Repair {id}")
-    shown = " ".join(visit("/repairs/R1").locator("main").inner_text().replace("`", "").split())
-    said = grbl_command("repair", "show", "R1", "-l", demo).output.replace("`", "").splitlines()
-    assert [line for line in said if " ".join(line.split()[-4:]) not in shown and "by ann" not in line][:-1] == []
+    shown = " ".join(re.findall(r"\w+", visit("/repairs/R1").locator("main").inner_text().lower()))
+    said = [
+        re.findall(r"\w+", line.lower())
+        for line in grbl_command("repair", "show", "R1", "-l", demo).stdout.splitlines()
+    ]
+    assert len(said) > 10
+    assert [words for words in said if " ".join(words[-3:]) not in shown and words[-2:] != ["by", "ann"]] == []
     button(page, "Approve").click()
     expect(page.locator("main")).to_contain_text("R1 is shadow")
     row = visit("/constitution").locator("tr", has_text="grbl/repair/R1")
     expect(row).to_have_text(re.compile(r"^\s*would deny.*shadow\s+until 2", re.DOTALL))
+    assert grbl_command("repair", "enforce", "R1", "--by", "cy", "--why", "It recurs.", "-l", demo).exit_code == 0
+    visit("/repairs/R1").get_by_label("Why").last.fill("I agree.")
+    button(page, "Enforce").click()
+    expect(page.locator("main")).to_contain_text("R1 is active (unearned)")
 
 
 @pytest.mark.sqlite_only

@@ -13,6 +13,7 @@ from starlette.testclient import TestClient
 
 from grbl_runtime import Reviewer, UsageError
 from grbl_runtime.console import console_app
+from grbl_runtime.learning import Incidents
 from grbl_runtime.ledger.erasing import erase, plan_erasure
 from grbl_runtime.memory import Curator
 
@@ -194,6 +195,13 @@ def test_a_memory_is_listed_under_its_namespace(grbl, sign_in):
         call.start({})
         GrblStore(grbl, InMemoryStore()).put(("customers", "ann"), "iban", {"text": "DE02"})
     assert re.search("customers / .*ann / .*iban", sign_in().get("/memory").text)
+
+
+def test_an_incident_leads_to_the_other_agents_part_in_the_same_failure(start, grbl, sign_in):
+    other = start("name: b", clock=time.time).conversation("c").check("pay")
+    incidents = Incidents(grbl)
+    incidents.link(incidents.open(hold(grbl)[1].id, by="ann").id, other.id, by="ann", agent="b")
+    assert 'href="/incidents/I1?agent=b"' in sign_in().get("/incidents/I1?agent=a").text
 
 
 def test_a_form_that_does_not_name_one_of_several_agents_does_nothing(start, grbl, sign_in):

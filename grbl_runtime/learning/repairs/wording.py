@@ -68,7 +68,7 @@ def progress(seen: Watch) -> list[str]:
 def after_repair(repair: Repair, incidents: Incidents) -> NextStep:
     asked = [each.id for each in incidents.all() if each.waiting and each.rule == clause_id(repair.id)]
     if repair.history[-1].event is Event.ENDORSE:
-        return NextStep("A second person must agree.", (f"grbl repair enforce {repair.id} --reason REASON",))
+        return NextStep("A second person must agree.", (f"grbl repair enforce {repair.id} --why REASON",))
     if asked and (repair.rivals or repair.guess or repair.stage in LIVE):
         why = "Rulings will judge it" if repair.stage in LIVE else "The record does not settle which rule is right"
         advice = f"{why}. Was the call defective (process) or sound (luck) in each of {', '.join(asked)}?"
