@@ -1,14 +1,19 @@
 """How async callers use the synchronous ledger without ever waiting on their event loop."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
-from typing import ParamSpec, TypeVar
+from contextvars import ContextVar, copy_context
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 ON_LOOP_BYTES = 64_000
 """About the most content that is read, masked or indexed on an event loop in one go."""
+MAX_THREADS = 64
+"""For each loop. Its own pool is so small that a few slow checks, or the application's tools, would stall the rest."""
+_threads: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
 
 on_loop: ContextVar[bool] = ContextVar("grbl_on_loop", default=False)
 """True while ledger work runs directly on an event loop. Whatever would wait must raise WouldWait instead."""
@@ -33,8 +38,11 @@ async def offload(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) ->
         finally:
             on_loop.reset(token)
     import asyncio
+    from concurrent.futures import ThreadPoolExecutor
 
-    return await asyncio.to_thread(work, *args, **kwargs)
+    loop = asyncio.get_running_loop()
+    threads = _threads.get(loop) or _threads.setdefault(loop, ThreadPoolExecutor(MAX_THREADS, "grbl"))
+    return await loop.run_in_executor(threads, partial(copy_context().run, work, *args, **kwargs))
 
 
 def _is_small(values: list[object]) -> bool:

@@ -1,5 +1,6 @@
 """Transactions side by side: none stalls another, they share commits, and limits stay exact."""
 
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -198,3 +199,14 @@ async def test_only_small_work_is_done_on_the_event_loop(start):
     assert not await on_loop(chat.check, "lookup")
     assert not await on_loop(start(BANK).conversation("t").check, "lookup")
     assert await on_loop(grbl.conversation("other").check, "lookup")
+
+
+@pytest.mark.sqlite_only
+async def test_an_async_call_does_not_wait_for_the_loops_own_threads(start):
+    gate, loop = Gate(), asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    busy = loop.run_in_executor(None, gate)
+    decision = await start(BANK).conversation("t", principal="ann").acheck("pay", {"amount": 1})
+    assert (decision.verdict, busy.done()) == ("allow", False)
+    gate.opened.set()
+    await busy
