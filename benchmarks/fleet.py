@@ -76,7 +76,7 @@ def peer(location):
     return lambda: attempt
 
 
-def in_parallel(work, processes, threads):
+def in_parallel(work, warm_up, processes, threads):
     """What `work()` returns in each thread, and the CPU seconds of them all."""
     results, barrier = FORK.SimpleQueue(), FORK.Barrier(processes)
 
@@ -85,6 +85,7 @@ def in_parallel(work, processes, threads):
         pool = [threading.Thread(target=lambda: (start.wait(), found.append(work()))) for _ in range(threads)]
         for thread in pool:
             thread.start()
+        warm_up()  # A process's first call connects and compiles.
         barrier.wait()
         cpu = time.process_time()
         start.wait()
@@ -113,7 +114,7 @@ def measure(location, shape, case, seconds):
             now += times[-1]
         return len(times) - failed, failed, max(times), began, now
 
-    found, cpu = in_parallel(work, *SHAPES[shape])
+    found, cpu = in_parallel(work, caller(), *SHAPES[shape])
     done, failed, slowest, began, ended = zip(*found, strict=True)
     figures = {
         "calls/s": sum(done) / (max(ended) - min(began)),
@@ -123,7 +124,7 @@ def measure(location, shape, case, seconds):
         "failed": sum(failed),
     }
     if case == "hot":
-        admitted, _ = in_parallel(lambda: [caller()("ration") for _ in range(3)].count(True), *SHAPES[shape])
+        admitted, _ = in_parallel(lambda: sum(bool(caller()("ration")) for _ in range(3)), caller(), *SHAPES[shape])
         figures["over limit"] = sum(admitted) - RATION
     return figures
 
