@@ -10,8 +10,7 @@ import orjson
 from opentelemetry.trace import INVALID_SPAN, Span
 
 from grbl_runtime.core.events import Refused
-from grbl_runtime.core.journal import MAX_NAME as MAX_NAME
-from grbl_runtime.core.journal import Journal
+from grbl_runtime.core.journal import MAX_NAME, Journal
 from grbl_runtime.core.reading import Reading
 from grbl_runtime.core.steps import Cancelled, Steps, step
 from grbl_runtime.guards.deciding import Judgement, strictest

@@ -120,6 +120,11 @@ class Record(_Stored, msgspec.Struct, kw_only=True, omit_defaults=True, repr_omi
         erased.row = self.row._replace(payload=None)
         return erased
 
+    @property
+    def facts(self) -> dict[str, Json]:
+        """`as_json`, for scripts that look through a ledger. The package itself reads the fields."""
+        return self.as_json()
+
     def as_json(self) -> dict[str, Json]:
         """The facts under their stored names, to show to a person or to hand to a validator."""
         facts: dict[str, Json] = orjson.loads(self.encode())
