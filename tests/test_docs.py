@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted(ROOT.glob("grbl_runtime/**/README.md"))]
 QUICKSTART = ROOT / "docs/quickstart.md"
 BLOCK = re.compile(r"(<!-- not run -->\n)?^```(python|yaml)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 SAVED_AS = re.compile(r"# ([\w.-]+\.yaml)\n")
