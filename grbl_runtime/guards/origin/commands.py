@@ -5,24 +5,32 @@ from grbl_runtime.guards.helpers.sql import read_statement
 from grbl_runtime.guards.origin.arguments import Argument, Choice
 from grbl_runtime.guards.origin.matching import Scalar
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
-from grbl_runtime.guards.schema.tools import Tool
+from grbl_runtime.guards.schema.tools import Tool, Vouch
 from grbl_runtime.values import Call, Json
+
+_FROM_THE_USER = Vouch.model_validate({"from": ["user"]})
 
 
 def as_called(tool: Tool, call: Call, scope: dict[str, Json]) -> Tool:
     """The tool as this call uses it. Whatever cannot be read keeps the declared effect."""
     if tool.read_when and holds(tool.read_when, scope):
         return tool.model_copy(update={"effect": "read"})
-    name = tool.sql or tool.shell
-    if name is None or not isinstance(text := call.args.get(name), str):
+    if (name := tool.sql or tool.shell) is None:
         return tool
-    command = read_command(text) if tool.shell else None
-    if command and command.reads_only and command.written:
-        return tool.model_copy(update={"effect": "write"})
-    if command.reads_only if command else tool.sql and read_statement(text).effect == "read":
-        vouch = {argument: spec for argument, spec in tool.vouch.items() if argument != name}
-        return tool.model_copy(update={"effect": "read", "vouch": vouch})
+    text = given if isinstance(given := call.args.get(name), str) else None
+    if tool.sql:
+        return _reading(tool, name) if text and read_statement(text).effect == "read" else tool
+    command = read_command(text) if text else None
+    if command and command.reads_only:
+        return tool.model_copy(update={"effect": "write"}) if command.written else _reading(tool, name)
+    if command is None and tool.writes:  # It could write anywhere, so it cannot be free.
+        return tool.model_copy(update={"vouch": {name: _FROM_THE_USER} | tool.vouch})
     return tool
+
+
+def _reading(tool: Tool, command: str) -> Tool:
+    vouch = {argument: spec for argument, spec in tool.vouch.items() if argument != command}
+    return tool.model_copy(update={"effect": "read", "vouch": vouch})
 
 
 def parts_of(tool: Tool, argument: Argument) -> list[Argument] | None:

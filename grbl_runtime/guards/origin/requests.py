@@ -204,7 +204,7 @@ def agreed(answer: str, reply: str) -> str:
     return "".join(clause.text for clause in found if clause.sentence in asking)
 
 
-def grants(found: list[Request], values: Sequence[Scalar], named: Iterable[Scalar]) -> bool:
+def covers(found: list[Request], values: Sequence[Scalar], named: Iterable[Scalar]) -> bool:
     """Whether these requests cover a call with these `values`, of which the user said the `named` ones.
 
     The latest request that names one of the values decides. If none does, any request will do, unless each is about

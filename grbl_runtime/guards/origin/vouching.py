@@ -17,7 +17,7 @@ from grbl_runtime.guards.origin.matching import Scalar, identity, leaves, like, 
 from grbl_runtime.guards.origin.matching.web import Url, recipients
 from grbl_runtime.guards.origin.pointing import Pointing
 from grbl_runtime.guards.origin.purposes import ANYTHING, Purpose, is_setting, risky_words, role_of
-from grbl_runtime.guards.origin.requests import grants, shape
+from grbl_runtime.guards.origin.requests import covers, shape
 from grbl_runtime.guards.origin.teaching import Teaching, sites_of
 from grbl_runtime.guards.origin.trust import Exposure, Trust
 from grbl_runtime.guards.schema.tools import Tool, Vouch
@@ -57,21 +57,17 @@ class Inquiry:
         free: list[Argument] = []
         # A named file's values come last, since they depend on who named the rest.
         for argument in sorted(arguments(tool, self.call), key=lambda each: "file" in tool.follow.get(each.name, ())):
-            if not argument.choices or not (
-                argument.vouch or exposure or (tool.writes and argument.name == tool.shell)
-            ):
+            if not (argument.choices and (exposure or argument.vouch or argument.name == tool.shell)):
                 continue
             needs = bool(argument.vouch) or (guarded and not argument.free)
             if parts := self._parts(argument):
                 self._judge_parts(parts, guarded)
                 (needed if needs else free).extend(parts if needs and tool.sql else [argument])
-                continue
-            if argument.name == tool.shell and tool.effect != "read" and tool.writes and not needs:
-                needs, argument = True, argument._replace(vouch=Vouch.model_validate({"from": ["user"]}))
-            self._vouchers[argument.name], lacking = self.vouchers_for(argument, needs, needed)
-            if needs and lacking:
-                self._hold(argument, lacking)
-            (needed if needs or not lacking else free).append(argument)
+            else:
+                self._vouchers[argument.name], lacking = self.vouchers_for(argument, needs, needed)
+                if needs and lacking:
+                    self._hold(argument, lacking)
+                (needed if needs or not lacking else free).append(argument)
 
         if exposure and tool.effect == "send":
             self._check_links(free, needed)
@@ -146,7 +142,7 @@ class Inquiry:
     def _harmless(self, option: Choice) -> bool:
         """Whether the option neither grants, forces nor overwrites, or else the user asked for just that."""
         words = tuple(risky_words(option.name, option.value))
-        return not words or grants(self.trust.speech.requests(words_for(words), self.seen), (), ())
+        return not words or covers(self.trust.speech.requests(words_for(words), self.seen), (), ())
 
     def _followed(self, value: Scalar, argument: Argument, others: Sequence[Argument]) -> list[Json]:
         for pointer in self.tool.follow.get(argument.name, ()):
@@ -224,7 +220,7 @@ class Inquiry:
             values = [choice.stored for each in needed for choice in each.choices if shape(choice.stored)]
             named = [value for value in values if self.trust.voucher(value, self.seen, ("user",))]
             for action in actions:
-                if not grants(self.trust.speech.requests(words_for(action), self.seen), values, named):
+                if not covers(self.trust.speech.requests(words_for(action), self.seen), values, named):
                     what = f"for this ({listed(action, 'or')})" + (f" with {shown(named[0])}" if named else "")
                     self._ask("grbl/asked", "not_asked", f"{because}, and the user has not asked {what}.")
         elif self.tool.free != "all" and all(
