@@ -8,7 +8,7 @@ import re
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
@@ -56,7 +56,7 @@ class Index(Generic[S]):
         self._holders: defaultdict[int, array[int]] = defaultdict(partial(array, "I"))  # by a token's hash, rising
         self._digits = bytearray()
         self._digits_start = array("Q")
-        self._found: dict[Hashable, list[S]] = {}
+        self._found: dict[tuple[Scalar, type, bool], list[S]] = {}
         self._size = 0
 
     @property
