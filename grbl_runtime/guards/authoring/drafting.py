@@ -103,11 +103,11 @@ def _fitted(key: str, value: Json, tool: ToolDefinition, server: str) -> Json:
 
 def _fit_to_place(tool: Reading, entry: Entry, gateway: bool, workspace: str | None) -> None:
     keys, writes = entry.keys, entry.keys["effect"] == "write"
+    if writes and gateway and not tool.is_grave and (keys.get("free") == "all" or tool.works_on_a_file):
+        keys.pop("asked", None)  # The gateway could never see a request. A path still needs its voucher.
     if writes and tool.tool.scratch:
         entry.keys = {"effect": "write"} | ({"asked": []} if tool.is_grave else {})
         entry.put("free", "all", "Its files exist only in the conversation's state.")
-    elif writes and gateway and keys.get("free") == "all" and not tool.is_grave:
-        keys.pop("asked", None)  # No request could be seen, and the change is the agent's own and can be undone.
     elif workspace:
         # Hidden files are where a write turns into code that runs, or into a setting.
         inside = f"inside(value, {json.dumps(workspace)}) && !path_like(value, ['.?*'])"

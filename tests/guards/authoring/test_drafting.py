@@ -182,6 +182,12 @@ def test_a_file_named_for_reading_is_not_overwritten_and_a_workspace_opens_plain
     assert [call("write_file", path=path, content="x") for path in paths] == ["allow", "allow", "ask", "ask", "ask"]
 
 
+def test_a_workspace_works_behind_the_gateway_which_sees_no_request(agent):
+    call = agent([tool("write_file path content"), tool("delete_file path")], gateway=True, workspace="/work")("-")
+    assert [call("write_file", path=path, content="x") for path in ("/work/a.txt", "/etc/a.txt")] == ["allow", "ask"]
+    assert call("delete_file", path="/work/a.txt") == "ask"
+
+
 def test_the_github_preset_lets_the_agent_write_to_its_own_branch_only(agent):
     names = ["get_file_contents", "create_branch", "create_or_update_file", "push_files"]
     tools = [tool(f"hub__{name} owner repo branch{' files message' * (name == 'push_files')}") for name in names]
