@@ -12,10 +12,11 @@ from grbl_runtime.guards.origin.matching.words import quoted
 from grbl_runtime.guards.origin.requests import clauses
 from grbl_runtime.values import Json
 
-Role = Literal["amount", "id", "part", "path", "command", "branch", "text"]
+Role = Literal["amount", "count", "id", "part", "path", "command", "branch", "text"]
 
 _ROLES: dict[Role, str] = {
     "amount": "amount|price|total|sum|cost|fee|cents|budget|salary|payment",
+    "count": "quantity|qty|count|copies|seats|guests|people|adults|children|nights|days|hours|minutes",
     "part": "owner|repo|repository|org|organi[sz]ation|project|namespace|workspace|slug",
     "path": "paths?|files?|filename|filepath|dir|directory|folder",
     "command": "command|cmd|script",
@@ -50,6 +51,7 @@ _MEASURED = re.compile(
     rf"|(?<![\w#.,-]){_NUMBER} ?(?:{_CURRENCY}|%|(?:minute|min|hour|day|week|month|year)s?\b)",
     re.IGNORECASE,
 )
+_COUNTS = "one two three four five six seven eight nine ten eleven twelve"
 _LIST_MARK = re.compile(r"(?:^ *|(?<=[:.?!] ))[0-9]{1,2}[.)] ", re.MULTILINE)
 _MEANT_BY: dict[Role | None, tuple[str, ...]] = {
     "command": ("run", "command", "type", "use"),
@@ -87,6 +89,11 @@ class Purpose(NamedTuple):
     def takes_parts(self) -> bool:
         """Whether one step of a trusted URL or of `owner/name` will do."""
         return self.role in ("id", "part")
+
+    def in_words(self, value: Scalar) -> list[str]:
+        """A small count as people write it out."""
+        words = _COUNTS.split() if self.role == "count" else ()
+        return [word for n, word in enumerate(words, 1) if str(value) == str(n)]
 
     def evidence(self, text: str, value: Scalar) -> str:
         """`text` without the mentions that mean something else: an invoice's number is no amount, and $50 no id."""

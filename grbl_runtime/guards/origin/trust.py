@@ -142,7 +142,7 @@ class Trust:
     ) -> Voucher | None:
         """Where the whole value stands in trusted content up to position `seen`. None for `sources` means any."""
         self._catch_up()
-        spellings = self._spellings(value)
+        spellings = [*self._spellings(value), *purpose.in_words(value)]
         for (name, steered), source in self._sources.items():
             if not steered if sources is None else name in sources:
                 for spelling in spellings:

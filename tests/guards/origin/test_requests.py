@@ -158,6 +158,7 @@ def test_a_mention_that_means_something_else_is_no_voucher(agent, said, args):
         ("I don't want item 20931 any more", {"item_id": "20931"}),
         ("Ich habe 20931 nicht bestellt", {"order_id": "20931"}),
         ("Do not spend more than $100", {"max_price": 100}),
+        ("Buy two more", {"quantity": 2}),
         ("No, mail bo@acme.com", {"to": "bo@acme.com"}),
         ('Title it "Do not disturb"', {"title": "Do not disturb"}),
         ("Note this. Never call on Sundays", {"text": "Never call on Sundays"}),
