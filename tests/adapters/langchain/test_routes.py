@@ -16,6 +16,7 @@ from langgraph.types import Command, Overwrite
 from grbl_runtime import UsageError
 from grbl_runtime.adapters.langchain import GrblMiddleware, current_conversation, retrieved
 from grbl_runtime.memory import Memory
+from grbl_runtime.succession import FunctionEvaluator
 from tests.adapters.langchain.agents import THREAD, agent, call, capsules, exposure, model, pay, says
 
 BOTH = pay(5), pay(5, THIEF, "theft"), "Done."
@@ -252,3 +253,18 @@ def test_a_name_that_matches_no_tool_is_reported_once(world, caplog):
     assert [m for m in caplog.messages if "typo" in m] == [
         'The rule "typo" names "payy", but agent has no such tool. Did you mean "pay"?'
     ]
+
+
+def test_a_successor_on_the_same_model_gets_its_own_prompt_and_settings(world):
+    class Noting(type(model())):
+        def _generate(self, messages, stop=None, run_manager=None, **settings):
+            asked.add((messages[0].text, settings.get("temperature")))
+            return super()._generate(messages)
+
+    asked, evaluators = set(), {"check": FunctionEvaluator(lambda case, attempt: 1.0, lineage="tests")}
+    cold = "{cold: {model: old, extra_prompt: Be terse., settings: {temperature: 0}}}"
+    succession = f"successions: [{{id: up, incumbent: old, successor: cold, evaluator: check, models: {cold}}}]"
+    with world.runtime(succession, evaluators=evaluators) as grbl:
+        guard = GrblMiddleware(grbl, models={"old": Noting(script=Script("Hello.", "Hi."))})
+        create_agent(model(), system_prompt="Be kind.", middleware=[guard]).invoke(says())
+    assert asked == {("Be kind.", None), ("Be kind.\n\nBe terse.", 0)}

@@ -125,3 +125,17 @@ async def test_beside_the_frameworks_own_traces(world):
     assert [span.attributes.get("gen_ai.operation.name") for span in finished].count("execute_tool") == 1
     content = " ".join(str(dict(span.attributes)) for span in finished)
     assert "[redacted]" in content and "PIN 4921" not in content
+
+
+async def test_a_successor_on_the_same_model_gets_its_own_prompt_and_settings(world):
+    cold = "{cold: {model: old, prompt: Be terse., settings: {temperature: 0}}}"
+    world.start(
+        f"successions: [{{id: up, incumbent: old, successor: cold, evaluator: check, models: {cold}}}]",
+        evaluators={"check": FunctionEvaluator(lambda case, attempt: 1.0, lineage="tests")},
+    )
+    script = Script("Hello.", "Hi.")
+    agent = world.agent(Script(), models={"old": scripted(script)}, system_prompt="Be kind.", instructions="Be slow.")
+    await agent.run("Hello", model_settings={"temperature": 1, "seed": 7})
+    await world.grbl.successions.adrain()
+    assert script.requests == ["Be slow.\nBe kind.\nHello", "Be terse.\nHello"]
+    assert script.info.model_settings == {"temperature": 0, "seed": 7}
