@@ -19,6 +19,9 @@ from grbl_runtime.records.conversation import DecisionRecord, OpenedRecord, Revi
 from grbl_runtime.records.memory import ItemRecord, PageRecord, StoredRecord
 from grbl_runtime.runtime import Runtime
 
+_TIME_TO_SEAL = 2 * 86_400
+"""If an erasure is archived before a checkpoint has counted it, the next one has to list every stream again."""
+
 
 def erase_idle_conversations(runtime: Runtime, options: Options) -> Iterator[tuple[str, int]]:
     """Each goes with the notes of its incidents, and with any memory that was to last only as long as it."""
@@ -72,7 +75,8 @@ def archive_old_records(runtime: Runtime, options: Options) -> Iterator[tuple[st
     if options.archive is None and is_url(ledger.storage.name):
         raise UsageError("The constitution asks for archives. Name their folder with --archive.")
     needed = _by_conversation(ledger, f"{agent}/incidents") | _by_conversation(ledger, f"{agent}/strata/")
-    idle = ageing.idle_streams(ledger, f"{agent}/conversation/", now - age)
+    sealed = (book.constitution.retention.conversations or 0) + _TIME_TO_SEAL
+    idle = ageing.idle_streams(ledger, f"{agent}/conversation/", now - max(age, sealed))
     ended = [Cut(stream, end, whole=True) for stream, end, payloads in idle if not payloads and stream not in needed]
     if options.dry_run:
         yield "conversations archived", len(ended)

@@ -219,3 +219,18 @@ def test_commands_still_read_a_ledger_with_archived_and_revived_conversations(st
             *command, "-l", ledger_location, "-c", grbl.ledger.storage.path.with_name("constitution.yaml")
         )
         assert result.exit_code == 0, (command, result.output)
+
+
+@pytest.mark.sqlite_only
+def test_daily_archiving_leaves_one_record_of_a_conversation_and_short_checkpoints(start, clock, run, monkeypatch):
+    monkeypatch.setattr("time.time_ns", lambda: int(clock.now * 1e9))
+    grbl, lengths = start("{name: shop, retention: {conversations: 5d, archive: 5d}}"), []
+    for day in range(30):
+        grbl.conversation(str(day)).user_said("Hello")
+        clock.advance(DAY)
+        run(grbl)
+        short_seal(grbl.ledger)
+        lengths.append(len(next(grbl.ledger.backwards("/checkpoints")).heads))
+    assert {len(rows(grbl.ledger, grbl.conversation(str(day)).stream)) for day in range(20)} == {1}
+    assert sum(length > 5 for length in lengths) <= 5  # All streams are listed once in each period of five days.
+    assert len(rows(grbl.ledger, "/checkpoints")) < 20

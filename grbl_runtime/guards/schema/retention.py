@@ -15,7 +15,8 @@ class Retention(Section):
     memory: Duration | None = None
     """Erase a memory that has not been written for this long."""
     archive: Duration | None = None
-    """Move erased conversations that have been idle for this long, and charges as old, from the database to files."""
+    """Move erased conversations that have been idle for this long, and charges as old, from the database to files.
+    A conversation goes no sooner than two days after `conversations`."""
 
     @model_validator(mode="after")
     def _erases_first(self) -> Self:
