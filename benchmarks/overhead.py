@@ -152,10 +152,10 @@ def parts(calls, folder):
     tools, arms, times = [f"tool_{n}" for n in range(20)], {}, {name: [] for name in STUBS}
     for start in range(0, calls, BLOCK):
         for name, stubs in STUBS.items():
+            call = arms[name] = arms.get(name) or ours(tools, folder / f"{name}.db", {"effect": "read"})
             with ExitStack() as stack:
                 for target, stub in stubs.items():
                     stack.enter_context(patch(f"grbl_runtime.{target}", stub))
-                call = arms[name] = arms.get(name) or ours(tools, folder / f"{name}.db", {"effect": "read"})
                 times[name] += timed(call, tools, start)
     whole = statistics.median(times.pop("nothing"))
     print(f"{'a whole call':<14}{whole:>5.0f} µs")
