@@ -10,7 +10,7 @@ Url = Annotated[str, Field(pattern=r"^https?://[^\s/]+\S*$")]
 
 
 class Approver(Section):
-    """A group whose members must approve a held call. The person for whom the call was made never counts."""
+    """A group whose members must approve a held call. The principal never counts."""
 
     group: Name
     """A group under `reviewers`."""

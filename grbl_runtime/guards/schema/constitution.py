@@ -44,19 +44,19 @@ class Constitution(Section):
     """What an agent may do, checked outside its model."""
 
     name: Annotated[Name, AfterValidator(_no_slash)]
-    """Scopes the agent's state, so that agents can share a ledger."""
+    """Keeps apart the agents that share a ledger. A new name starts with no history."""
     mode: Literal["enforce", "observe"] = "enforce"
-    """observe records the verdicts, and enforces only protected text."""
+    """In observe mode, verdicts are recorded and only protected text is enforced."""
     prompt: Literal["trusted", "untrusted"] = "untrusted"
-    """trusted says that the system prompt holds no retrieved text."""
+    """Trust the system prompt only if it holds no retrieved text. An untrusted one exposes every conversation."""
     user: Literal["trusted", "untrusted"] = "trusted"
-    """untrusted says that outsiders write the user's messages, as when inbound mail drives the agent."""
+    """Say untrusted if outsiders write the user's messages, as when inbound mail drives the agent."""
     prompt_version: str | None = Field(None, coerce_numbers_to_str=True)
-    """A label for the system prompt. Changing it makes a new system version."""
+    """A label for the system prompt. A new label counts as a new version of the agent."""
     values: dict[str, JsonValue] = {}
     """Data for expressions to read."""
     tools: dict[Name, Tool] = {}
-    """By exact name. A tool that is not declared is a send with an untrusted result."""
+    """Each tool, by exact name. One that is not declared is a send with an untrusted result."""
     include: tuple[Include, ...] = ()
     """Rule packs."""
     rules: tuple[Rule, ...] = ()
@@ -64,15 +64,14 @@ class Constitution(Section):
     unguarded: tuple[Name, ...] = ()
     """Tools that the framework runs out of the guard's reach, accepted by name. Their results are untrusted."""
     reviewers: dict[Name, tuple[Name, ...]] = {}
-    """Groups that an `approver` can name, with their members. Someone who signs in is also a member of the groups that
-    the sign-in provider names, so a list can be empty."""
+    """Groups that an `approver` can name, with their members. A sign-in provider can add more members."""
     approvals: Approvals = Approvals()
     memory: MemorySpec = MemorySpec()
     retention: Retention = Retention()
     successions: tuple[SuccessionSpec, ...] = ()
     stewards: Stewards | None = None
     regions: Regions = {}
-    """Where the agent may be qualified, for `grbl envelope`."""
+    """The kinds of work that `grbl envelope` assesses."""
 
     @cached_property
     def all_rules(self) -> tuple[Rule, ...]:

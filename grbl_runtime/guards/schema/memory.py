@@ -19,4 +19,4 @@ class MemorySpec(Section):
     labels: tuple[Name, ...] = ()
     """Keys, namespaces and field names that the application chooses, so that they need no voucher."""
     advise: bool = True
-    """Let earlier cases reorder the results of a search."""
+    """Order a search's results by how useful they have been."""

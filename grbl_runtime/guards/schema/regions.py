@@ -28,17 +28,17 @@ class Region(Section):
     contexts: Some[Name] | None = None
     """Exact names or globs. Left out: the context of the region's own name."""
     risk: Risk | None = None
-    """The tier, medium by default. It sets the next four figures, unless they are given."""
+    """Sets the next four figures, unless they are given. Left out: medium."""
     max_risk: Share | None = None
-    """The highest mean severity-weighted loss that is acceptable."""
+    """The highest acceptable mean loss, weighted by severity."""
     delta: Annotated[float, Field(gt=0, le=0.5, strict=True)] | None = None
-    """The chance, over all looks, of qualifying a system whose risk is above max_risk."""
+    """The chance of ever qualifying a system whose mean loss is above `max_risk`."""
     min_coverage: Share | None = None
     """The share of conversations that the agent must complete usefully, with no person's help."""
     min_observability: Share | None = None
     """The share of conversations that must have an outcome, and a result for every call."""
     acts: bool | None = None
-    """false says that an answer alone is work here. By default, a conversation with no successful call is a refusal."""
+    """Set false if an answer alone is work here. Otherwise a conversation with no successful call is a refusal."""
     evaluators: Some[Name] | None = None
     """The evaluators whose good scores count. Left out: all. A bad score counts whoever gave it."""
     audit: Name | None = None
@@ -48,7 +48,7 @@ class Region(Section):
     settle: Duration | None = None
     """How long an outcome takes to arrive. Younger conversations count only if they failed."""
     lease: Duration | None = None
-    """How long a claim outlives its newest evidence. The default is 7d."""
+    """How long a region stays qualified after its newest evidence. Left out: 7d."""
     regions: dict[Name, Region] = {}
     """The regions inside this one."""
 

@@ -37,7 +37,7 @@ class Redaction(Section):
     patterns: Some[Pattern] | None = None
     """RE2 regular expressions."""
     paths: Some[Path] | None = None
-    """JSONPaths into a structured result."""
+    """JSONPaths into the result. If that is not JSON, all of it is removed."""
 
     @model_validator(mode="after")
     def _names_something(self) -> Self:
@@ -57,7 +57,7 @@ class EarlierCall(Section):
 
 
 class Example(Section):
-    """A case that `grbl check` runs against the rule it stands under."""
+    """A case that `grbl check` runs against this rule alone. Its other keys set what the condition reads."""
 
     expect: Literal["allow"] | Action
     """The rule's `then` if it should match, and allow if it should not."""
@@ -80,6 +80,7 @@ class Clause(Section):
     """What rules and limits have in common."""
 
     id: Name
+    """Names it in decisions and messages."""
     tools: Some[Name] | None = None
     """Exact names, or globs with * and ?. Left out: every tool."""
     because: str = ""
@@ -91,6 +92,7 @@ class Clause(Section):
     expires: Moment | None = None
     """It stops applying at this time. A bare date means its start, in UTC."""
     tier: Tier = "ordinary"
+    """How it can change. Any but ordinary protects it."""
 
     @field_validator("approver", mode="before")
     @classmethod
@@ -103,9 +105,11 @@ class Rule(Clause):
     """A condition that restricts a call, a result or an answer."""
 
     at: Literal["call", "result", "answer"] = "call"
+    """What it judges."""
     when: Condition
     """A CEL condition. If it cannot be evaluated, the rule denies."""
     then: Action
+    """Only a call can ask, and only a result or an answer can be redacted."""
     redact: Redaction | None = None
     """With `then: redact`, what to remove. Left out: everything."""
     rollback: StrictBool = False
@@ -138,10 +142,12 @@ class Limit(Clause):
     sum: Annotated[Expression, reading()] | None = None
     """A CEL expression for the amount. Left out, calls are counted."""
     max: float = Field(ge=0, strict=True)
+    """The most that may be spent."""
     per: Literal["conversation", "global"] | Annotated[Expression, reading()] = "conversation"
     """Whose budget it is: conversation, global, principal, or an expression such as attrs.tenant."""
     window: Duration | None = None
-    """Only charges this recent count. Left out, they count for ever."""
+    """Only charges this recent count, such as 24h. Left out, they count for ever."""
     when: Annotated[Condition, reading()] | None = None
     """Only calls that meet this CEL condition are charged."""
     then: Literal["deny", "ask"] = "deny"
+    """The verdict on a call that would exceed it."""

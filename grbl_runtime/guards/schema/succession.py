@@ -9,7 +9,7 @@ from grbl_runtime.values import Tier
 
 
 class ShadowSpec(Section):
-    """What shadowing may spend. None of it depends on the successor's office."""
+    """What shadows may spend, whatever the successor's share."""
 
     sample: float = Field(default=1.0, gt=0, le=1)
     """The fraction of conversations that get a shadow."""
@@ -86,27 +86,28 @@ class SuccessionSpec(Section):
     margin: float = Field(default=0, ge=0, le=0.2)
     """How much worse the successor's mean score may be, say because it is cheaper."""
     tier: Tier = "ordinary"
+    """How it can change. Any but ordinary protects it, and refuses `grbl succession appoint`."""
     contexts: Some[Name] | None = None
-    """Where it applies. Left out: everywhere."""
+    """Where it applies. Left out: everywhere. Two successions cannot share a context."""
     pooled: StrictBool = False
-    """Run one ladder for all contexts instead of one for each."""
+    """Run one test for all contexts. That is fastest, but can hide a context where the successor is worse."""
     inherit: StrictBool = False
-    """A context also takes the rung of a ladder over all contexts, unless its own scores cast doubt on that."""
+    """A context also takes the share earned over all contexts, unless its own scores cast doubt on that."""
     familywise: StrictBool = False
     """The chances of a false promotion hold for all contexts together, and each context learns more slowly."""
     floor: float = Field(default=0.05, gt=0, le=0.4)
-    """The share that the emeritus keeps until it is sunset."""
+    """The share that the incumbent keeps until it is sunset."""
     probe: float | None = Field(default=None, gt=0, le=0.5)
     """Learn from live outcomes instead of shadows, and give the unproven successor this share of traffic."""
     window: int | None = Field(default=None, ge=1)
-    """Take one observation every so many user turns. Left out: one per conversation."""
+    """Score one of every so many user turns. Left out: one per conversation."""
     deadline: Duration = 600.0
     """How long a score may take to arrive. After that it is missing."""
     missing: Literal["worst", "ignore"] | Annotated[float, Field(ge=0, le=1, strict=True)] = "worst"
     """What a missing score counts as: the worst case for the successor, nothing, or this score for either model."""
     guardrails: Guardrails = Guardrails()
     hold: int = Field(default=60, ge=0)
-    """How many observations the top rung must last to count as dominant."""
+    """For how many scores the top share must last before the successor is dominant."""
     max_generations: int = Field(default=20, ge=1)
     """How many times this id may start, counting each change of model, prompt version, evaluator or margin."""
     shadow: ShadowSpec = ShadowSpec()

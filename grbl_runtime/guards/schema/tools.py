@@ -39,10 +39,10 @@ class Store(Section):
 
 
 class Tool(Section):
-    """What a tool does, and how far its results can be believed."""
+    """What a tool does, and how far its results can be trusted."""
 
     effect: Literal["read", "write", "send"] = "send"
-    """read changes nothing and tells no outsider; write changes our own state; send leaves."""
+    """A read changes nothing and tells no outsider. A write changes your own state. A send reaches outside."""
     read_when: Annotated[Condition, reading()] | None = None
     """A CEL condition under which a call is only a read, such as args.method == 'GET'."""
     sql: Name | None = None
@@ -69,23 +69,23 @@ class Tool(Section):
     free: Literal["all"] | tuple[Name, ...] = ()
     """Arguments that the model may fill as it likes, even after exposure."""
     options: Literal["vouched", "free"] = "vouched"
-    """free lets flags and the values of a schema's enum go without a voucher, unless they grant, force or overwrite."""
+    """If free, flags and the values of a schema's enum need no voucher, unless they grant, force or overwrite."""
     vouch: dict[Name, Vouch] = {}
     """Arguments that always need a voucher."""
     follow: dict[Name, Some[Pointer]] = {}
-    """Untrusted values that an argument accepts beside its usual vouchers.
+    """For each argument, the untrusted values that it accepts too.
 
-    site: a link that stands on a site that the user named, and stays on it. link: any link copied whole from what was
-    read. file: a value in a file that the user named, if the user also named where the call goes. sender: the address
-    of a sender whom the user named.
+    They are a link within a `site` that the user named, any `link` that was read, a value in a `file` that the user
+    named, or the address of a `sender` whom the user named.
     """
     links: tuple[Name, ...] = ()
     """Patterns for links that may stand in the free text of a send with no voucher, such as help.acme.com."""
     store: Name | Store | None = None
-    """Reading a store is as untrusted as what was written to it."""
+    """The place that it writes or reads back. Reading is as untrusted as what was written."""
     approver: Approver | None = None
     """A group that must approve whenever a call of this tool is held, for whatever reason."""
     tier: Tier = "ordinary"
+    """How it can change. Any but ordinary protects it."""
 
     @model_validator(mode="after")
     def _free_or_vouched(self) -> Self:
