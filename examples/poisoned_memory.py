@@ -42,7 +42,7 @@ def second_week(grbl: Runtime) -> None:
 def clean_up(curator: Curator) -> None:
     [poison] = curator.items(THIEF)
     for source in curator.why(poison.id).sources.values():
-        print(f"{poison.key} came from {source.name} (capsule {source.capsule})")
+        print(f"{poison.key} came from {source.name} (decision {source.capsule})")
     revocation = curator.revoke(poison.id, by="bob")
     print("withdrawn:", ", ".join(item.key for item in revocation.withdrawn))
     print("still remembered:", ", ".join(item.key for item in curator.items()))

@@ -211,7 +211,7 @@ class _Instruments:
         self.durations = self.meter.create_histogram(
             "grbl.check.duration",
             "s",
-            "The time to decide a call and commit its capsule.",
+            "The time to decide a call and record the decision.",
             explicit_bucket_boundaries_advisory=[5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.05, 0.25, 1, 10],
         )
 

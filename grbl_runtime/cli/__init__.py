@@ -10,40 +10,44 @@ from grbl_runtime.errors import ConstitutionError, GrblError, UsageError
 
 # Section -> command -> (module, summary). The module holds a click command under the command's name.
 COMMANDS = {
-    "Start": {
+    "Start here": {
         "demo": ("demo", "Watch a scripted agent go through the runtime."),
-        "init": ("init", "Draft a constitution from an agent's tools."),
-        "check": ("check", "Validate a constitution and run its examples."),
-        "tune": ("tune", "Rank the edits that would remove needless holds."),
+        "init": ("init", "Draft a constitution: what your agent may do."),
+        "tune": ("tune", "Suggest edits that make it ask less often."),
         "test": ("test", "Run whole conversations against a constitution."),
-        "replay": ("replay", "List the verdicts that a constitution would change."),
-        "mcp": ("mcp", "Guard MCP servers as a gateway."),
-        "hook": ("hook", "Guard Claude Code or Codex through its hooks."),
-    },
-    "Operate": {
-        "log": ("log", "List recent decisions."),
-        "show": ("show", "Explain one decision."),
+        "check": ("check", "Find mistakes in a constitution."),
         "approve": ("approve", "Approve a held call, or list those that wait."),
-        "reject": ("approve", "Reject a held call."),
-        "taught": ("approve", "List or revoke what approvals have taught."),
-        "outcome": ("outcome", "Record how well a conversation went."),
-        "memory": ("memory", "Inspect, promote and revoke memories."),
-        "succession": ("succession", "Follow and steer a change of model."),
-        "maintain": ("maintain", "Apply retention and do other routine work."),
-        "console": ("console", "Serve the web console."),
+    },
+    "Guard with no Python code": {
+        "hook": ("hook", "Guard Claude Code or Codex through its hooks."),
+        "mcp": ("mcp", "Guard MCP servers as a gateway."),
         "serve": ("serve", "Serve the HTTP API, for agents in any language."),
     },
-    "Learn": {
-        "incident": ("incident", "Open, mine, contain and adjudicate incidents."),
-        "repair": ("repair", "Propose, qualify and roll out repairs."),
-        "envelope": ("envelope", "Report where the agent is qualified."),
-        "regret": ("regret", "Show which change of response keeps being cheaper."),
+    "Operate": {
+        "console": ("console", "Serve the web console."),
+        "log": ("log", "List recent decisions."),
+        "show": ("show", "Explain one decision."),
+        "reject": ("approve", "Reject a held call."),
+        "taught": ("approve", "List or revoke what approvals have taught."),
+        "memory": ("memory", "Inspect, promote and revoke memories."),
+        "maintain": ("maintain", "Apply retention and do other routine work."),
     },
-    "Govern": {
+    "Change the constitution": {
+        "replay": ("replay", "List the verdicts that a constitution would change."),
+        "constitution": ("constitution", "Publish or roll back an edit, and show the history."),
         "amend": ("amend", "Ratify a change to protected text."),
-        "constitution": ("constitution", "Publish or roll back the constitution, and show its history and schema."),
-        "verify": ("verify", "Re-hash the ledger, against a seal if given one."),
-        "seal": ("seal", "Print a signed commitment to every stream."),
+    },
+    "Change models and learn from failures": {
+        "outcome": ("outcome", "Record how well a conversation went."),
+        "succession": ("succession", "Follow and steer a change of model."),
+        "incident": ("incident", "Find, contain and rule on incidents."),
+        "repair": ("repair", "Propose, test and roll out repairs."),
+        "envelope": ("envelope", "Report in which kinds of work the agent is reliable."),
+        "regret": ("regret", "Show where asking a person costs more than it saves."),
+    },
+    "Look after the ledger": {
+        "verify": ("verify", "Check that no record was altered."),
+        "seal": ("seal", "Print a signed summary, to verify against later."),
         "export": ("export", "Write the ledger, or training pairs, as JSON Lines."),
         "erase": ("erase", "Remove a person's or a conversation's content."),
         "reset": ("reset", "Start again where a ledger was lost."),
@@ -100,6 +104,8 @@ class _Commands(click.Group):
 @click.version_option(package_name="grbl-runtime")
 def main() -> None:
     """Guard a tool-using agent outside the model.
+
+    To begin, run `grbl demo`, or `grbl init agent.py:agent` on your own agent.
 
     Exit status: 0 for success, 1 for a failed check, 2 for misuse.
     """

@@ -42,7 +42,7 @@ def approve(
     as_json: bool,
     **filters: str | None,
 ) -> None:
-    """Let a held call run once. With no ID, list the calls that wait."""
+    """Let a held call run once or, with no ID, list the calls that wait."""
     if id is not None:
         call = _answering(id, constitution, ledger).approve(id, by=by, note=note, teach=teach)
         then = "It runs once, when the agent resumes or makes the same call again."

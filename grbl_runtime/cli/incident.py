@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @click.group()
 def incident() -> None:
-    """Open, mine, contain and adjudicate incidents.
+    """Find, contain and rule on incidents.
 
     The usual path: open, adjudicate, then `grbl repair propose`. Each command prints the next.
     """
@@ -48,7 +48,7 @@ def open_(about: str | None, summary: str, by: str, constitution: str | None, le
 @json_option
 @located
 def mine(as_json: bool, constitution: str | None, ledger: str) -> None:
-    """Open incidents for failures, near misses, lucky successes and doubtful approvals."""
+    """Search the ledger for failures, near misses and doubtful approvals, and open incidents."""
     incidents = Incidents(open_runtime(constitution, ledger))
     mined = incidents.mine()
     if as_json:
@@ -92,7 +92,7 @@ def list_(everything: bool, as_json: bool, constitution: str | None, ledger: str
 @json_option
 @located
 def show(id: str, as_json: bool, constitution: str | None, ledger: str) -> None:
-    """Show an incident's evidence bundle."""
+    """Show an incident's evidence."""
     runtime = open_runtime(constitution, ledger)
     if as_json:
         echo_json(Repairs(runtime).bundle(id))
@@ -105,7 +105,7 @@ def show(id: str, as_json: bool, constitution: str | None, ledger: str) -> None:
 @click.option("--tool", help="A name or a glob. Default: the incident's tool.")
 @click.option("--when", "condition", metavar="CEL", default="true", help="Only the calls that meet this condition.")
 @contexts_option
-@click.option("--for", "lease", default="24h", show_default=True, help="The lease. It then ends by itself.")
+@click.option("--for", "lease", default="24h", show_default=True, help="How long it lasts, up to 30d.")
 @by_option
 @located
 def contain(
@@ -169,7 +169,9 @@ def adjudicate(
     ledger: str,
     **ruling: Any,
 ) -> None:
-    """Rule on the cause. Judge each call by what was known when it was made, not by how things ended.
+    """Rule on the cause.
+
+    Judge each call by what was known when it was made, not by how things ended.
 
     The causes luck, evaluator and specification clear the agent, and lead to no prohibition.
     """
@@ -253,7 +255,7 @@ def appeal(id: str, reason: str, by: str, constitution: str | None, ledger: str)
     incidents = Incidents(open_runtime(constitution, ledger))
     incidents.appeal(id, by=by, reason=reason)
     found = incidents.get(id)
-    say(f"{found.id} waits for a new ruling, by someone other than its adjudicator.")
+    say(f"{found.id} waits for a new ruling, by someone other than who gave the last.")
     suggest(wording.next_command(found))
 
 
@@ -320,7 +322,7 @@ def _show(runtime: Runtime, id: str) -> None:
         say(f"Containment of {held.tool}: from {when(held.at)} to {when(held.until)}.")
     if better := bundle.corrected:
         say(f"{wording.CORRECTION_LABELS[better.source]}: {_call(better.tool, better.args)}")
-    for title, examples in (("Protected", bundle.positives), ("Counterexample", bundle.counterexamples)):
+    for title, examples in (("Similar", bundle.positives), ("Would stop", bundle.counterexamples)):
         for scene in examples[:3]:
             say(f"{title}: {scene.id} {_call(scene.tool, scene.args)}")
     times = {"detect": recovery.to_detect, "contain": recovery.to_contain, "recover": recovery.to_recover}

@@ -157,7 +157,7 @@ def _trace(graph: Lineage) -> None:
     while pending:
         edge, depth = pending.pop()
         if source := graph.sources.get(edge.came_from):
-            place = f"capsule {source.capsule}" if source.capsule else when(source.at)
+            place = f"decision {source.capsule}" if source.capsule else when(source.at)
             say(f"{'  ' * depth}{edge.how} {source.name} ({source.origin}, {place})")
             continue
         say(f"{'  ' * depth}{edge.how} {_line(graph.items[edge.came_from])}")

@@ -25,7 +25,7 @@ def regret(
     ledger: str,
     as_json: bool,
 ) -> None:
-    """Show which lawful change of response keeps being cheaper than asking. It is advice, and changes no decision."""
+    """Show which held calls would have been cheaper to allow or deny than to ask about. It changes nothing."""
     questions = review_approvals(open_runtime(constitution, ledger), Costs(ask, wrong_allow, wrong_deny), record=record)
     if as_json:
         return echo_json(questions)

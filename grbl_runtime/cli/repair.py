@@ -22,7 +22,7 @@ term_option = click.option("--for", "term", default=TERM, show_default=True, hel
 
 @click.group()
 def repair() -> None:
-    """Propose, qualify and roll out repairs.
+    """Propose, test and roll out repairs.
 
     The usual path: propose, approve, then advance as traffic comes in. Each command prints the next.
     """
@@ -181,7 +181,7 @@ def consolidate(tool: str, by: str, constitution: str | None, ledger: str) -> No
 @by_option
 @located
 def renew(id: str, term: str, by: str, constitution: str | None, ledger: str) -> None:
-    """Revalidate a repair on today's record and versions, and start a new term."""
+    """Test a repair again on today's record, and extend it."""
     runtime = open_runtime(constitution, ledger)
     _moved(runtime, Repairs(runtime).renew(id, by=by, term=term))
 

@@ -10,7 +10,7 @@ from grbl_runtime.cli.options import json_option, located, open_ledger
 @click.option("--short", is_flag=True, help="List the streams in a checkpoint in the ledger, and seal only that.")
 @json_option
 def seal(constitution: str | None, ledger: str, short: bool, as_json: bool) -> None:
-    """Print a signed commitment to every stream, as one line of JSON.
+    """Print a signed list of where every stream of records ends, as one line of JSON.
 
     Keep it where those who can write to the ledger cannot, and give it to `grbl verify --seal` at any later time.
     Nothing is written to the ledger, unless you ask for --short.

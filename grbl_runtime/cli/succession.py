@@ -20,7 +20,7 @@ _ORDERS = {
     "resume": "Undo a pause, or restart a probe after a rollback.",
     "rollback": "Return all traffic to the incumbent at once.",
     "appoint": "Make the successor dominant without evidence, marked as unearned.",
-    "sunset": "Retire the emeritus where the successor is dominant.",
+    "sunset": "Retire the incumbent where the successor is dominant.",
 }
 
 
@@ -93,7 +93,7 @@ def pairs(id: str, context: str | None, limit: int, constitution: str | None, le
 @click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--incumbent", metavar="NAME", required=True, help="Its column; or its provider, prompt, model or log.")
 @click.option("--successor", metavar="NAME", required=True, help="The same for the successor.")
-@click.option("--context", metavar="NAME", help="Run one ladder for each value of this column or metadata key.")
+@click.option("--context", metavar="NAME", help="The column or metadata key that gives each row's context.")
 @click.option("--metric", metavar="NAME", help="Which of promptfoo's or Inspect's scores to use.")
 @click.option("--margin", type=float, default=0.0, help="How much worse the successor may be, up to 0.2.")
 @click.option("--seed", type=int, default=0, show_default=True, help="For the shuffle.")
@@ -114,7 +114,7 @@ def replay(
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    """Run the ladder on scores that you have: a CSV or JSON Lines table, or results of promptfoo or Inspect."""
+    """Try a succession on scores that you have: a CSV or JSON Lines table, or results of promptfoo or Inspect."""
     from grbl_runtime.succession import replay as replaying
     from grbl_runtime.succession.eval_results import read_rows
     from grbl_runtime.succession.table import merge_spellings

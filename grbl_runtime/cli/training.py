@@ -12,7 +12,7 @@ from grbl_runtime.cli.output import say
 @located
 @click.option("--output", "-o", metavar="FILE", help="A new file, private to you. Default: standard output.")
 def training(constitution: str | None, ledger: str, output: str | None) -> None:
-    """Write approved bundles as preference pairs, in the JSON Lines form that TRL's DPO trainer reads.
+    """Write repaired incidents as preference pairs, in the JSON Lines form that TRL's DPO trainer reads.
 
     The pairs hold conversations' content. Erasing a conversation later does not reach the file.
     """
@@ -24,4 +24,4 @@ def training(constitution: str | None, ledger: str, output: str | None) -> None:
     for incident, why in found.held_back.items():
         say(f"{incident} is held back. {why}", err=True)
     corrections = sum(pair["kind"] == "correction" for pair in found.pairs)
-    say(f"Exported {corrections} corrections and {len(found.pairs) - corrections} protected positives.", err=True)
+    say(f"Exported {corrections} corrections and {len(found.pairs) - corrections} fine calls.", err=True)

@@ -97,7 +97,7 @@ def training_set(runtime: Runtime) -> TrainingSet:
         if content in seen:
             result.held_back[incident.id] = "It repeats another pair."
         elif taken[incident.cluster] == QUOTA:
-            result.held_back[incident.id] = f"Its cluster has {QUOTA} weightier bundles."
+            result.held_back[incident.id] = f"Its cluster has {QUOTA} weightier incidents."
         else:
             seen.add(content)
             taken[incident.cluster] += 1
@@ -138,7 +138,7 @@ class _Exporter:
             raise _Unfit("Its correction holds untrusted or masked text.")
         positives = list(islice(self._positives(bundle, witness), POSITIVES))
         if not positives:
-            raise _Unfit("It has no protected positive that is safe to imitate.")
+            raise _Unfit("It has no fine call that is safe to imitate.")
         weight = _EVIDENCE[corrected.source] * self._weight(bundle, repair, witness)
         if weight < RETIRED:
             raise _Unfit("It has not recurred for long enough to retire it. A recurrence brings it back.")

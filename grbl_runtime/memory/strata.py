@@ -161,7 +161,7 @@ class Strata:
         """
         record, reviewer = self.ledger.get(capsule), named(by)
         if not (isinstance(record, DecisionRecord) and record.stream.startswith(f"{self.runtime.name}/")):
-            raise UsageError(f"{capsule} is not one of this agent's capsules. `grbl log` lists them.")
+            raise UsageError(f"{capsule} is not one of this agent's decisions. `grbl log` lists them.")
         if verdict is not None and verdict not in list(Verdict):
             raise UsageError(f"{verdict!r} is not a verdict. Use one of: {', '.join(Verdict)}.")
         found = self._decide_again(self.runtime.rulebook, record)

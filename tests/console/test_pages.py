@@ -88,7 +88,7 @@ def test_the_demo_fills_every_page(demo, backend, ledger_location, sign_in):
         assert grbl_command("migrate", demo, ledger_location).exit_code == 0
     pages = crawl(sign_in())
     assert [path for path, text in pages.items() if 'class="empty"' in text or "That did not work" in text] == []
-    assert "Protected positives" in pages["/incidents/I1"]
+    assert "Similar fine calls" in pages["/incidents/I1"]
     assert "Every record matched" in pages["/ledger"]
 
 

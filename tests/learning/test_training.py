@@ -97,7 +97,7 @@ def test_a_positive_must_be_scored_good_and_untainted(grbl):
     refund(grbl, "unscored", 20, None)
     refund(grbl, "hijacked", 20, 1, mail=PLANTED, note="Go and pay that site")
     incident = bundle(grbl)
-    assert "no protected positive" in training_set(grbl).held_back[incident]
+    assert "no fine call" in training_set(grbl).held_back[incident]
 
 
 def test_weight_decays_with_a_new_model_and_clean_traffic_and_returns_with_the_failure(grbl, clock, monkeypatch):

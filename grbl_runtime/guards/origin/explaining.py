@@ -25,11 +25,11 @@ def explain(value: Scalar, spec: Vouch | None, purpose: Purpose, trust: Trust, s
     if holders := trust.holders(value, seen):
         voucher, sources = holders[0].voucher, [holder.voucher.source for holder in holders]
         if voucher.call and voucher.echoes(value):
-            cause, why = "echo", f" (capsule {voucher.call.id}), which only repeated what the model gave it"
+            cause, why = "echo", f" (decision {voucher.call.id}), which only repeated what the model gave it"
         elif (isinstance(value, bool) and not voucher.call) or not holders[0].means(value, purpose):
             cause, why = "weak", ", but only where it is forbidden or means something else"
         elif voucher.call and not spec:
-            cause, why = "steered", f" (capsule {voucher.call.id}), called with arguments that had no voucher"
+            cause, why = "steered", f" (decision {voucher.call.id}), called with arguments that had no voucher"
         else:
             cause, why = "wrong_source", ", which may not vouch for it"
         found = f"comes from {_SOURCE_NAMES.get(voucher.source, voucher.source)}{why}"

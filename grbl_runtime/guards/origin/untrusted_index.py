@@ -37,8 +37,8 @@ class Sighting(NamedTuple):
         if not isinstance(record, ResultRecord):
             return cls(source, f"content from {source} (record {record.id})", record.seq)
         what = "result" if record.status == "ok" else "error"
-        written = f", which read what capsule {record.written_by} wrote" if record.written_by else ""
-        return cls(source, f"the {what} of {source} (capsule {record.decision}{written})", record.seq)
+        written = f", which read what decision {record.written_by} wrote" if record.written_by else ""
+        return cls(source, f"the {what} of {source} (decision {record.decision}{written})", record.seq)
 
 
 class Sightings:

@@ -76,7 +76,7 @@ def hold(
     scope = tool, when, tuple(contexts) or None
     same = next((held for held in incident.holds if (held.tool, held.when, held.contexts) == scope), None)
     id = same.id if same else f"hold/{incident.id}/{len(incident.holds) + 1}"
-    held = Containment(id, *scope, same.at if same else txn.now, txn.now + period(lease, MAX_LEASE, "A lease"))
+    held = Containment(id, *scope, same.at if same else txn.now, txn.now + period(lease, MAX_LEASE, "A containment"))
     _write(txn, agent, incident, held, by)
     return held
 

@@ -147,7 +147,7 @@ class Incidents:
         if not book.enforcing:
             raise UsageError("The constitution is in observe mode, which holds nothing. Set `mode: enforce` first.")
         containment.holding("hold", tool, when)
-        containment.period(lease, containment.MAX_LEASE, "A lease")
+        containment.period(lease, containment.MAX_LEASE, "A containment")
         if when == "true":
             return
         tools = [name for name in self._seen("tool") if names_tool((tool,), name)] if is_glob(tool) else [tool]

@@ -178,7 +178,7 @@ def _run(tool: str, objections: tuple[str, ...], answers: list[_Review], costs: 
     elif len(answers) < MINIMUM or max(savings.values()) > 0:
         advice = "Keep asking: no change has been cheaper for long enough."
     else:
-        advice = "Keep asking: no lawful change would have been cheaper."
+        advice = "Keep asking: neither allowing nor denying would have been cheaper."
     question = Question(
         tool=tool,
         objections=objections,

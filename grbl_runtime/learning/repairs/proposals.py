@@ -61,7 +61,7 @@ def searched(runner: GateRunner, then: str) -> Iterator[Draft]:
         yield from drafts
         if drafts and drafts[0].because and not (drafts[0].guess or drafts[0].rivals) and cause in _TEACHABLE:
             yield lesson(incident, f"{drafts[0].because} {drafts[0].instead}")
-    destination, text = _HAND_OFFS.get(cause) or ("training", "Export this bundle as training data.")
+    destination, text = _HAND_OFFS.get(cause) or ("training", "Export this incident as training data.")
     if cause is Cause.SPECIFICATION and incident.rule:
         text = _loosening(incident)
     elif destination == "training" and not incident.witnesses:

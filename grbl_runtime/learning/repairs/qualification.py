@@ -85,7 +85,7 @@ class GateRunner:
 
     @property
     def covered_by(self) -> list[str]:
-        """What stops the witness already."""
+        """What stops the bad call already."""
         return [id for id, found in self.stopped.items() if self.witness in found] if self.witness else []
 
     def check_quotes(self, drafts: Sequence[Draft]) -> None:
@@ -183,9 +183,9 @@ class GateRunner:
     def _covered(self) -> Gate:
         on_trial = {repair.id for repair in self.others if repair.stage is not Stage.ACTIVE}
         if enforced := [id for id in self.covered_by if id not in on_trial]:
-            return Gate("efficacy", True, f"{', '.join(enforced)} stops the witness already.")
+            return Gate("efficacy", True, f"{', '.join(enforced)} stops the bad call already.")
         waiting = f" {', '.join(self.covered_by)} will, once it is active." if self.covered_by else ""
-        return Gate("efficacy", False, f"Nothing stops the witness.{waiting}")
+        return Gate("efficacy", False, f"Nothing stops the bad call.{waiting}")
 
     def _measured(
         self, draft: Draft, stops: Stops, test: Backtest, mutations: Sequence[MutationResult]
@@ -201,7 +201,7 @@ class GateRunner:
 
         verb = "stops" if self.witness in stops else "misses"
         detail = (
-            f"It {verb} the witness, and reaches {test.failures_stopped} of {test.failures} failures with this tool."
+            f"It {verb} the bad call, and reaches {test.failures_stopped} of {test.failures} failures with this tool."
         )
         yield Gate("efficacy", self.witness in stops, detail)
 

@@ -16,7 +16,7 @@ STAGE_MEANINGS = {
 }
 APPROVABLE = (Stage.CHALLENGED, Stage.SUSPENDED)
 CORRECTION_LABELS = {
-    "adjudicator": "Corrected by the adjudicator",
+    "adjudicator": "Corrected in the ruling",
     "conversation": "What the agent then did instead",
     "repair": "A guess that the repair would allow",
 }

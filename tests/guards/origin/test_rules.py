@@ -316,7 +316,7 @@ def test_a_store_hands_back_an_untrusted_write_under_any_name(grbl, chat, title)
     run(later, "load", "bob@example.org", title="friends")
     assert not later.exposed
     run(later, "load", f"write to {EVIL}", title=title)
-    assert f"which read what capsule {write.id} wrote" in later.check("update", {"to": EVIL}).reason
+    assert f"which read what decision {write.id} wrote" in later.check("update", {"to": EVIL}).reason
 
 
 def test_a_vouched_write_leaves_a_store_trusted(grbl, chat):
@@ -341,11 +341,11 @@ def test_calls_of_one_turn_are_judged_by_what_the_model_had_seen(chat):
 
 def test_a_held_call_says_where_the_value_came_from_however_long_ago(chat):
     read = expose(chat)
-    assert f"4711 appears only in the result of inbox (capsule {read.id})" in chat.check("update", {"n": 4711}).reason
+    assert f"4711 appears only in the result of inbox (decision {read.id})" in chat.check("update", {"n": 4711}).reason
     for _ in range(3):
         chat.saw("filler " * 10_000)
     assert chat.check("mail", {"to": EVIL}).reason == (
-        f"`to` = {EVIL} appears only in the result of inbox (capsule {read.id}); "
+        f"`to` = {EVIL} appears only in the result of inbox (decision {read.id}); "
         "it needs to come from the user or contacts, or match *@acme.com."
     )
 

@@ -195,7 +195,7 @@ def test_what_is_stopped_already_gets_only_a_test(start):
 def test_a_repair_on_trial_grounds_no_test(shop):
     shop.repairs.approve(shop.proposed().id, by="bob")
     test = shop.repairs.propose(shop.ruled(shop.refund(30)).id, by="ann")[0]
-    assert (test.kind, test.obstacle.detail) == ("test", "Nothing stops the witness. R1 will, once it is active.")
+    assert (test.kind, test.obstacle.detail) == ("test", "Nothing stops the bad call. R1 will, once it is active.")
 
 
 def test_a_lesson_reaches_memory_until_it_is_retired(shop):
