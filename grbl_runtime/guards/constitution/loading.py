@@ -46,7 +46,7 @@ def load(source: Source) -> Constitution:
             if str(blank[-1]).replace(".", "").isdigit() and isinstance(blank[-1], str):
                 cause = "a comma has cut a number in two. Write it like 2000 or 99.5"
         else:
-            return Constitution.model_validate(data)
+            return Constitution.model_validate(data, context="file")
     except Unreadable as error:
         raise ConstitutionError(f"it {error}.", file=document.file) from None
     except ValidationError as error:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.origin.ids import Place, assigned_ids
-from grbl_runtime.guards.schema.base import json_path
+from grbl_runtime.guards.schema.base import selected
 from grbl_runtime.guards.schema.tools import Tool
 from grbl_runtime.values import Json
 
@@ -18,8 +18,7 @@ def trusted_parts(tool: Tool, result: Json) -> tuple[list[Json], bool]:
     result = structure(result)
     trusted: dict[Place, Json] = dict(assigned_ids(result)) if "ids" in entries else {}
     if isinstance(result, dict | list):
-        paths = (json_path(path) for path in entries if path != "ids")
-        trusted |= {match.parts: match.obj for path in paths for match in path.finditer(result)}
+        trusted |= {match.parts: match.obj for path in entries if path != "ids" for match in selected(path, result)}
     names = {*re.findall(r"[\w-]+|(?<=['\"])[^'\"]+", " ".join(entries)), *(["id"] if "ids" in entries else [])}
     return list(trusted.values()), any(_uncovered(result, (), set(trusted), names))
 

@@ -17,7 +17,7 @@ from grbl_runtime.guards.origin.matching.web import ADDRESS, Url, recipients
 from grbl_runtime.guards.origin.sources import content_of
 from grbl_runtime.guards.origin.steering import composed
 from grbl_runtime.guards.origin.trust import Trust
-from grbl_runtime.guards.schema.base import json_path
+from grbl_runtime.guards.schema.base import selected
 from grbl_runtime.guards.schema.tools import Pointer, Tool
 from grbl_runtime.records.conversation import DecisionRecord, ResultRecord, ShownRecord
 from grbl_runtime.values import Json
@@ -87,7 +87,7 @@ class Pointing(NamedTuple):
         for record in self.trust.results([name for name, tool in self.tools.items() if tool.sender], self.seen):
             if isinstance(result := content_of(record), dict | list):
                 for path in self.tools[record.source].sender:
-                    for match in json_path(path).finditer(result):
+                    for match in selected(path, result):
                         shown, address = _sender(match.obj)
                         if ADDRESS.fullmatch(address):
                             for name in filter(None, (shown, address.partition("@")[0])):

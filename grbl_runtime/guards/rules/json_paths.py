@@ -1,52 +1,58 @@
-"""JSONPath, with RE2 behind `match` and `search`.
+"""JSONPath, with one engine behind `match` and `search`.
 
-The library would use the `regex` package where that happens to be installed and `re` elsewhere. The two read a pattern
-differently, and both can take exponential time.
+The library reads a pattern in one way where the `regex` package is installed and in another elsewhere, and sets no
+limit on its time. Here it always means what it does in Python, and a match that takes too long raises TimeoutError.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import jsonpath
+import regex
 from jsonpath.filter import StringLiteral
 from jsonpath.function_extensions import ExpressionType, FilterFunction
 from jsonpath.token import Token
 
-from grbl_runtime.guards.rules.cel import regex
+SECONDS_TO_MATCH = 1.0
 
 
 class _PatternTest(FilterFunction):
     arg_types = (ExpressionType.VALUE, ExpressionType.VALUE)
     return_type = ExpressionType.LOGICAL
 
-    def __init__(self, test: Callable[[str, str], object]) -> None:
+    def __init__(self, test: Callable[..., object]) -> None:
         self._test = test
 
     def __call__(self, text: object, pattern: object) -> bool:
+        if not (isinstance(text, str) and isinstance(pattern, str)):
+            return False
         try:
-            return isinstance(text, str) and isinstance(pattern, str) and self._test(text, pattern) is not None
-        except ValueError:  # The pattern came from the data. RFC 9535 says that a bad one matches nothing.
+            return self._test(pattern, text, timeout=SECONDS_TO_MATCH) is not None
+        except regex.error:  # RFC 9535 says that a bad pattern matches nothing.
             return False
 
 
 class _Environment(jsonpath.JSONPathEnvironment):
     def setup_function_extensions(self) -> None:
         super().setup_function_extensions()
-        self.function_extensions["match"] = _PatternTest(lambda text, pattern: regex(pattern).fullmatch(text))
-        self.function_extensions["search"] = _PatternTest(lambda text, pattern: regex(pattern).search(text))
+        self.function_extensions |= {"match": _PatternTest(regex.fullmatch), "search": _PatternTest(regex.search)}
 
+
+class _CheckingEnvironment(_Environment):
     def validate_function_extension_signature(self, token: Token, args: list[Any]) -> list[Any]:
         if token.value in ("match", "search") and args and isinstance(args[-1], StringLiteral):
-            regex(args[-1].value)
+            regex.compile(args[-1].value)
         return super().validate_function_extension_signature(token, args)
 
 
-_ENVIRONMENT = _Environment(strict=True)
+_LENIENT, _CHECKING = _Environment(strict=True), _CheckingEnvironment(strict=True)
 
 
-def compile_path(path: str) -> jsonpath.JSONPath | jsonpath.CompoundJSONPath:
-    """Raises ValueError for a bad path, or a bad pattern in it."""
+def compile_path(path: str, *, check_patterns: bool = False) -> jsonpath.JSONPath | jsonpath.CompoundJSONPath:
+    """Raises ValueError for a bad path, and with `check_patterns` for a bad pattern in it."""
     try:
-        return _ENVIRONMENT.compile(path)
+        return (_CHECKING if check_patterns else _LENIENT).compile(path)
     except jsonpath.JSONPathError as error:
         raise ValueError(f'this is not a JSONPath ({error.args[0]}). One looks like "$.id" or "$[*].id"') from None
+    except regex.error as error:
+        raise ValueError(f"its pattern is faulty ({error}), and would match nothing") from None

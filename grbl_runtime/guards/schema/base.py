@@ -8,12 +8,21 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+    WithJsonSchema,
+)
 
 from grbl_runtime.guards.rules.cel import VARIABLES, compiled, regex
 
 if TYPE_CHECKING:
-    from jsonpath import CompoundJSONPath, JSONPath
+    from jsonpath import CompoundJSONPath, JSONPath, JSONPathMatch
 
 T = TypeVar("T")
 
@@ -62,6 +71,22 @@ def json_path(path: str) -> "JSONPath | CompoundJSONPath":
     from grbl_runtime.guards.rules.json_paths import compile_path
 
     return compile_path(path)
+
+
+def selected(path: str, value: Any) -> "list[JSONPathMatch]":
+    """What a path that grants trust selects. One whose pattern runs out of time selects nothing."""
+    try:
+        return list(json_path(path).finditer(value))
+    except TimeoutError:
+        return []
+
+
+def _path(path: str, info: ValidationInfo) -> str:
+    """A faulty pattern is refused in a file. A text that a ledger has stored must load whatever it holds."""
+    from grbl_runtime.guards.rules.json_paths import compile_path
+
+    compile_path(path, check_patterns=info.context == "file")
+    return path
 
 
 def names_tool(patterns: tuple[str, ...] | None, tool: str) -> bool:
@@ -123,7 +148,7 @@ Condition = Annotated[
     str, BeforeValidator(_literal), _passing(_condition), WithJsonSchema({"type": ["string", "boolean"]})
 ]
 Pattern = Annotated[str, Field(min_length=1), _passing(regex)]
-Path = Annotated[str, _passing(json_path)]
+Path = Annotated[str, AfterValidator(_path)]
 Duration = Annotated[
     float,
     BeforeValidator(seconds),

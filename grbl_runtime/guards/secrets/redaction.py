@@ -42,7 +42,10 @@ def redact(value: Json, redactions: Sequence[Redaction | None]) -> Json:
         spans += [Span("", *m.span()) for pattern in patterns for m in pattern.finditer(text) if m.end() > m.start()]
         return replace_spans(text, spans, lambda _: REDACTED)
 
-    cut = _without(value, paths) if parsed is value or not paths else _within_texts(value, paths)
+    try:
+        cut = _without(value, paths) if parsed is value or not paths else _within_texts(value, paths)
+    except TimeoutError:
+        return REDACTED
     return rewrite(cut, clean, credentials_only=credentials_only)
 
 
