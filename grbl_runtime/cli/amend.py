@@ -44,7 +44,7 @@ def amend(
     aside, effect, ratified = as_json or key is not None, Replay(), False
     _describe(amendment, aside)
     if amendment.changes:
-        effect = try_on_traffic(text, opened, since, aside)
+        effect = try_on_traffic(amendment.constitution, opened, since, aside)
     if key:
         say(amendment.sign(key.read_bytes(), lambda: click.prompt("Passphrase", hide_input=True, err=True)))
         return

@@ -21,6 +21,7 @@ from grbl_runtime.guards.constitution.people import named
 from grbl_runtime.guards.constitution.policy import PolicyState, file_digest, policy_stream, record_of, text_of
 from grbl_runtime.guards.constitution.protection import Part, narrows_origin, protected_hash, protected_parts
 from grbl_runtime.guards.inputs import readable
+from grbl_runtime.guards.packs.first_wording import as_ratified
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.guards.schema.stewards import Stewards
 from grbl_runtime.ledger import Ledger, Transaction
@@ -87,7 +88,7 @@ def propose(ledger: Ledger, constitution: Constitution) -> Amendment:
     law = ledger.transact(lambda txn: txn.read(PolicyState, policy_stream(constitution.name)).ratification)
     if law is None:
         raise AmendmentError(f"{constitution.name} has never started on this ledger. Its first start ratifies it.")
-    ratified = text_of(law)
+    ratified, constitution = text_of(law), as_ratified(constitution, law.text, only_eternity=True)
     old, new, absent = protected_parts(ratified), protected_parts(constitution), Part(None, False)
     changes = []
     for name in sorted(old.keys() | new.keys()):

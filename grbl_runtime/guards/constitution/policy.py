@@ -10,6 +10,7 @@ import orjson
 from grbl_runtime.errors import ConstitutionError, UsageError
 from grbl_runtime.guards.constitution.protection import in_force, protected_hash, protected_parts, without_eternity
 from grbl_runtime.guards.constitution.restrictions import Restriction
+from grbl_runtime.guards.packs.first_wording import as_ratified
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.ledger import Fold, Ledger, Record, Transaction
@@ -114,6 +115,8 @@ class Policy:
             txn.durable = True
             return None if granted is self.written else "eternity text is only entrenched until `grbl amend` grants it."
         if self._protected not in state.ever_ratified:
+            self._keep_ratified_packs(state)
+        if self._protected not in state.ever_ratified:
             ours, law = protected_parts(self.written), protected_parts(text_of(state.ratification))
             texts = [{name: part.text for name, part in parts.items()} for parts in (ours, law)]
             changed = ", ".join(sorted(n for n in ours.keys() | law.keys() if texts[0].get(n) != texts[1].get(n)))
@@ -139,6 +142,14 @@ class Policy:
         if self._protected not in state.ratification.ratifies:
             return f"its protected text is superseded. Version {state.ratification.version} is in force instead."
         return None
+
+    def _keep_ratified_packs(self, state: PolicyState) -> None:
+        """An upgrade can reword a protected pack under a file that has not changed."""
+        for law in reversed(state.texts):
+            if law.ratifies and protected_hash(kept := as_ratified(self.written, law.text)) in law.ratifies:
+                self.written, self._protected = kept, protected_hash(kept)
+                self._names |= {kept.hash, file_digest(kept)}
+                return
 
     def _newer(self, state: PolicyState) -> ConstitutionRecord | None:
         """The latest publication, unless this process's file was first seen after it."""

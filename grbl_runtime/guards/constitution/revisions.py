@@ -12,6 +12,7 @@ from grbl_runtime.guards.constitution.people import named
 from grbl_runtime.guards.constitution.policy import PolicyState, file_digest, policy_stream, record_of, text_of
 from grbl_runtime.guards.constitution.protection import in_force, protected_hash
 from grbl_runtime.guards.inputs import readable
+from grbl_runtime.guards.packs.first_wording import as_ratified
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.ledger import Ledger, Transaction
 from grbl_runtime.records.policy import ConstitutionRecord
@@ -73,13 +74,14 @@ def history(ledger: Ledger, agent: str) -> list[Revision]:
 def propose(ledger: Ledger, constitution: Constitution) -> Publication:
     """Prepare to publish a text. Raises AmendmentError if its protected part is not the one that is ratified."""
     texts, law = _started(ledger, constitution.name)
-    if protected_hash(constitution) not in law.ratifies:
+    kept = as_ratified(constitution, law.text)
+    if protected_hash(kept) not in law.ratifies:
         changed = ", ".join(change.part for change in amendments.propose(ledger, constitution).changes)
         raise AmendmentError(
             f"Its protected text is not what is ratified ({changed or 'a part was added or removed'}), so nothing was "
             "published. Undo that change, or ratify it with `grbl amend` first."
         )
-    return Publication(in_force(constitution, text_of(law)), texts[-1], len(texts) + 1, file_digest(constitution))
+    return Publication(in_force(kept, text_of(law)), texts[-1], len(texts) + 1, file_digest(constitution))
 
 
 def propose_rollback(ledger: Ledger, agent: str, to: int | None = None) -> Publication:
