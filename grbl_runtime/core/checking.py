@@ -42,15 +42,15 @@ class Check:
         schema: Mapping[str, Json] | None,
         *,
         resumes: bool = True,
-        ran: bool | None = None,
+        imported: bool = False,
         pauses: bool = False,
         run: Reading | None = None,
     ) -> None:
         self.chat, self._run, self._pauses = chat, run, pauses
         self.resumes = resumes
         """Whether a call id that was allowed and has no result yet is that same call again, or a second one."""
-        self.ran = ran
-        """For a call from a transcript: whether it ran there."""
+        self._imported = imported
+        """The call has already run elsewhere, as in a transcript."""
         self._refusal: Finding | None = None
         self._digest: str | None = None
         self._system: dict[str, Json] = {}
@@ -84,7 +84,7 @@ class Check:
         chat.telemetry.decided(span, decision, self.exposed, declared, perf_counter() - started, self._serialised)
         if self._system and span.is_recording():
             span.set_attributes(serving(self._system))
-        if decision.verdict is not _ALLOW and self.ran is None and not self._repeated:
+        if decision.verdict is not _ALLOW and not self._imported and not self._repeated:
             chat.tell(Refused(decision))
         return decision
 
@@ -130,8 +130,8 @@ class Check:
         if call.call_id is not None:
             seen, last = seen if turn else state.seen_by(call.call_id, self.digest), state.by_call.get(call.call_id)
             if last and last.digest == self.digest and not last.ended and (self.resumes or last.paused):
-                earlier = last if self.ran is None else None
-        unstarted = state.unstarted.get(self.digest) if state.unstarted and self.ran is None else None
+                earlier = None if self._imported else last
+        unstarted = state.unstarted.get(self.digest) if state.unstarted and not self._imported else None
         if unstarted and now < unstarted.expires and not state.steps[unstarted.decision].ended:
             earlier = earlier or state.steps[unstarted.decision]
         self._first = not earlier or bool(unstarted and unstarted.decision == earlier.id)
@@ -147,13 +147,12 @@ class Check:
             judgement.findings.append(self._trespass)
         findings = judgement.findings
         holds = state.holds.about(self.digest, call.call_id, now, state.user_spoke) if state.holds.by_id else []
-        if not (findings or holds or earlier or self.ran is False):
+        if not (findings or holds or earlier):
             return self._capsule(txn, book, state, seen, judgement, _ALLOW, _ALLOW, {})
 
         verdict = strictest(finding for finding in findings if finding.enforced)
-        if self.ran is not None:
-            verdict = _ALLOW if self.ran else Verdict.DENY
-            return self._capsule(txn, book, state, seen, judgement, verdict, strictest(findings), {"imported": True})
+        if self._imported:
+            return self._capsule(txn, book, state, seen, judgement, _ALLOW, strictest(findings), {"imported": True})
         if earlier and verdict is not Verdict.DENY:
             if (earlier.paused or self._first) and not self._only_objections:
                 chat.add(txn, ResumedRecord(decision=earlier.id, call_id=call.call_id if self._first else None))
@@ -210,9 +209,9 @@ class Check:
         record = chat.add(txn, record, b'{"args":%b%b}' % (self._serialised, details))
 
         if verdict is _ALLOW:
-            txn.durable = record.effect != "read" and self.ran is None
-            if self.ran is None or chat.runtime.rehearsing:
-                for charge in () if self.ran and observed is Verdict.DENY and book.enforcing else charges:
+            txn.durable = record.effect != "read" and not self._imported
+            if not self._imported or chat.runtime.rehearsing:
+                for charge in () if self._imported and observed is Verdict.DENY and book.enforcing else charges:
                     spend(txn, chat.runtime.name, charge, record.id)
                 note_store_write(txn, book, state, call, record)
         return Decision(record.id, verdict, call.tool, call.args, tuple(findings), observed)

@@ -162,16 +162,10 @@ class BaseConversation(Journal):
         self.ledger.transact(commit)
 
     def imported_call(
-        self,
-        tool: str,
-        args: object,
-        *,
-        call_id: str | None = None,
-        ran: bool = True,
-        schema: Mapping[str, Json] | None = None,
+        self, tool: str, args: object, *, call_id: str | None = None, schema: Mapping[str, Json] | None = None
     ) -> Decision:
-        """Record a call that was made elsewhere. `verdict` says whether it `ran`; `observed` is the constitution's."""
-        return Check(self, tool, args, call_id, schema, ran=ran).run(INVALID_SPAN)
+        """Record a call that has run elsewhere. Its `verdict` is "allow", and `observed` is the constitution's."""
+        return Check(self, tool, args, call_id, schema, imported=True).run(INVALID_SPAN)
 
     def _check(
         self, tool: str, args: object, call_id: str | None, schema: Mapping[str, Json] | None

@@ -75,8 +75,7 @@ class ModelCall:
         yield from self.saw_hosted(reply.hosted)
         shown, ids = Shown(reply.text), [call.id for call in reply.calls]
         if screened is None:
-            if reply.text and self.is_answer(calls=bool(ids)):
-                shown = yield from self.screen(reply.text)
+            shown = yield from self.screen_reply(reply)
             screened = [Message.reply(shown.text, ids)]
         manifest = " ".join([tool.version for tool in self._tools]) or None
         yield from self._reading.replied(screened, ids, reply.model, manifest)
@@ -88,6 +87,12 @@ class ModelCall:
     def is_answer(self, *, calls: bool) -> bool:
         """Whether the text of a reply with or without calls must go through `screen`."""
         return self.checks_answers and (self.must_buffer or not calls)
+
+    def screen_reply(self, reply: Reply) -> Steps[Shown]:
+        """`screen` the reply's text, if it is an answer."""
+        if reply.text and self.is_answer(calls=bool(reply.calls)):
+            return (yield from self.screen(reply.text, reply.hosted))
+        return Shown(reply.text)
 
     def screen(self, answer: object, hosted: Sequence[Json] = ()) -> Steps[Shown]:
         """Record a text or a structured answer, after the `hosted` parts of its reply."""

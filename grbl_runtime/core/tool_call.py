@@ -35,6 +35,13 @@ _STALE = (
 )
 
 
+class InvalidArguments(Exception):
+    """A `validate` function raises this to refuse the call. Its text may quote only the model and the schema."""
+
+    def __str__(self) -> str:
+        return f"Invalid arguments: this call did not run. {self.args[0]}"
+
+
 class Proceed(NamedTuple):
     """Run the tool with these arguments, and give what comes of it to `finish`."""
 
@@ -53,7 +60,7 @@ class Refuse(NamedTuple):
 
     text: str
     decision: Decision | None = None
-    """None if a reviewer's answer settled it, with no new check."""
+    """None if no check was made: a reviewer's answer settled it, or the arguments were invalid."""
 
 
 Start: TypeAlias = Proceed | Pause | Refuse
@@ -156,9 +163,12 @@ class GuardedCall:
             if stopped := (yield from self.resume(resume)):
                 return stopped
             args = args if self.edited is None else self.edited
-        check, decision = yield from delivered(
-            partial(self._decide, schema, retry), validate(args) if validate else args
-        )
+        try:
+            args = validate(args) if validate else args
+        except InvalidArguments as error:
+            self._chat.telemetry.failed(self.span, type(error).__qualname__)
+            return self.refuse(str(error))
+        check, decision = yield from delivered(partial(self._decide, schema, retry), args)
         if decision.verdict is not Verdict.ALLOW:
             return (yield from self._stopped(decision))
         self.running = decision

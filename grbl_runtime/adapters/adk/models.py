@@ -50,11 +50,9 @@ class GuardedLlm(BaseLlm):
                     elif not call.must_buffer:
                         yield response
             reply = _reply(whole, model)
-            if reply.text and call.is_answer(calls=bool(reply.calls)):
-                shown = await arun_steps(call.screen(reply.text, reply.hosted))
-                if shown.status is not Status.UNCHANGED:
-                    _reword(whole, shown.text)
-                    reply = _reply(whole, model)
+            if (shown := await arun_steps(call.screen_reply(reply))).status is not Status.UNCHANGED:
+                _reword(whole, shown.text)
+                reply = _reply(whole, model)
             await call.afinish(reply, screened=messages_of(reply.raw))
         for response in whole:
             yield response

@@ -17,15 +17,11 @@ from grbl_runtime.adapters.common.schemas import Schema
 from grbl_runtime.core.resuming import ANSWER
 from grbl_runtime.core.screening import Status
 from grbl_runtime.core.steps import arun_steps
-from grbl_runtime.core.tool_call import Pause, Proceed, Refuse
+from grbl_runtime.core.tool_call import InvalidArguments, Pause, Proceed, Refuse
 from grbl_runtime.runtime import Run
 
 _REQUEST = "adk_request_confirmation"
 _HOW = f'a confirmation of {{"confirmed": true, "payload": {ANSWER}}}'
-
-
-class _Invalid(Exception):
-    """The arguments do not fit the tool."""
 
 
 async def guard_call(run: Run, tool: BaseTool, context: Context) -> None:
@@ -59,10 +55,7 @@ class _Gate:
     async def __call__(self, *, args: dict[str, Any], tool_context: Context) -> Any:
         if (run := vars(tool_context).get("grbl_run")) is None:
             return await self._body(args=args, tool_context=tool_context)
-        try:
-            result = await self._checked(run, args, tool_context)
-        except _Invalid as fault:
-            result = {"error": f"Invalid arguments: this call did not run. {fault}"}
+        result = await self._checked(run, args, tool_context)
         run.passed_on(result_message(self._tool.name, result))
         return result
 
@@ -102,16 +95,14 @@ class _Gate:
 
     def _final(self, args: dict[str, Any]) -> dict[str, Any]:
         """A function's arguments are converted and its defaults filled in. Any other tool's must fit as they are."""
-        named = self._declared.get("properties") or {}
-        if isinstance(self._tool, FunctionTool) and named.keys() >= args.keys() >= {
-            *self._declared.get("required", ())
-        }:
+        named, required = self._declared.get("properties") or {}, set(self._declared.get("required", ()))
+        if isinstance(self._tool, FunctionTool) and required <= args.keys() <= named.keys():
             defaults = {name: part["default"] for name, part in named.items() if "default" in part}
             if (converted := internals.converted(self._tool, defaults | args)) is not None:
                 return converted
-            raise _Invalid(self._schema.fault(args) or "A validator refused them.")
+            raise InvalidArguments(self._schema.fault(args) or "A validator refused them.")
         if fault := self._schema.fault_in_arguments(args):
-            raise _Invalid(fault)
+            raise InvalidArguments(fault)
         return args
 
 

@@ -28,7 +28,7 @@ from grbl_runtime.adapters.mcp.listings import is_valid_entry
 from grbl_runtime.adapters.mcp.results import Reading, refusal
 from grbl_runtime.adapters.mcp.upstream import Unavailable, Upstream, connected, dumped
 from grbl_runtime.core.journal import MAX_NAME
-from grbl_runtime.core.tool_call import GuardedCall, Proceed
+from grbl_runtime.core.tool_call import GuardedCall, InvalidArguments, Proceed
 from grbl_runtime.errors import LedgerError
 from grbl_runtime.guards.authoring.definition import MCP_CONTENT
 from grbl_runtime.runtime import Conversation
@@ -137,7 +137,7 @@ class Gateway(Server[Any]):
             if name in self.catalogue.held:
                 return refusal(_CHANGED)
             if fault := route.arguments.fault_in_arguments(args):
-                return refusal(f"Invalid arguments: this call did not run. {fault}")
+                return refusal(str(InvalidArguments(fault)))
             async with self._checkpoint.guard(route.name) as call:
                 outcome = await self._checkpoint.admit(ctx, params, call, args, route.tool.input_schema)
                 if isinstance(outcome, Proceed):

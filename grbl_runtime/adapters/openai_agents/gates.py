@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from agents import Agent, RunContextWrapper
 
+from grbl_runtime.adapters.common.setup import setting
 from grbl_runtime.adapters.openai_agents.items import are_parts
 from grbl_runtime.adapters.openai_agents.runs import AgentRun, Paused, required
 from grbl_runtime.core.messages import ToolSpec, as_text
@@ -150,11 +151,8 @@ class Gate(ABC, Generic[T]):
             call.edited = proposal.edited
             if not isinstance(start := await call.astart(proposal.args, self.spec.schema), Proceed):
                 return self.reworded(native, start[0])
-            token = calling.set((run, self.tool))
-            try:
+            with setting(calling, (run, self.tool)):
                 output, failed = await self.body(native, proposal)
-            finally:
-                calling.reset(token)
             ends_run = _ends_run(run.agent, self.tool) and await arun_steps(run.core.checks_answers())
             shown = await call.afinish(self.read(output), failed=failed, ends_run=ends_run)
         if not shown.note:

@@ -36,6 +36,7 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval, evaluate_needs_approval_setting
 from agents.util._approvals import parse_function_tool_arguments as parse_function_tool_arguments
 
+from grbl_runtime.adapters.common.setup import setting
 from grbl_runtime.errors import UsageError
 
 evaluate_setting = evaluate_needs_approval_setting
@@ -182,11 +183,8 @@ class Function:
             context._function_tool_arguments, prepared = prepared, prepared.arguments
         if edited:
             context.tool_arguments = prepared
-        token = _failures.set(failures := list[object]())
-        try:
+        with setting(_failures, failures := list[object]()):
             output = await self._invoke(context, prepared)
-        finally:
-            _failures.reset(token)
         # The application may have wrapped the SDK's invoker in its own.
         return output, failures[-1] if failures else output if _is_untyped(context) else None
 

@@ -30,14 +30,11 @@ from grbl_runtime.adapters.openai_agents.gates import Gate, Proposal, Suspended
 from grbl_runtime.adapters.openai_agents.items import are_parts, split
 from grbl_runtime.adapters.transcripts.reader import parsed
 from grbl_runtime.core.messages import ToolSpec, as_text
+from grbl_runtime.core.tool_call import InvalidArguments
 from grbl_runtime.errors import LedgerError, UsageError
 from grbl_runtime.values import Json
 
 OUT_OF_REACH = "the model's provider runs it, or the SDK does with no way to check its calls"
-
-
-class Misfit(ModelBehaviorError):
-    """Arguments do not fit the tool's JSON Schema."""
 
 
 class FunctionGate(Gate[FunctionTool]):
@@ -71,7 +68,7 @@ class FunctionGate(Gate[FunctionTool]):
             raise ModelBehaviorError(f"Invalid JSON input for tool {self.name}: expected a JSON object")
         # If nothing validates these, whoever takes them may convert what a rule read as text.
         if not self._function.validates and self._offered and (fault := self._offered.fault_in_arguments(given)):
-            raise Misfit(f"Invalid arguments: this call did not run. {fault}")
+            raise InvalidArguments(fault)
         return self._function.prepare(given)
 
     async def wants_approval(self, context: RunContextWrapper[Any], proposal: Proposal, native: Any) -> bool:
@@ -101,7 +98,7 @@ class FunctionGate(Gate[FunctionTool]):
         return as_text(shown)
 
     async def misfit(self, native: ToolContext[Any], error: Exception) -> tuple[Any, bool]:
-        if isinstance(error, Misfit):
+        if isinstance(error, InvalidArguments):
             return self.reworded(native, str(error)), True
         if (output := await self._function.handle(native, error)) is None:
             raise error

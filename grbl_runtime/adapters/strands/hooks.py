@@ -1,7 +1,7 @@
 """The hooks that put an agent under the guard, and the middleware around its tools."""
 
 from collections.abc import AsyncGenerator, Iterator, Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -36,15 +36,11 @@ from grbl_runtime.core.messages import as_text, is_stamp, new_stamp
 from grbl_runtime.core.resuming import ANSWER
 from grbl_runtime.core.screening import Shown, Status
 from grbl_runtime.core.steps import arun_steps
-from grbl_runtime.core.tool_call import Pause, Refuse
+from grbl_runtime.core.tool_call import InvalidArguments, Pause, Refuse
 from grbl_runtime.errors import UsageError
 from grbl_runtime.runtime import Conversation, Run, Runtime
 
 _HOW = f"an interruptResponse whose response is {ANSWER}"
-
-
-class _Invalid(Exception):
-    """The arguments do not fit the tool. The message holds no words but the model's and the schema's."""
 
 
 class GrblHooks(HookProvider):
@@ -92,22 +88,16 @@ class GrblHooks(HookProvider):
         return ask_model(self._runs[context.agent], self._setup.models, context, proceed)
 
     async def _around_tool(self, context: ExecuteToolContext, proceed: Any) -> AsyncGenerator[Any]:
-        run, id = self._runs[context.agent], context.tool_use["toolUseId"]
+        run = self._runs[context.agent]
         if context.tool is None or context.tool.tool_type == "structured_output":
             events = _without_a_check(run, context, proceed)
         else:
             events = _checked(run, context, proceed)
-        try:
+        async with aclosing(events):
             async for event in events:
                 if isinstance(event, ToolResultEvent):
                     run.passed_on(result_message(event.tool_result))
                 yield event
-        except _Invalid as fault:
-            event = _error(id, f"Invalid arguments: this call did not run. {fault}")
-            run.passed_on(result_message(event.tool_result))
-            yield event
-        finally:
-            await events.aclose()
 
 
 async def _checked(run: Run, context: ExecuteToolContext, proceed: Any) -> AsyncGenerator[Any]:
@@ -158,15 +148,15 @@ async def _without_a_check(run: Run, context: ExecuteToolContext, proceed: Any) 
 def _final(tool: Any, schema: Any, given: Any) -> tuple[Any, Any]:
     """A function's arguments are converted as Strands would. Any other tool's must fit as they are."""
     if not isinstance(given, dict):
-        raise _Invalid("They must be a JSON object.")
+        raise InvalidArguments("They must be a JSON object.")
     if isinstance(tool, DecoratedFunctionTool):
         try:
             return internals.validated(tool, given)
         except ValueError as error:
             plain = isinstance(cause := error.__cause__, ValidationError) and only_echoes(cause.errors())
-            raise _Invalid(error if plain else "A validator refused them.") from None
+            raise InvalidArguments(error if plain else "A validator refused them.") from None
     if fault := Schema(schema).fault_in_arguments(given):
-        raise _Invalid(fault)
+        raise InvalidArguments(fault)
     return given, tool
 
 

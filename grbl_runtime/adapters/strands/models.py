@@ -50,12 +50,10 @@ async def ask_model(
             elif not call.must_buffer:
                 yield event
         reply = _reply(stop, context.model)
-        if reply.text and call.is_answer(calls=bool(reply.calls)):
-            shown = await arun_steps(call.screen(reply.text, reply.hosted))
-            if shown.status is not Status.UNCHANGED:
-                kept = [block for block in reply.raw["content"] if not _text(block)]
-                kept.insert(sum("reasoningContent" in block for block in kept), {"text": shown.text})
-                reply.raw["content"], reply = kept, reply._replace(text=shown.text)
+        if (shown := await arun_steps(call.screen_reply(reply))).status is not Status.UNCHANGED:
+            kept = [block for block in reply.raw["content"] if not _text(block)]
+            kept.insert(sum("reasoningContent" in block for block in kept), {"text": shown.text})
+            reply.raw["content"], reply = kept, reply._replace(text=shown.text)
         await call.afinish(reply, screened=messages_of([reply.raw]))
     if call.must_buffer and reply.text:
         yield TypedEvent({"data": reply.text, "delta": {"text": reply.text}})
