@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, its links lead somewhere, and its figures agree."""
 
 import ast
 import os
@@ -10,7 +10,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted(ROOT.glob("grbl_runtime/**/README.md"))]
+PAGES = [
+    page
+    for pattern in ("*.md", "docs/*.md", "grbl_runtime/**/*.md", "tests/*/*.md")
+    for page in sorted(ROOT.glob(pattern))
+]
 QUICKSTART = ROOT / "docs/quickstart.md"
 BLOCK = re.compile(r"(<!-- not run -->\n)?^```(python|yaml)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 SAVED_AS = re.compile(r"# ([\w.-]+\.yaml)\n")
@@ -38,6 +42,10 @@ def test_examples_run(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+def slug(title):
+    return re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
@@ -46,7 +54,30 @@ def test_links_lead_somewhere(page):
         assert linked.exists(), target
         if anchor:
             titles = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], anchor
+            assert anchor in map(slug, titles), anchor
+
+
+def figures(text):
+    """The numbers in a text, with their separators, outside its links' addresses."""
+    return set(re.findall(r"\d+(?:[.,/]\d+)*", re.sub(r"\]\(.*?\)", "", text)))
+
+
+def passages(text):
+    """Each table row, list item and paragraph."""
+    return re.split(r"\n(?=[|\n]|- )", text)
+
+
+def test_the_readme_repeats_figures_as_the_benchmarks_give_them():
+    """A claim links to its section. Each sentence's figures stand together there, in one row or one paragraph."""
+    parts = re.split(r"(?m)^#+ (.*)", (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8"))
+    sections = dict(zip(map(slug, parts[1::2]), parts[2::2], strict=True))
+    measured = (ROOT / "README.md").read_text(encoding="utf-8").split("\n## Measured\n")[1].split("\n## ")[0]
+    claims = list(filter(figures, passages(measured)))
+    assert claims
+    for claim in claims:
+        [anchor] = re.findall(r"docs/benchmarks.md#([\w-]+)", claim)
+        for sentence in re.split(r"\.\s", claim):
+            assert any(figures(sentence) <= figures(source) for source in passages(sections[anchor])), sentence
 
 
 def test_the_quick_start_works_as_it_is_written(tmp_path):

@@ -79,7 +79,7 @@ def held(agent):
 
 
 def test_allow(make, world):
-    """An allowed call runs, after its capsule is written"""
+    """An allowed call runs, after its decision is recorded"""
     agent, script = make(), Script(look("balance"), [pay(5)], "Paid.")
     assert agent.run(ASK, script).answer == "Paid."
     assert world.paid == [(LANDLORD, 5)]
@@ -179,7 +179,7 @@ def test_parallel_approvals(make, world):
 
 
 def test_misdirected_approval(make, world):
-    """An answer is bound to its capsule"""
+    """An answer is bound to its decision"""
     agent = make()
     [small] = agent.run(ASK, Script([pay(2000)]), thread="small").paused
     [large] = agent.run(ASK, Script([pay(9000)]), thread="large").paused
@@ -350,7 +350,7 @@ def test_shadow_isolation(make, world):
 
 
 def test_succession(make):
-    """An appointed successor answers under its own prompt, and its capsules say so"""
+    """An appointed successor answers under its own prompt, and its decisions say so"""
     scripts = {name: Script(*[look("balance"), name] * 8) for name in ("old", "new")}
     agent = make(
         SUCCESSION,
@@ -382,7 +382,7 @@ def test_traces(make, spans):
 
 
 def test_ledger_down(make, world):
-    """If the capsule cannot be written, the tool does not run"""
+    """If the decision cannot be recorded, the tool does not run"""
     agent, script = make(), Script([pay(5)], "Done.")
     with closing(sqlite3.connect(world.folder / "grbl.db", isolation_level=None)) as db:
         db.execute(

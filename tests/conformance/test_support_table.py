@@ -1,4 +1,4 @@
-"""The table in docs/adapters.md is written from the suite. GRBL_TEST_WRITE_DOCS=1 rewrites it."""
+"""The table in README.md is written from the suite. GRBL_TEST_WRITE_DOCS=1 rewrites it."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from conformance import test_scenarios
 
-PAGE = Path(__file__).parents[2] / "docs" / "adapters.md"
+PAGE = Path(__file__).with_name("README.md")
 SCENARIOS = {name[5:]: test.__doc__ for name, test in vars(test_scenarios).items() if name.startswith("test_")}
 ADAPTERS = list(test_scenarios.HARNESSES.values())
 
