@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from grbl_runtime.errors import LedgerAltered, LedgerError, UsageError
 from grbl_runtime.ledger.batches import batched
-from grbl_runtime.ledger.folds import Tail
+from grbl_runtime.ledger.folds import Fold
 from grbl_runtime.ledger.keys import sync_folder
 from grbl_runtime.ledger.ledger import Ledger, Transaction
 from grbl_runtime.ledger.records import GENESIS, check_link
@@ -27,7 +27,7 @@ from grbl_runtime.ledger.row_lines import line_of, object_in, row_of
 from grbl_runtime.ledger.seals import Seal, Signer
 from grbl_runtime.ledger.storage import Conflict, all_rows
 from grbl_runtime.ledger.verifying import Verified, verify
-from grbl_runtime.records import Row
+from grbl_runtime.records import Record, Row
 from grbl_runtime.records.conversation import DecisionRecord, ResultRecord, ShownRecord
 from grbl_runtime.records.integrity import ArchivedRecord
 from grbl_runtime.values import Verdict
@@ -78,15 +78,35 @@ class _Portion(NamedTuple):
     whole: bool
 
     def remove(self, ledger: Ledger) -> int:
+        """Returns how many left. None do if the conversation has gone on, or another process has archived them."""
+
         def commit(txn: Transaction) -> int:
-            tail = txn.read(Tail, self.stream)
-            # Another process may have archived it meanwhile, or the conversation may have gone on.
-            if next(ledger.stream(self.stream)).seq != self.after + 1 or (self.whole and tail.seq > self.note.through):
+            end = txn.read(_End, self.stream)
+            if next(ledger.stream(self.stream)).seq != self.after + 1 or (self.whole and end.seq > self.note.through):
                 return 0
-            txn.add(tail, self.note)
+            if self.whole:
+                txn.add(end, self.note)
+            else:  # A busy budget never stands still, so the record is added at the commit, as a charge is.
+                txn.durable = True
+                txn.at_commit(end, note_unless_archived)
             return self.note.through - self.after
 
+        def note_unless_archived(latest: _End) -> ArchivedRecord:
+            if latest.through > self.after:
+                raise Conflict
+            return self.note.replace()
+
         return ledger.transact(commit)
+
+
+class _End(Fold):
+    resumes = shared = True
+    through = 0
+    """How far the records that it has met say that the stream is archived."""
+
+    def apply(self, record: Record) -> None:
+        if isinstance(record, ArchivedRecord):
+            self.through = record.through
 
 
 def _copy(ledger: Ledger, cut: Cut, name: str, out: gzip.GzipFile) -> Iterator[_Portion]:

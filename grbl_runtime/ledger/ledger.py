@@ -84,6 +84,7 @@ class Transaction(Commit):
         """Let the stream of a shared fold move on without making this transaction run again.
 
         In its place, `step` is given the fold as it stands at the commit, while other writers wait. It must be quick.
+        What it returns is stored only if the transaction adds other records too, or is durable.
         """
         self.expected.pop(fold.stream, None)
         self.steps.append((self._slots[fold], step))
@@ -272,7 +273,7 @@ class Ledger:
                 self._confirm(txn)
                 raise
             txn._let_go(written_too=False)
-            if not txn.records:
+            if not (txn.records or (txn.steps and txn.durable)):
                 self._confirm(txn)
                 return result
             self._commit(txn)

@@ -234,3 +234,23 @@ def test_daily_archiving_leaves_one_record_of_a_conversation_and_short_checkpoin
     assert {len(rows(grbl.ledger, grbl.conversation(str(day)).stream)) for day in range(20)} == {1}
     assert sum(length > 5 for length in lengths) <= 5  # All streams are listed once in each period of five days.
     assert len(rows(grbl.ledger, "/checkpoints")) < 20
+
+
+@pytest.mark.parametrize("meanwhile", ["a charge", "another maintainer"])
+def test_a_budget_is_archived_once_whatever_comes_just_before_the_commit(start, clock, run, monkeypatch, meanwhile):
+    text = "{name: shop, limits: [{id: all, max: 99, per: global}], retention: {conversations: 5d, archive: 5d}}"
+    grbl, other = start(text), start(text)
+    for _ in range(9):
+        grbl.conversation("t").check("pay")
+    clock.advance(10 * DAY)
+    grbl.conversation("t").check("pay")
+    commit = grbl.ledger._commit
+
+    def interrupted(txn):
+        if txn.steps:
+            other.conversation("t").check("pay") if meanwhile == "a charge" else run(other)
+        commit(txn)
+
+    monkeypatch.setattr(grbl.ledger, "_commit", interrupted)
+    assert run(grbl) == ({"records archived": 9} if meanwhile == "a charge" else {})
+    assert (verify(grbl.ledger).archived, len(list(grbl.ledger.find(kind="archived")))) == (9, 1)
