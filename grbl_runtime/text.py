@@ -1,7 +1,8 @@
-"""Showing an outsider's text to a person."""
+"""Text for a person to read: an outsider's words made safe to show, and the parts that messages share."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 
 _BLANKS = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0")
 
@@ -22,6 +23,12 @@ def call_text(tool: str, args: Mapping[str, object] | None) -> str:
     if args is None:
         return f"{tool}(erased)"
     return f"{tool}({', '.join(f'{name}={json.dumps(value, ensure_ascii=False)}' for name, value in args.items())})"
+
+
+def did_you_mean(word: str, options: Iterable[str], otherwise: str = "", *, cutoff: float = 0.6) -> str:
+    """The sentence, with a space before it, that suggests the closest option. If none is close, it is `otherwise`."""
+    close = get_close_matches(word, options, 1, cutoff)
+    return f' Did you mean "{close[0]}"?' if close else otherwise and f" {otherwise}"
 
 
 def _shows(c: str) -> bool:

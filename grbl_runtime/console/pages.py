@@ -10,7 +10,7 @@ from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.constitution import revisions
 from grbl_runtime.guards.constitution.protection import protected_parts
 from grbl_runtime.history import timeline
-from grbl_runtime.history.clauses import clause_standings, clauses_of
+from grbl_runtime.history.clauses import clause_statuses, clauses_of
 from grbl_runtime.history.decisions import capsules, story
 from grbl_runtime.history.explaining import explain_call
 from grbl_runtime.history.held import Filter, Status
@@ -31,7 +31,7 @@ DECISION_FILTERS = ("text", "conversation", "principal", "tool", "verdict", "rul
 def waiting(visit: Visit) -> Data:
     """The queue of every agent, unless one is named.
 
-    A page that is open asks again with the calls that it has as `shown`, and gets only their latest standing.
+    A page that is open asks again with the calls that it has as `shown`, and gets only their latest status.
     """
     get, agents = visit.params.get, [visit.grbl] if "agent" in visit.params else list(visit.agents.values())
     status: Status = "approved" if get("status") == "approved" else "waiting"
@@ -190,11 +190,11 @@ def envelope(visit: Visit) -> Data:
 
 def constitution(visit: Visit) -> Data:
     book, skip = visit.grbl.rulebook, visit.number("skip")
-    standings = clause_standings(book, visit.grbl.ledger.clock())[skip:]
+    statuses = clause_statuses(book, visit.grbl.ledger.clock())[skip:]
     return {
         "constitution": book.constitution,
-        "standings": standings[: 4 * ROWS],
-        "later": skip + 4 * ROWS if standings[4 * ROWS :] else None,
+        "statuses": statuses[: 4 * ROWS],
+        "later": skip + 4 * ROWS if statuses[4 * ROWS :] else None,
         "frozen": {name: part.frozen_by for name, part in protected_parts(book.constitution).items() if part.frozen_by},
         "hits": visit.report("hits"),
         "revisions": revisions.history(visit.grbl.ledger, visit.grbl.name),

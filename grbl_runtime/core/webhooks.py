@@ -212,6 +212,6 @@ def _events(trail: Trail, now: float, lifetime: float) -> Iterator[Event]:
         elif isinstance(record, AbandonedRecord | DecisionRecord) and not answered:
             status = "abandoned" if isinstance(record, AbandonedRecord) else "ran"
             yield Event(f"{held.id}-abandoned", "approval.abandoned", status, record.at, trail)
-    status, expires = trail.standing(now, lifetime)
+    status, expires = trail.status_at(now, lifetime)
     if status == "expired":
         yield Event(f"{held.id}-expired", "approval.expired", status, expires, trail)

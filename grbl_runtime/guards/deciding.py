@@ -131,7 +131,7 @@ def scope_for(
     if "history" in reads:
         scope["history"] = HistoryView(state.history, seen)
     if "envelope" in reads:
-        scope["envelope"] = book.standing.of(call.context, call.system or state.system, now)
+        scope["envelope"] = book.envelope.of(call.context, call.system or state.system, now)
     return scope
 
 

@@ -16,25 +16,23 @@ Stage: TypeAlias = Literal["enforced", "canary", "shadow", "observed", "expired"
 
 
 @dataclass(frozen=True)
-class ClauseStanding:
+class ClauseStatus:
     clause: Rule | Limit | ExtraVouch
     stage: Stage
     """A "shadow" repair is only recorded, and so is all ordinary text in observe mode, as "observed"."""
     expires: float | None
     contexts: tuple[str, ...] | None
     """If set, it applies in these contexts alone."""
-    added_by: str | None
-    """The repair or containment that it belongs to."""
 
 
-def clause_standings(book: Rulebook, now: float) -> list[ClauseStanding]:
+def clause_statuses(book: Rulebook, now: float) -> list[ClauseStatus]:
     """Every rule, limit and added voucher. Those that have expired come last."""
     vouches = {vouch.id: vouch for added in book.restrictions.values() for vouch in added.vouches}
     clauses: list[Rule | Limit | ExtraVouch] = [*book.rules.values(), *book.limits.values(), *vouches.values()]
-    return sorted((_standing(book, clause, now) for clause in clauses), key=lambda each: each.stage == "expired")
+    return sorted((_status(book, clause, now) for clause in clauses), key=lambda each: each.stage == "expired")
 
 
-def _standing(book: Rulebook, clause: Rule | Limit | ExtraVouch, now: float) -> ClauseStanding:
+def _status(book: Rulebook, clause: Rule | Limit | ExtraVouch, now: float) -> ClauseStatus:
     added, written = book.restrictions.get(clause.id), None if isinstance(clause, ExtraVouch) else clause
     ends = [written.expires.timestamp() if written and written.expires else None, added.expires if added else None]
     expires, share = min(filter(None, ends), default=None), added.share if added else 1
@@ -47,7 +45,7 @@ def _standing(book: Rulebook, clause: Rule | Limit | ExtraVouch, now: float) -> 
         stage = "observed"
     else:
         stage = "shadow" if share == 0 else "canary" if share < 1 else "enforced"
-    return ClauseStanding(clause, stage, expires, added.contexts if added else None, added.id if added else None)
+    return ClauseStatus(clause, stage, expires, added.contexts if added else None)
 
 
 def clauses_of(ledger: Ledger, capsule: Capsule) -> dict[str, Json]:

@@ -90,7 +90,7 @@ class Trail(NamedTuple):
     def reviews(self) -> list[ReviewRecord]:
         return list(ReviewRecord.among(self.sequels))
 
-    def standing(self, now: float, lifetime: float) -> tuple[Status, float]:
+    def status_at(self, now: float, lifetime: float) -> tuple[Status, float]:
         """The call's status, and when it expires. `lifetime` is `approvals.expire`, which may have been shortened."""
         status: Status = "waiting"
         expires = min(self.held.expires, self.held.at + lifetime)
@@ -137,7 +137,7 @@ def held_calls(ledger: Ledger, trails: Iterable[Trail], lifetime: float) -> Iter
         for trail in some:
             held, opening = trail.held, openings[trail.held.stream].payload
             [record] = DecisionRecord.among([whole[held.id]])
-            call, (status, expires) = record.call, trail.standing(now, lifetime)
+            call, (status, expires) = record.call, trail.status_at(now, lifetime)
             asks = [finding for finding in record.findings if finding.then == "ask" and finding.enforced]
             yield HeldCall(
                 id=held.id,
@@ -192,7 +192,7 @@ class Queue:
             and tool in (None, held.tool)
             and (rule is None or rule in held.rules)
             and (group is None or group in lacking(held.approvers, trail.reviews))
-            and trail.standing(now, lifetime)[0] == status
+            and trail.status_at(now, lifetime)[0] == status
         )
         return self._mentioning(found, text) if text else found
 

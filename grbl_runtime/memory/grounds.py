@@ -52,17 +52,17 @@ def grounds_of(
 
 def in_force(item: Item, ledger: Ledger, constitution: Constitution) -> Item:
     """The item as the constitution sees it: with only the grounds that still hold, and untrusted if there are none."""
-    standing = _standing(item.id, item.rests_on, ledger, constitution) if item.trusted else ()
-    return replace(item, rests_on=standing, origin=item.origin if standing else Origin.UNTRUSTED)
+    grounds = _granted(item.id, item.rests_on, ledger, constitution) if item.trusted else ()
+    return replace(item, rests_on=grounds, origin=item.origin if grounds else Origin.UNTRUSTED)
 
 
 def origin_in_force(record: ItemRecord, ledger: Ledger, constitution: Constitution) -> Origin:
     """The origin that `in_force` would give the record's item."""
-    stands = record.origin is not Origin.UNTRUSTED and _standing(record.item_id, record.rests_on, ledger, constitution)
+    stands = record.origin is not Origin.UNTRUSTED and _granted(record.item_id, record.rests_on, ledger, constitution)
     return record.origin if stands else Origin.UNTRUSTED
 
 
-def _standing(
+def _granted(
     id: str, recorded: Sequence[list[str]], ledger: Ledger, constitution: Constitution
 ) -> tuple[list[str], ...]:
     return tuple(each for each in recorded or _from_format_1(ledger, id, 0) if still_granted(constitution, each))

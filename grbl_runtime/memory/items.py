@@ -1,7 +1,7 @@
 """Items, and the records that hold them.
 
 Each owner, a principal or else a conversation, has a stream. The records about one key are tagged with that key's
-keyed digest and a rising step, and each states the item's whole standing. So the newest one, a single indexed lookup
+keyed digest and a rising step, and each holds the item's whole state. So the newest one, a single indexed lookup
 away, answers for the key.
 """
 

@@ -157,8 +157,8 @@ class Tracer:
         cited = {premise for supports in premises.values() for support in supports for premise in support}
         gone = revoked | {id for id in reached | cited if self._withdrawn(id)}
         fallen = gone | {id for id in premises if not self.version(id).item.reviewer}
-        while standing := {id for id in fallen - gone if any(fallen.isdisjoint(each) for each in premises[id])}:
-            fallen -= standing
+        while supported := {id for id in fallen - gone if any(fallen.isdisjoint(each) for each in premises[id])}:
+            fallen -= supported
         fallen &= reached
 
         decisions, recalls = [], {}

@@ -11,7 +11,7 @@ Stratum: TypeAlias = Literal["evidence", "hypothesis", "lesson", "example"]
 
 
 class ItemRecord(Record, kw_only=True):
-    """A record in `AGENT/memory/OWNER`. Each states the whole standing of its item, so the newest one is enough."""
+    """A record in `AGENT/memory/OWNER`. Each holds the whole state of its item, so the newest one is enough."""
 
     family = "memory"
 
@@ -34,10 +34,10 @@ class ItemRecord(Record, kw_only=True):
         return self.item or self.id
 
     def next(self, kind: type[R], **changes: Json) -> R:
-        """The next record about the same item. It carries this one's standing on, but for the changes."""
-        standing = {name: getattr(self, name) for name in ItemRecord.__struct_fields__}
-        standing.update(item=self.item_id, promotion=self.id if isinstance(self, PromotedRecord) else self.promotion)
-        return kind(**standing | changes)
+        """The next record about the same item. It carries this one's state on, but for the changes."""
+        state = {name: getattr(self, name) for name in ItemRecord.__struct_fields__}
+        state.update(item=self.item_id, promotion=self.id if isinstance(self, PromotedRecord) else self.promotion)
+        return kind(**state | changes)
 
 
 class WriteRecord(ItemRecord, kw_only=True):

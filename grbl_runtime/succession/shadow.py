@@ -12,13 +12,11 @@ from functools import reduce
 import orjson
 
 from grbl_runtime.core.conversation import BaseConversation
-from grbl_runtime.guards.deciding import screen
 from grbl_runtime.guards.inputs import readable
-from grbl_runtime.ledger import Transaction
 from grbl_runtime.succession.background import Background, Overdue
 from grbl_runtime.succession.context_state import Usage
 from grbl_runtime.succession.turns import Action, Attempt, Driver, Step, ToolCall
-from grbl_runtime.values import Call, Finding, Verdict
+from grbl_runtime.values import Finding, Verdict
 
 
 @dataclass(slots=True)
@@ -145,15 +143,10 @@ class Shadow:
         return shown if isinstance(shown, str) else orjson.dumps(readable(shown)).decode()
 
     def _answer(self) -> None:
-        fork, step = self._fork, self.play.steps[-1]
-        call = Call("", {}, fork.principal, fork.context, fork.attrs, None, fork.stream)
-
-        def findings(txn: Transaction) -> list[Finding]:
-            book = fork.runtime.policy.rulebook(txn)
-            return screen(book, fork.state(txn), call, txn.now, "answer", readable(step.text))[0]
-
-        self.play.note(fork.ledger.transact(findings))
-        self.play.steps[-1] = step._replace(text=fork.answer(step.text))
+        step = self.play.steps[-1]
+        text, decision = self._fork.screen(step.text)
+        self.play.note(decision.findings)
+        self.play.steps[-1] = step._replace(text=text)
 
     def _reads(self, tool: str) -> bool:
         return tool in self._tools and self._tools[tool].effect == "read"

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from difflib import get_close_matches
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from grbl_runtime.core.messages import Message
@@ -13,6 +12,7 @@ from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.schema.base import names_tool
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.runtime import Run, Runtime
+from grbl_runtime.text import did_you_mean
 
 log = logging.getLogger("grbl_runtime")
 
@@ -59,7 +59,7 @@ def warn_of_unknown_tools(constitution: Constitution, names: Collection[str]) ->
         named += [(f'The {kind} "{clause.id}"', name) for clause in clauses for name in clause.tools or ()]
     for place, pattern in named:
         if pattern not in names and not any(names_tool((pattern,), name) for name in names):
-            hint = "".join(f' Did you mean "{close}"?' for close in get_close_matches(pattern, names, 1))
+            hint = did_you_mean(pattern, names)
             log.warning('%s names "%s", but %s has no such tool.%s', place, pattern, constitution.name, hint)
 
 

@@ -4,8 +4,7 @@ An error is a certain mistake. A warning is a guess from names, or something tha
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from difflib import get_close_matches
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from grbl_runtime.guards.authoring import vocabulary as known
@@ -23,6 +22,7 @@ from grbl_runtime.guards.schema.base import is_glob, names_tool
 from grbl_runtime.guards.schema.constitution import Constitution, Location
 from grbl_runtime.guards.schema.rules import Clause, Limit, Rule
 from grbl_runtime.guards.schema.tools import Tool
+from grbl_runtime.text import did_you_mean
 from grbl_runtime.values import Json
 
 _NOTICE = 14 * 86_400
@@ -94,8 +94,8 @@ class _Linter:
         if name in self.names or name in self.constitution.unguarded or name in MCP_CONTENT:
             return
         if self.complete:
-            yield Problem("error", location, f'the agent has no tool named "{name}".{_suggest(name, self.names)}')
-        elif hint := _suggest(name, self.names, 0.85):
+            yield Problem("error", location, f'the agent has no tool named "{name}".{did_you_mean(name, self.names)}')
+        elif hint := did_you_mean(name, self.names, cutoff=0.85):
             yield Problem("warning", location, f'"{name}" is not declared under tools.{hint}')
 
     def _coverage(self, location: Location, patterns: tuple[str, ...] | None) -> Iterator[Problem]:
@@ -127,7 +127,7 @@ class _Linter:
             careful, start = by_tool or syntax.tests_presence(name), f'"{clause.id}" reads args.{name}'
             lacking = [each for each in covered if name not in each.arguments and not _takes_anything(each)]
             if lacking and (not careful or len(lacking) == len(covered)):
-                hint = _suggest(name, lacking[0].arguments) or " Narrow its tools, or test has() first."
+                hint = did_you_mean(name, lacking[0].arguments) or " Narrow its tools, or test has() first."
                 yield Problem("error", location, f"{start}, which {lacking[0].name} lacks.{hint}")
             elif not (careful or clause.tools or self.complete):
                 advice = f"Give it tools, or start it with has(args.{name}) &&."
@@ -146,7 +146,7 @@ class _Linter:
         for key, arguments in named.items():
             for argument in arguments:
                 if argument not in definition.arguments:
-                    message = f'{name} has no argument "{argument}".{_suggest(argument, definition.arguments)}'
+                    message = f'{name} has no argument "{argument}".{did_you_mean(argument, definition.arguments)}'
                     yield Problem("error", ("tools", name, key), message)
 
     def _effect(self, name: str, tool: Tool) -> Iterator[Problem]:
@@ -188,7 +188,7 @@ class _Linter:
             location = ("tools", name, "vouch", argument)
             for source in (each.removeprefix("tool:") for each in vouch.sources or () if each not in _SOURCES):
                 if source not in declared:
-                    hint = _suggest(source, [*_SOURCES, *declared])
+                    hint = did_you_mean(source, [*_SOURCES, *declared])
                     yield Problem("error", location, f'"{source}" is not a declared tool, so it never vouches.{hint}')
                 elif declared[source].trust == "none":
                     yield Problem("error", location, f"{source} never vouches, because it has no trust.")
@@ -213,11 +213,6 @@ class _Linter:
             if launders and not (tool.store and writer.store) and topic(name) == topic(other):
                 message = f"{name} is trusted, and may return what the model freely wrote through {other}."
                 yield Problem("warning", location, f"{message} Give both the same store.")
-
-
-def _suggest(word: str, options: Collection[str], cutoff: float = 0.6) -> str:
-    close = get_close_matches(word, options, 1, cutoff)
-    return f' Did you mean "{close[0]}"?' if close else ""
 
 
 def admits_strangers(pattern: str) -> bool:

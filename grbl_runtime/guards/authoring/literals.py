@@ -1,7 +1,6 @@
 """Finds literals that can never match: those that a function never gives, or that a tool's schema rules out."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from difflib import get_close_matches
 
 from grbl_runtime.guards.authoring.definition import ToolDefinition
 from grbl_runtime.guards.detectors import KINDS
@@ -10,6 +9,7 @@ from grbl_runtime.guards.rules.cel_syntax import Syntax, constants
 from grbl_runtime.guards.rules.cel_tree import FIELD, ITEM, MAP, NAME, Node, path
 from grbl_runtime.guards.rules.envelope_lookup import State
 from grbl_runtime.guards.rules.history import HISTORY_FUNCTIONS
+from grbl_runtime.text import did_you_mean
 from grbl_runtime.values import Json
 
 _EQUALITIES = ("_==_", "_!=_", "@in")
@@ -91,9 +91,8 @@ def _never_given(source: Node, text: str) -> Iterator[str]:
 
 def _not_among(text: str, choices: Collection[str], what: str) -> Iterator[str]:
     if text not in choices:
-        close = get_close_matches(text.lower(), choices, 1)
-        hint = f'Did you mean "{close[0]}"?' if close else f"Use one of: {', '.join(sorted(choices))}."
-        yield f'names "{text}", which is not {what}. {hint}'
+        hint = did_you_mean(text.lower(), choices, f"Use one of: {', '.join(sorted(choices))}.")
+        yield f'names "{text}", which is not {what}.{hint}'
 
 
 def _unknown_arguments(call: Node, values: Mapping[str, Json], defined: Mapping[str, ToolDefinition]) -> Iterator[str]:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,6 +13,7 @@ from grbl_runtime.errors import ConstitutionError
 from grbl_runtime.guards.constitution.document import Document, read_document
 from grbl_runtime.guards.inputs import Unreadable, exact
 from grbl_runtime.guards.schema.constitution import Constitution, Location, Misplaced
+from grbl_runtime.text import did_you_mean
 from grbl_runtime.values import Json
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Json] | Constitution
@@ -127,8 +127,7 @@ def _keys_beside(location: Location) -> list[str]:
 
 
 def _suggest(word: str, options: list[str]) -> str:
-    close = get_close_matches(word.lower(), options, 1)
-    return f'Did you mean "{close[0]}"?' if close else f"Use one of: {', '.join(options)}."
+    return did_you_mean(word.lower(), options, f"Use one of: {', '.join(options)}.").lstrip()
 
 
 def _label(location: Location, data: Json) -> str:

@@ -6,13 +6,13 @@ a rule's text must be ratified by everyone who protects the pack, so what a pack
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, StringConstraints, model_validator
 
 from grbl_runtime.guards import detectors
 from grbl_runtime.guards.helpers import network, paths, sql
+from grbl_runtime.text import did_you_mean
 
 _Names = Annotated[tuple[Annotated[str, StringConstraints(pattern=r"\S")], ...], Field(min_length=1)]
 _Rule = dict[str, Any]
@@ -98,9 +98,8 @@ def expand(include: Include) -> list[_Rule]:
 def _choose(chosen: tuple[str, ...] | None, known: list[str], what: str) -> None:
     for name in chosen or ():
         if name not in known:
-            close = get_close_matches(name.lower(), known, n=1)
-            advice = f'Did you mean "{close[0]}"?' if close else f"Choose from {', '.join(known)}."
-            raise ValueError(f'"{name}" is not {what}. {advice}')
+            advice = did_you_mean(name.lower(), known, f"Choose from {', '.join(known)}.")
+            raise ValueError(f'"{name}" is not {what}.{advice}')
 
 
 def _cel(value: object) -> str:

@@ -8,7 +8,6 @@ import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from difflib import get_close_matches
 from functools import cache, lru_cache
 from inspect import signature
 from typing import Any, get_origin, get_type_hints
@@ -26,6 +25,7 @@ from grbl_runtime.guards.rules.cel_tree import read_tree, write_tree
 from grbl_runtime.guards.rules.cel_types import FUNCTIONS, either, rewritten, whole
 from grbl_runtime.guards.rules.history import HISTORY_FUNCTIONS, HistoryView
 from grbl_runtime.guards.rules.patterns import PatternCache
+from grbl_runtime.text import did_you_mean
 from grbl_runtime.values import Json
 
 _T = cel.Type
@@ -237,9 +237,9 @@ def _choices(hint: Any) -> list[Any]:
 def _compile_error(text: str) -> str:
     cause = re.sub(r"^\w+: (ERROR: <input>:-?\d+:-?\d+: )?| \(in container ''\)| \[\w+\]$", "", text.splitlines()[0])
     if unknown := re.match(r"undeclared reference to '(\w+)", cause):
-        close = get_close_matches(unknown[1], [*VARIABLES, *HELPERS, *HISTORY_FUNCTIONS], 1)
-        hint = f'Did you mean "{close[0]}"?' if close else f"An argument is args.{unknown[1]}, and text goes in quotes."
-        return f'"{unknown[1]}" is not a variable or a function. {hint}'
+        advice = f"An argument is args.{unknown[1]}, and text goes in quotes."
+        hint = did_you_mean(unknown[1], [*VARIABLES, *HELPERS, *HISTORY_FUNCTIONS], advice)
+        return f'"{unknown[1]}" is not a variable or a function.{hint}'
     return f"{cause}. Expressions are CEL: && || ! == in."
 
 

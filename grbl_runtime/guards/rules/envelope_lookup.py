@@ -40,7 +40,7 @@ def declaration(regions: list[Terms]) -> str:
     return sha256(repr(sorted(map(repr, regions))).encode()).hexdigest()[:32]
 
 
-class Standing:
+class EnvelopeLookup:
     """Gives `envelope` its value. `published` is the latest `envelope` record."""
 
     def __init__(self, constitution: Constitution, published: EnvelopeRecord | None) -> None:

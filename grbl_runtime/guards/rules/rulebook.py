@@ -7,7 +7,7 @@ from typing import NamedTuple
 from grbl_runtime.caching import cached_property
 from grbl_runtime.guards.constitution.restrictions import ExtraVouch, Restriction
 from grbl_runtime.guards.rules.cel import Program, compiled
-from grbl_runtime.guards.rules.envelope_lookup import Standing
+from grbl_runtime.guards.rules.envelope_lookup import EnvelopeLookup
 from grbl_runtime.guards.schema.base import is_glob, names_tool
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.guards.schema.rules import Limit, Rule
@@ -54,7 +54,7 @@ class Rulebook:
         envelope: EnvelopeRecord | None = None,
     ) -> None:
         self.constitution = constitution
-        self.standing = Standing(constitution, envelope)
+        self.envelope = EnvelopeLookup(constitution, envelope)
         self.enforcing = constitution.mode == "enforce"
         added = list(restrictions)
         self.restrictions = {id: restriction for restriction in added for id in restriction.clause_ids}

@@ -1,7 +1,6 @@
 """A whole constitution."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from difflib import get_close_matches
 from functools import cached_property
 from hashlib import sha256
 from typing import Annotated, Literal, Self
@@ -21,6 +20,7 @@ from grbl_runtime.guards.schema.rules import Clause, Limit, Rule
 from grbl_runtime.guards.schema.stewards import Stewards
 from grbl_runtime.guards.schema.succession import SuccessionSpec
 from grbl_runtime.guards.schema.tools import Store, Tool
+from grbl_runtime.text import did_you_mean
 from grbl_runtime.values import Json
 
 Location = tuple[str | int, ...]
@@ -140,9 +140,8 @@ class Constitution(Section):
             raise Misplaced(("tools", name), "tools are declared by exact name. Globs work in rules and limits")
         for location, source in self.expressions():
             for key in sorted((compiled(source).syntax.reads.get("values") or set()) - self.values.keys()):
-                close = get_close_matches(key, self.values, 1)
-                hint = f'Did you mean "{close[0]}"?' if close else "Add it under `values`."
-                raise Misplaced(location, f"it reads values.{key}, which is not defined. {hint}")
+                hint = did_you_mean(key, self.values, "Add it under `values`.")
+                raise Misplaced(location, f"it reads values.{key}, which is not defined.{hint}")
             try:
                 check_patterns(compiled(source), self.values)
             except ValueError as error:

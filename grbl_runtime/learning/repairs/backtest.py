@@ -46,7 +46,7 @@ class Backtester:
         }
         tools = {name: {"effect": "read", "trust": tool.trust} for name, tool in book.constitution.tools.items()}
         self._book = Rulebook(Constitution.model_validate(text | {"tools": tools}), self.members.values())
-        self._book.standing = book.standing
+        self._book.envelope = book.envelope
 
     def stops(self, episodes: Iterable[Episode], tool: str) -> dict[str, Stops]:
         """For each member, the calls of the tool that it would not have let through."""
