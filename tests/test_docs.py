@@ -7,7 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
+import yaml
+
+from grbl_runtime.cli import main
+from grbl_runtime.guards.constitution.loading import load
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -40,6 +45,27 @@ def test_examples_run(page, tmp_path):
     (tmp_path / "page.py").write_text(script(page), encoding="utf-8")
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_yaml_examples_load_as_constitutions(page):
+    for _, language, code in BLOCK.findall(page.read_text(encoding="utf-8")):
+        # Neither a file for `grbl test` nor a shortened key would load.
+        if language == "yaml" and "..." not in code and "tests" not in (data := yaml.safe_load(code)):
+            load({"name": "agent"} | ({"rules": data} if isinstance(data, list) else data))
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.name != "ledger-format.md"], ids=lambda page: page.name
+)
+def test_commands_and_their_options_exist(page):
+    for line in re.findall(r"(?m)(?:^|`|\$ )grbl ([a-z][^`\n#|]*)", page.read_text(encoding="utf-8")):
+        command, words = main, line.split(" -- ")[0].split()
+        while isinstance(command, click.Group) and words and words[0].isalpha():
+            command = command.get_command(click.Context(command), words.pop(0))
+            assert command, line
+        options = {option for param in command.params for option in param.opts}
+        assert {word for word in words if word.startswith("-")} <= options, line
 
 
 def slug(title):
