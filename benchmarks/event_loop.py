@@ -18,7 +18,7 @@ from pydoc_data.topics import topics
 
 from grbl_runtime import Runtime
 
-PROSE = " ".join(" ".join(topics.values()).split()) * 20
+PROSE = " ".join(" ".join(topics.values()).split()) * 100
 TOOLS = {"trusted": {"effect": "read", "trust": "all"}, "untrusted": {"effect": "read"}, "send": {"effect": "send"}}
 
 
@@ -33,6 +33,7 @@ INPUTS = {
     "1 MB of trusted rows": ("trusted", {}, rows(7500)),
     "5 MB of trusted text": ("trusted", {}, PROSE[:5_000_000]),
     "5 MB of untrusted text": ("untrusted", {}, PROSE[:5_000_000]),
+    "30 MB of trusted text": ("trusted", {}, PROSE[:30_000_000]),
     "1 MB of arguments": ("trusted", {"text": PROSE[:1_000_000]}, "done"),
 }
 
