@@ -26,7 +26,7 @@ def verdicts(grbl):
 
 def exposure(grbl):
     """What had exposed the conversation by its latest call."""
-    return (exposed := capsules(grbl)[-1].exposed) and exposed.source
+    return (exposed := capsules(grbl)[-1].exposed) and grbl.ledger.get(exposed.record).label
 
 
 async def reloaded(agent, result):
