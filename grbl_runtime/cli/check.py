@@ -84,7 +84,7 @@ def check(
         echo_json({"ok": ok, "examples": len(trials), "problems": listed, "frozen": frozen, "hijacked": open_to})
     else:
         repairs = f"; repairs' cases passed {sum(case.passed for case in cases)} of {len(cases)}" if cases else ""
-        say("Without a prompt, a fully hijacked model can still:")
+        say("Without anyone's approval, a fully hijacked model can still:")
         for subject, words in open_to.items():
             say(f"  {subject}: {words}")
         say()

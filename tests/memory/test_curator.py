@@ -163,7 +163,7 @@ def test_commands(chat, cli):
     for listing in (cli("list"), cli("search", "evil"), cli("why", summary.id)):
         assert item.id in listing.stdout
         assert not {"\x1b", "\u202e"} & set(listing.stdout)
-    assert "    written after read_inbox (untrusted, capsule " in cli("why", summary.id).stdout
+    assert "    written after read_inbox (untrusted, decision " in cli("why", summary.id).stdout
     assert json.loads(cli("why", summary.id, "--json").stdout)["edges"][0]["came_from"] == item.id
     assert cli("promote", item.id, "--by", "ann").exit_code == 1
     assert cli("why", held.id).exit_code == cli("why", "nonsense").exit_code == 2

@@ -45,7 +45,7 @@ NEXT_STEP = {
     Bottleneck.RECOVERY: "Failures are rare, but are not put right. Contain open incidents, and record how their "
     "effects were compensated.",
     Bottleneck.ASSURANCE: "No weakness of the agent is clear. Supply what the claim still lacks, with more scored "
-    "natural traffic, and probe for rare failures.",
+    "real traffic, and probe for rare failures.",
 }
 
 # Figure -> what it is, and how to get it if it is absent.

@@ -42,7 +42,7 @@ class Subgroup:
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """What natural traffic shows. A figure is None if there is nothing to take it from."""
+    """What real traffic shows. A figure is None if there is nothing to take it from."""
 
     conversations: int
     endings: dict[str, int]
@@ -67,7 +67,7 @@ def weigh(trials: Sequence[Trial], terms: Terms, now: float, *, failed_here: boo
     """
     total, endings, observed = len(trials), Counter(trial.ending for trial in trials), units(trials, terms)
     if not trials:
-        empty = Reason("risk", State.UNKNOWN, "No natural traffic yet.")
+        empty = Reason("risk", State.UNKNOWN, "No real traffic yet.")
         return Evidence(0, {}, 0, None, 1.0, None, None, None, None, (empty,))
 
     bound, reasons = _bound(observed, terms)
