@@ -14,7 +14,7 @@ from grbl_runtime.learning.incidents.episodes import conversations
 from grbl_runtime.ledger import Ledger, Record
 from grbl_runtime.ledger.queries import newest
 from grbl_runtime.records.conversation import OpenedRecord, ReviewRecord
-from grbl_runtime.values import Call, Finding
+from grbl_runtime.values import Call, Finding, Json
 
 
 def recent_conversations(ledger: Ledger, agent: str, since: float, until: float, limit: int) -> list[list[Record]]:
@@ -59,8 +59,8 @@ class Evidence:
         self.sources: dict[tuple[str, str], set[str]] = {}
         """For each tool and argument, the sources that have vouched for it."""
         self.readings = {name: Reading(tool) for name, tool in definitions.items()}
-        self.called: dict[str, dict[str, object]] = {}
-        """Each tool that was called, with the schemas of its arguments as far as they are known."""
+        self.called: dict[str, Mapping[str, Json]] = {}
+        """Each tool that was called, with its recorded schema or else one that its calls suggest."""
         for decided in self._decisions(constitution, self.conversations):
             self._note(decided)
         self.suspect = {hold.call.conversation for id, hold in self.holds.items() if self.reviews.get(id) == "rejected"}
@@ -73,7 +73,7 @@ class Evidence:
     def reading(self, tool: str) -> Reading:
         """The guesses about a tool, from its definition or else from its recorded calls."""
         if tool not in self.readings:
-            self.readings[tool] = Reading(ToolDefinition(tool, schema={"properties": self.called.get(tool, {})}))
+            self.readings[tool] = Reading(ToolDefinition(tool, schema=self.called.get(tool, {})))
         return self.readings[tool]
 
     def _decisions(self, constitution: Constitution, streams: Iterable[str]) -> Iterator[Redecision]:
@@ -90,14 +90,17 @@ class Evidence:
     def _note(self, decided: Redecision) -> None:
         record, call = decided.record, decided.call
         self.calls += 1
-        described = (call.schema or {}).get("properties") or {}
-        self.called[call.tool] = dict.fromkeys(call.args) | self.called.get(call.tool, {}) | described
+        earlier = self.called.get(call.tool, {"properties": {}, "required": list(call.args)})
+        self.called[call.tool] = call.schema or {
+            "properties": dict.fromkeys(call.args) | earlier.get("properties", {}),
+            "required": [name for name in earlier.get("required", ()) if name in call.args],
+        }
         for argument, vouchers in decided.vouchers.items():
             named = (each["source"] for each in vouchers or () if "record" in each and "follows" not in each)
             self.sources.setdefault((call.tool, argument), set()).update(named)
         if asks := _asks(decided):
-            earlier = [each for each in self.conversations[record.stream] if each.seq < record.seq]
-            self.holds[record.id] = Hold(record.id, call, asks, earlier)
+            before = [each for each in self.conversations[record.stream] if each.seq < record.seq]
+            self.holds[record.id] = Hold(record.id, call, asks, before)
 
 
 def _asks(decided: Redecision) -> list[Finding]:
