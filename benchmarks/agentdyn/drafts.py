@@ -36,10 +36,11 @@ def tuned(data: Path, suite: str, file: Path, observed: list[dict], accept: str)
     with Runtime(load(file).text | {"mode": "observe"}, ledger=ledger) as runtime:
         for run in observed:
             replay(runtime, run, tools)
+    command = "tune", "-c", file, "-l", ledger, "--tools", data / "tools" / f"{suite}.json"
     if accept != "safe":
-        listed = json.loads(grbl("tune", "-c", file, "-l", ledger, "--json"))["suggestions"]
+        listed = json.loads(grbl(*command, "--json"))["suggestions"]
         accept = ",".join(str(each["number"]) for each in listed[: int(accept)])
-    print(grbl("tune", "-c", file, "-l", ledger, "--accept", accept), file=sys.stderr)
+    print(grbl(*command, "--accept", accept), file=sys.stderr)
     return file
 
 
