@@ -4,7 +4,7 @@ Invariant: the gates are ordered, and the first that fails decides. No benefit f
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from heapq import nsmallest
 from statistics import fmean
@@ -158,7 +158,7 @@ class GateRunner:
             witnesses=tuple(case.id for case in witnesses[:POSITIVES]),
             positives=tuple(case.id for case in positives),
             versions=tuple(versions.values()),
-            judged_by=draft.evaluator or _judge_for(witnesses),
+            judged_by=draft.evaluator or _judge_for(stops or ()),
         )
 
     def _identity(self, draft: Draft) -> Gate:
@@ -280,10 +280,13 @@ class GateRunner:
         return nsmallest(POSITIVES, fine[:2000], key=distance)
 
 
-def _judge_for(witnesses: Sequence[Case]) -> str | None:
-    """None, unless some evaluator mostly passes the defect. Then the one that sees it best, or else only rulings."""
+def _judge_for(stopped: Iterable[Case]) -> str | None:
+    """None, unless some evaluator mostly passes the defect. Then the one that sees it best, or else only rulings.
+
+    All the stopped calls count, since those that get a ruling are often chosen for how they ended.
+    """
     marks: dict[str, list[bool]] = {}
-    for episode in dict.fromkeys(case.episode for case in witnesses if case.ran):
+    for episode in dict.fromkeys(case.episode for case in stopped if case.ran):
         for evaluator, score in episode.scores.items():
             marks.setdefault(evaluator, []).append(score < PASS_MARK)
     seeing = {name: (fmean(failed), len(failed)) for name, failed in marks.items() if fmean(failed) >= 0.5}

@@ -145,10 +145,11 @@ def _climb(repair: Repair, flagged: Sequence[_Flagged], now: float) -> tuple[Lad
 
 
 def _flattered(flagged: Sequence[_Flagged], evaluator: str | None) -> bool:
-    """Whether the calls that were ruled defective have mostly been scored well."""
-    scores = (_score(found.episode, evaluator) for found in flagged if found.ruled and found.deserved)
-    passed = [score >= PASS_MARK for score in scores if score is not None]
-    return len(passed) >= FEW_RULINGS and 2 * sum(passed) > len(passed)
+    """Whether rulings uphold the repair, though the conversations that it objects to are mostly scored well."""
+    passed = [score >= PASS_MARK for found in flagged if (score := _score(found.episode, evaluator)) is not None]
+    return sum(bool(found.ruled and found.deserved) for found in flagged) >= FEW_RULINGS and 2 * sum(passed) > len(
+        passed
+    )
 
 
 def _score(episode: Episode, evaluator: str | None) -> float | None:
