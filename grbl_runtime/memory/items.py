@@ -94,7 +94,7 @@ class Shelf:
     """One owner's items. A transaction that acts on what it finds here reads `head` first."""
 
     def __init__(self, ledger: Ledger, agent: str, owner: str) -> None:
-        self.ledger, self.agent, self.owner = ledger, agent, owner
+        self.ledger, self.owner = ledger, owner
         self.stream = f"{agent}/memory/{owner}"
         self.recalls = f"{agent}/recall/{owner}"
         self.pages = f"{agent}/index/{owner}"

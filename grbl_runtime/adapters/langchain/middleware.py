@@ -42,7 +42,7 @@ class GrblMiddleware(AgentMiddleware[AgentState[Any], Any]):
         models: Mapping[str, BaseChatModel] | None = None,
     ) -> None:
         self._setup = Setup(grbl, identify, models)
-        self.grbl, self.identify, self.models = grbl, identify, self._setup.models
+        self.models = self._setup.models
         self.runs = Runs(self._setup)
         self._adopting = threading.Lock()
 

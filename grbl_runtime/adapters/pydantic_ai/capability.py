@@ -43,7 +43,7 @@ class GrblCapability(AbstractCapability[Any]):
         self, grbl: Runtime, *, identify: Identify | None = None, models: Mapping[str, Model | str] | None = None
     ) -> None:
         self._setup = Setup(grbl, identify, {name: infer_model(model) for name, model in (models or {}).items()})
-        self.grbl, self.identify, self.models = grbl, identify, self._setup.models
+        self.models = self._setup.models
 
     def __eq__(self, other: object) -> bool:
         return self is other

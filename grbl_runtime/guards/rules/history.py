@@ -15,13 +15,11 @@ from grbl_runtime.values import Json, Verdict
 class Step:
     """A call that was allowed to run. Payloads stay serialised until a rule asks for them."""
 
-    __slots__ = (
-        "call_id", "digest", "ended", "id", "paused", "result_id", "seq", "stored_call", "stored_result", "tool",
-    )  # fmt: skip
+    __slots__ = ("digest", "ended", "id", "paused", "result_id", "seq", "stored_call", "stored_result", "tool")
 
     def __init__(self, capsule: DecisionRecord) -> None:
         self.id, self.seq, self.tool = capsule.id, capsule.seq, capsule.tool
-        self.call_id, self.digest = capsule.call_id, capsule.digest
+        self.digest = capsule.digest
         self.stored_call = capsule.row.payload
         """None once it is erased."""
         self.result_id: str | None = None
