@@ -120,8 +120,7 @@ class Check:
 
     def _commit(self, txn: Transaction) -> Decision:
         chat, call, now = self.chat, self.call, txn.now
-        book = chat.runtime.policy.rulebook(txn)
-        state = chat.state(txn)
+        book, state = chat.book_and_state(txn)
         # The state shows nothing of this transaction, so a turn that shares it is taken into account by hand.
         turn = self._run.add_waiting_turn(txn) if self._run else None
         seen, earlier, self._system = state.seq, None, turn.system if turn else state.system
@@ -186,7 +185,7 @@ class Check:
             verdict=verdict,
             constitution=book.constitution.hash,
             seen=seen,
-            read={fold.stream: seq for fold, seq in txn.reads.items() if fold is not state},
+            read={fold.stream: fold.seq for fold in txn.reads if fold is not state},
             system=self._system,
             schema=schema.digest,
             call_id=call.call_id,
@@ -202,7 +201,7 @@ class Check:
         if schema.digest and schema.digest not in state.schemas:
             details += b',"schema":%b' % schema.serialised
         if findings or vouchers:
-            reasons = masked(chat.ledger, [finding._asdict() for finding in findings])[1]
+            reasons = masked(chat.ledger, [finding._asdict() for finding in findings])[1] if findings else b"[]"
             details += b',"findings":%b,"vouchers":%b' % (reasons, orjson.dumps(vouchers))
         if findings:
             record.observed, record.rules = observed, actions(findings)
@@ -219,7 +218,8 @@ class Check:
 
 def delivered(work: Callable[..., tuple[Check, Decision]], *args: object) -> Steps[tuple[Check, Decision]]:
     """Make a check as one step. If the caller is cancelled the check goes on in its thread, and is then taken back."""
-    lock, made, cancelled = threading.Lock(), list[tuple[Check, Decision]](), False
+    lock, cancelled = threading.Lock(), False
+    made: list[tuple[Check, Decision]] = []
 
     def run(*args: object) -> tuple[Check, Decision]:
         check, decision = work(*args)

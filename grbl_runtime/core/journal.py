@@ -10,6 +10,7 @@ from grbl_runtime.core.runtime import BaseRuntime
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.inputs import Unreadable, exact, readable
 from grbl_runtime.guards.judging import CHANNELS, label_content
+from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Ledger, Record, Sandbox, Transaction
@@ -92,24 +93,25 @@ class Journal:
         """Whether content or a model's reply was recorded under this `ref`."""
         return self.ledger.pseudonym("ref", ref) in txn.read(ConversationState, self.stream).refs
 
+    def book_and_state(self, txn: Transaction) -> tuple[Rulebook, ConversationState]:
+        """The rules that are in force, and the conversation as they judge it."""
+        book, state = self.runtime.policy.rulebook(txn), txn.read(ConversationState, self.stream)
+        state.trust.under(book.constitution)
+        return book, state
+
     def state(self, txn: Transaction) -> ConversationState:
-        state = txn.read(ConversationState, self.stream)
-        state.trust.under(self.runtime.policy.rulebook(txn).constitution)
-        return state
+        return self.book_and_state(txn)[1]
 
     def add(
         self, txn: Transaction, record: R, payload: dict[str, Json] | bytes | None = None, *, tag: str | None = None
     ) -> R:
         """`Transaction.add` on this conversation's stream."""
-        return txn.add(self._opened(txn), record, payload, tag=tag)
-
-    def _opened(self, txn: Transaction) -> ConversationState:
         state = txn.read(ConversationState, self.stream)
         # It is opened again after an erasure, so that its id is known once more.
-        if OpenedRecord.kind not in state.latest and state not in txn.heads:
+        if OpenedRecord.kind not in state.latest and state not in txn.added:
             opening = b'{"conversation":%b%b}' % (masked(self.ledger, self.id)[1], self.details)
             txn.add(state, OpenedRecord(traffic=self.traffic, **self.identity), opening)
-        return state
+        return txn.add(state, record, payload, tag=tag)
 
     def append_content(self, txn: Transaction, content: Content, fields: Mapping[str, Json] = {}) -> ContentRecord:
         """Add a `content` record, with any further `fields`."""
@@ -120,7 +122,7 @@ class Journal:
             # The model may see it all the same, so it counts, and what was not read cannot vouch.
             origin, value = Origin.UNTRUSTED, f"(not stored: it {error})"
         source = label("A source", source)
-        record = label_content(self.runtime.policy.rulebook(txn), self.state(txn), origin, source, value)
+        record = label_content(*self.book_and_state(txn), origin, source, value)
         payload = b'"value":%b' % masked(self.ledger, value)[1]
         if record.origin is Origin.UNTRUSTED and record.source not in (*CHANNELS, "application"):
             record.source = "application"  # The label may name a person or a file, so it has to be erasable.
@@ -130,13 +132,13 @@ class Journal:
 
     def add_turn(self, txn: Transaction, turn: Turn) -> TurnRecord:
         """Add a model's reply, with the versions of all that produced it."""
-        state, pseudonym = self.state(txn), self.ledger.pseudonym
+        (book, state), pseudonym = self.book_and_state(txn), self.ledger.pseudonym
         known = {
             "model": turn.model,
             "tools": turn.tools and pseudonym("tools", turn.tools),
             **self.office,
             "prompt": state.prompt,
-            "prompt_version": self.runtime.policy.rulebook(txn).constitution.prompt_version,
+            "prompt_version": book.constitution.prompt_version,
             "evaluators": self.runtime.evaluators_hash,
         }
         system = {key: value for key, value in known.items() if value is not None}

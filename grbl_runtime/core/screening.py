@@ -63,7 +63,7 @@ def record_result(
     plain, unfit = _read(result, "result")
 
     def commit(txn: Transaction) -> tuple[Shown, bytes]:
-        book, state = chat.runtime.policy.rulebook(txn), chat.state(txn)
+        book, state = chat.book_and_state(txn)
         if (step := state.steps.get(decision.id)) is None:
             raise UsageError(
                 f"Call {decision.id} was not allowed in this conversation, so it has no result. "
@@ -96,7 +96,7 @@ def record_answer(chat: Journal, answer: object) -> tuple[Shown, Decision]:
     call = Call("", {}, chat.principal, chat.context, chat.attrs, None, chat.stream)
 
     def commit(txn: Transaction) -> tuple[Shown, Decision]:
-        book, state = chat.runtime.policy.rulebook(txn), chat.state(txn)
+        book, state = chat.book_and_state(txn)
         findings, value = (unfit, None) if unfit else screen(book, state, call, txn.now, "answer", plain)
         verdict = Verdict.DENY if denies(findings) else Verdict.ALLOW
         if verdict is Verdict.DENY:
@@ -123,7 +123,7 @@ def record_beside(chat: Journal, source: str, args: Mapping[str, Json], value: J
         return Shown(f"Withheld: it {error}.", Status.WITHHELD)
 
     def commit(txn: Transaction) -> Shown:
-        findings, left = screen(chat.runtime.policy.rulebook(txn), chat.state(txn), call, txn.now, "result", plain)
+        findings, left = screen(*chat.book_and_state(txn), call, txn.now, "result", plain)
         denials = [finding.rule for finding in findings if finding.then == "deny" and finding.enforced]
         chat.append_content(
             txn, Content(Origin.UNTRUSTED, source, None if denials else left), {"rules": actions(findings)}

@@ -50,9 +50,9 @@ def _is_small(values: list[object]) -> bool:
     left = ON_LOOP_BYTES
     while values:
         value = values.pop()
-        if isinstance(value, str | bytes):
+        if isinstance(value, (str, bytes)):
             left -= len(value)
-        elif isinstance(value, dict | list | tuple | set | frozenset):
+        elif isinstance(value, (dict, list, tuple, set, frozenset)):
             left -= 16 * len(value)
             if left >= 0:
                 values += [*value, *value.values()] if isinstance(value, dict) else value

@@ -36,7 +36,7 @@ class Activity:
 class Commit:
     """What one transaction asks to have stored."""
 
-    __slots__ = ("_done", "_error", "_turn", "durable", "expected", "now", "records", "steps")
+    __slots__ = ("_done", "_error", "_turn", "durable", "expected", "now", "rows", "steps")
 
     def __init__(self, now: float) -> None:
         self.now = now
@@ -44,7 +44,7 @@ class Commit:
         """Set this to have the commit synced to disk."""
         self.expected: dict[str, int] = {}
         """The id of the record at which each stream must still end, or 0 if it must be empty."""
-        self.records: list[Record] = []
+        self.rows: list[Row] = []
         self.steps: list[tuple[Slot, Step]] = []
         self._done = False
         self._error: Exception | None = None
@@ -93,21 +93,23 @@ class Committer:
             raise
 
     def _lead(self, own: Commit) -> None:
-        group = [own]
+        others: list[Commit] = []
         try:
             if self._queue and not on_loop.get():
                 with self._lock:
-                    group += self._queue
-                    self._queue = []
-            self._write(group)
+                    others, self._queue = self._queue, []
+            if others or own.steps:
+                self._write([own, *others])
+            else:
+                self._storage.insert(own.rows, own.expected, own.durable)
         except BaseException as error:
             failure = error if isinstance(error, LedgerError | Conflict) else LedgerError("The commit was interrupted.")
-            for other in group[1:]:
+            for other in others:
                 other._error = copy(failure)
             raise
         finally:
             self._hand_over()
-            for other in group[1:]:
+            for other in others:
                 other._done = True
                 other._turn.release()
 
@@ -119,10 +121,6 @@ class Committer:
 
     def _write(self, commits: list[Commit]) -> None:
         """Try on the cached state first. If that is behind, lock the streams in the database and catch up there."""
-        first = commits[0]
-        if len(commits) == 1 and not first.steps:
-            self._storage.insert([record.row for record in first.records], first.expected, first.durable)
-            return
         group = _Group(commits, self._ids)
         durable = any(commit.durable for commit in commits)
         if self._contended.isdisjoint(group.behind):
@@ -160,7 +158,7 @@ class _Group:
     def streams(self) -> dict[str, bool]:
         """Each stream that was read, and whether it may be written."""
         read = {stream: False for commit in self._commits for stream in commit.expected}
-        written = {record.row.stream: True for commit in self._commits for record in commit.records}
+        written = {row.stream: True for commit in self._commits for row in commit.rows}
         return read | written | dict.fromkeys(self.behind, True)
 
     def assemble(self, heads: Mapping[str, int], newer: Sequence[Row]) -> Write:
@@ -176,7 +174,7 @@ class _Group:
             try:
                 if any(ends.get(stream, head) != head for stream, head in read.items()):
                     raise Conflict
-                added = [record.row for record in commit.records] + self._run_steps(commit)
+                added = commit.rows + self._run_steps(commit)
             except Conflict as conflict:
                 commit._error = conflict
                 continue

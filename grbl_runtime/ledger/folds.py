@@ -67,7 +67,7 @@ class Fold:
         fold = self
         if self.shared:
             fold = object.__new__(type(self))
-            fold.__dict__ = {k: v.copy() if isinstance(v, dict | list | set) else v for k, v in vars(self).items()}
+            fold.__dict__ = {k: v.copy() if isinstance(v, (dict, list, set)) else v for k, v in vars(self).items()}
         for record in records:
             fold.advance(record)
         return fold

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import random
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
 from contextlib import closing
 from functools import cached_property
 from hashlib import blake2b
@@ -42,18 +42,22 @@ _jitter = random.SystemRandom()
 class Transaction(Commit):
     """What one attempt has read and wants to append. Folds show its appends only after the commit."""
 
-    __slots__ = ("_folds", "_held", "_slots", "heads", "ledger", "reads")
+    __slots__ = ("_folds", "_held", "added", "ledger", "reads")
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger.clock())
         self.ledger = ledger
-        self.reads: dict[Fold, int] = {}
-        """The position at which each fold was read."""
-        self.heads: dict[Fold, tuple[int, str]] = {}
-        """Where each stream that was appended to now ends."""
+        self.reads: dict[Fold, Slot] = {}
+        """The folds that were read, each with its place in the cache."""
+        self.added: dict[Fold, list[Record]] = {}
+        """The folds that were appended to, each with its new records."""
         self._folds: dict[Key, Fold] = {}
-        self._slots: dict[Fold, Slot] = {}
         self._held: list[Slot] = []
+
+    @property
+    def records(self) -> list[Record]:
+        """All that was appended, stream by stream."""
+        return [record for records in self.added.values() for record in records]
 
     def read(self, kind: Callable[..., F], stream: str, *args: Hashable) -> F:
         """The fold `kind(stream, *args)`. The commit will check that it was current."""
@@ -61,7 +65,7 @@ class Transaction(Commit):
         if (fold := self._folds.get(key)) is None:
             slot = self.ledger._take(key, self._held)
             fold = self._folds[key] = slot.fold
-            self._slots[fold], self.reads[fold] = slot, fold.seq
+            self.reads[fold] = slot
             if self.expected.setdefault(stream, fold.last_id) != fold.last_id:
                 self.expected[stream] = -1  # Two folds of one stream disagree, so one of them is behind.
             if fold.content > ON_LOOP_BYTES and on_loop.get():
@@ -75,9 +79,17 @@ class Transaction(Commit):
 
         Anything personal goes in `payload`, which may be serialised already. `tag` replaces the record's own.
         """
-        record = record.replace()
-        record.row = self._next_row(fold, record.kind, record.encode(), payload, tag or record.tag)
-        self.records.append(record)
+        stored = orjson.dumps(payload) if isinstance(payload, dict) else payload
+        if stored and len(stored) > ON_LOOP_BYTES and on_loop.get():
+            raise WouldWait
+        before = self.added.get(fold)
+        seq, head = (before[-1].row.seq, before[-1].row.hash) if before else (fold.seq, fold.head)
+        at, record = int(self.now * 1e6), record.replace()
+        record.row = next_row(
+            self.ledger._ids, fold.stream, seq, head, record.kind, at, tag or record.tag, record.encode(), stored
+        )
+        self.added.setdefault(fold, []).append(record)
+        self.rows.append(record.row)
         return record
 
     def at_commit(self, fold: Fold, step: Step) -> None:
@@ -87,24 +99,13 @@ class Transaction(Commit):
         What it returns is stored only if the transaction adds other records too, or is durable.
         """
         self.expected.pop(fold.stream, None)
-        self.steps.append((self._slots[fold], step))
+        self.steps.append((self.reads[fold], step))
 
-    def _next_row(
-        self, fold: Fold, kind: str, facts: str, payload: dict[str, Json] | bytes | None, tag: str | None
-    ) -> Row:
-        seq, previous = self.heads.get(fold) or (fold.seq, fold.head)
-        stored = orjson.dumps(payload) if isinstance(payload, dict) else payload
-        if stored and len(stored) > ON_LOOP_BYTES and on_loop.get():
-            raise WouldWait
-        row = next_row(self.ledger._ids, fold.stream, seq, previous, kind, int(self.now * 1e6), tag, facts, stored)
-        self.heads[fold] = row.seq, row.hash
-        return row
-
-    def _let_go(self, *, written_too: bool) -> None:
+    def _let_go(self, keep: Container[Fold] = ()) -> None:
         """Folds that were appended to are held through the commit, so that threads which share one take turns."""
         kept = []
         for slot in self._held:
-            if not written_too and slot.fold in self.heads:
+            if slot.fold in keep:
                 kept.append(slot)
                 continue
             slot.lock.release()
@@ -114,11 +115,10 @@ class Transaction(Commit):
 
     def _advance(self) -> None:
         """Show the committed records to the folds that they were appended to."""
-        for fold in self.heads:
-            slot = self._slots[fold]
-            stream, seq = fold.stream, fold.seq
+        for fold, records in self.added.items():
+            slot = self.reads[fold]
             try:
-                slot.fold = fold.after([new for new in self.records if new.row.stream == stream and new.row.seq > seq])
+                slot.fold = fold.after(records)
             except BaseException:
                 self.ledger._folds.discard(slot.key)
                 raise
@@ -229,7 +229,7 @@ class Ledger:
         """A keyed digest: stable within this ledger, and meaningless to anyone without its key."""
         digest = self._keyed.copy()
         digest.update(f"{purpose}\n".encode())
-        digest.update(name if isinstance(name, bytes) else name.encode(errors="surrogatepass"))
+        digest.update(name if isinstance(name, bytes) else name.encode("utf-8", "surrogatepass"))
         return digest.hexdigest()
 
     def close(self) -> None:
@@ -269,11 +269,11 @@ class Ledger:
             try:
                 result = work(txn)
             except GrblError:
-                txn._let_go(written_too=True)
+                txn._let_go()
                 self._confirm(txn)
                 raise
-            txn._let_go(written_too=False)
-            if not (txn.records or (txn.steps and txn.durable)):
+            txn._let_go(keep=txn.added)
+            if not (txn.rows or (txn.steps and txn.durable)):
                 self._confirm(txn)
                 return result
             self._commit(txn)
@@ -281,7 +281,7 @@ class Ledger:
                 on_loop.set(False)  # Something is written now, so the caller must not be started again.
             txn._advance()
         finally:
-            txn._let_go(written_too=True)
+            txn._let_go()
         if notify := self.after_commit:
             notify()
         return result
@@ -314,7 +314,7 @@ class Ledger:
     def _mark_stale(self, txn: Transaction) -> bool:
         """Mark the folds that are behind the database. Returns whether a stream has moved that had to stay."""
         heads = self.storage.heads([fold.stream for fold in txn.reads])
-        for fold, slot in txn._slots.items():
+        for fold, slot in txn.reads.items():
             if heads[fold.stream] != fold.last_id:
                 slot.stale = True
         return any(heads[stream] != head for stream, head in txn.expected.items())

@@ -16,6 +16,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import closing, contextmanager, suppress
 from functools import cache
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -38,6 +39,7 @@ LOG_BYTES = 4 * 2**20
 """A log that is longer than this is copied into the file, and starts again."""
 _MARKS = ", ".join("?" * len(Row._fields))
 _REMOVING = {"erased", "archived"}
+_kind = attrgetter("kind")
 _HEAD = "coalesce((SELECT id FROM records WHERE stream = {} ORDER BY seq DESC LIMIT 1), 0)"
 _HEADS = f"SELECT json_group_object(value, {_HEAD.format('value')}) FROM json_each(?)"
 _FOLLOWING = f"SELECT {COLUMNS} FROM records WHERE stream = ? AND seq > ? ORDER BY seq LIMIT {CATCH_UP_ROWS}"
@@ -70,8 +72,8 @@ class SQLiteStorage:
             raise
 
     def insert(self, rows: Sequence[Row], expected: Mapping[str, int], durable: bool) -> None:
-        if len(rows) <= 4 and len(expected) <= 8 and _REMOVING.isdisjoint([row.kind for row in rows]):
-            params = [*rows[0], *chain.from_iterable([*expected.items(), *rows[1:]])]
+        if len(rows) <= 4 and len(expected) <= 8 and _REMOVING.isdisjoint(map(_kind, rows)):
+            params = list(chain(rows[0], *expected.items(), *rows[1:]))
             self._write(durable, _patiently, _checked_insert_sql(len(rows), len(expected)), params)
         else:
             self._write(durable, _insert_all, rows, expected)

@@ -126,7 +126,7 @@ class SuccessionState(Fold):
 
     def add(self, txn: Transaction, record: R, payload: bytes | None = None) -> R:
         """Add a record, after a snapshot if one is due."""
-        if self.seq >= self._snapshot_due and self not in txn.heads:
+        if self.seq >= self._snapshot_due and self not in txn.added:
             txn.add(self, SnapshotRecord(**_schema().dump_python(self.generation, mode="json", exclude_none=True)))
         return txn.add(self, record, payload)
 

@@ -32,6 +32,7 @@ from grbl_runtime.guards.rules.cel_tree import (
 from grbl_runtime.values import Json
 
 KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false", list: "a list", dict: "an object"}
+_UNCHANGED = frozenset({str, int, bool})
 _CEL_TYPES = {"text": "string", "a number": "int", "true or false": "bool"}
 
 # The operands from which each of these takes its value, and so its type.
@@ -54,9 +55,9 @@ def whole(value: Json) -> Json:
     """The same value, with each decimal that has no fraction as an integer."""
     kind = type(value)
     if kind is dict:
-        return {key: item if type(item) is str else whole(item) for key, item in value.items()}
+        return {key: item if type(item) in _UNCHANGED else whole(item) for key, item in value.items()}
     if kind is list:
-        return [item if type(item) is str else whole(item) for item in value]
+        return [item if type(item) in _UNCHANGED else whole(item) for item in value]
     return int(value) if kind is float and value.is_integer() and -(2**63) <= value < 2**63 else value
 
 
