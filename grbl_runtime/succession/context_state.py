@@ -32,6 +32,11 @@ class Ticket:
     scored: bool = False
     successor: float | None = None
     incumbent: float | None = None
+    assigned_at: float = 0.0
+
+    def waits(self, now: float) -> bool:
+        """One that was assigned over a day from now has a wrong clock's deadline, and must not hold up the queue."""
+        return not self.scored and self.assigned_at - 86_400 <= now <= self.deadline
 
 
 class Usage(NamedTuple):
@@ -147,15 +152,20 @@ class ContextState:
         return max(Ladder(self.rung).share(floor), (self.probing and probe) or 0.0)
 
     def assign(
-        self, number: int, deadline: float, by_successor: bool = False, probability: float | None = None
+        self,
+        number: int,
+        deadline: float,
+        by_successor: bool = False,
+        probability: float | None = None,
+        at: float = 0.0,
     ) -> None:
         """Queue an observation before anything is known about how it will turn out."""
-        self.pending[number] = Ticket(deadline, by_successor, probability, self.baseline)
+        self.pending[number] = Ticket(deadline, by_successor, probability, self.baseline, assigned_at=at)
 
     def awaits(self, number: int, now: float) -> bool:
         """Whether a score for this ticket would still count. Only the first does, and only in time."""
         ticket = self.pending.get(number)
-        return ticket is not None and not ticket.scored and now <= ticket.deadline
+        return ticket is not None and ticket.waits(now)
 
     def settle(self, number: int, successor: float | None, incumbent: float | None, now: float) -> None:
         """Take in a ticket's scores, and commit whatever no longer waits behind an earlier ticket."""
@@ -168,7 +178,7 @@ class ContextState:
         """Feed the ladder from the front of the queue, up to the first ticket that may yet be scored."""
         while self.pending:
             ticket = next(iter(self.pending.values()))
-            if not ticket.scored and now <= ticket.deadline:
+            if ticket.waits(now):
                 return
             self.pending.popitem(last=False)
             self._count(ticket)

@@ -15,14 +15,13 @@ from grbl_runtime.ledger import Transaction
 from grbl_runtime.records.succession import OutageRecord, Side, StartedRecord
 from grbl_runtime.succession.context_state import Usage
 from grbl_runtime.succession.evaluators import Evaluator, OutcomeEvaluator
-from grbl_runtime.succession.state import SuccessionState, succession_stream
+from grbl_runtime.succession.state import LONGEST_OUTAGE, SuccessionState, succession_stream
 from grbl_runtime.succession.turns import Variant
 from grbl_runtime.succession.writing import log, write
 from grbl_runtime.values import Json
 
 FAILURES_TO_TRIP = 5
 FIRST_COOLDOWN = 30.0
-LONGEST_COOLDOWN = 900.0
 
 
 class Experiment:
@@ -97,7 +96,7 @@ class Experiment:
         self._failures[model, served] += 1
         if self._failures[model, served] < FAILURES_TO_TRIP:
             return False
-        cooldown = min(FIRST_COOLDOWN * 2 ** min(self._trips[model], 10), LONGEST_COOLDOWN)
+        cooldown = min(FIRST_COOLDOWN * 2 ** min(self._trips[model], 10), LONGEST_OUTAGE)
 
         def trip(txn: Transaction, state: SuccessionState) -> bool:
             outage = state.generation.outage(model, txn.now)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import TypeAdapter
 
-from grbl_runtime.ledger import Fold, Record, Transaction
+from grbl_runtime.ledger import CLOCK_SKEW, Fold, Record, Transaction
 from grbl_runtime.records.succession import (
     AssignedRecord,
     OrderRecord,
@@ -32,6 +32,7 @@ R = TypeVar("R", bound=SuccessionRecord)
 
 EVALUATOR = "(evaluator)"
 """Stands beside the models' names in `outages`."""
+LONGEST_OUTAGE = 900.0
 MAX_CONTEXTS = 1000
 SNAPSHOT_EVERY = 500
 
@@ -80,11 +81,12 @@ class Generation:
         return self.contexts.get(name, self.elsewhere)
 
     def shadows_at(self, now: float) -> int:
-        return self.shadows if now // 3600 <= self.hour else 0
+        """An hour that lies far ahead came from a wrong clock, and counts for nothing."""
+        return self.shadows if 0 <= self.hour - now // 3600 <= 1 else 0
 
     def outage(self, model: str, now: float) -> Outage | None:
         outage = self.outages.get(model)
-        return outage if outage and now < outage.until else None
+        return outage if outage and now < outage.until <= now + LONGEST_OUTAGE + CLOCK_SKEW else None
 
     def open(self, name: str, like: ContextState) -> ContextState:
         """Give a context a state of its own. Under `familywise`, the weights of all contexts sum to at most 1."""
@@ -142,7 +144,8 @@ class SuccessionState(Fold):
             _apply(context, record)
         if isinstance(record, AssignedRecord) and record.probability is None:
             generation.shadows = generation.shadows_at(record.at) + 1
-            generation.hour = max(generation.hour, int(record.at // 3600))
+            if generation.shadows == 1:
+                generation.hour = int(record.at // 3600)
         if pool and pool.ladder.rung != generation.elsewhere.pooled_rung:
             before = {name: self._mark(context) for name, context in generation.contexts.items()} | before
             for context in generation.elsewhere, *generation.contexts.values():
@@ -171,7 +174,7 @@ def _apply(context: ContextState, record: AssignedRecord | ScoredRecord | UsedRe
     context.commit(record.at)
     match record:
         case AssignedRecord():
-            context.assign(record.seq, record.deadline, record.by_successor, record.probability)
+            context.assign(record.seq, record.deadline, record.by_successor, record.probability, record.at)
         case ScoredRecord():
             context.used(_usage(record, "successor"), _usage(record, "incumbent"), shadow=record.shadow)
             context.settle(record.ticket, record.successor, record.incumbent, record.at)

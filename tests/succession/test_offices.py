@@ -320,3 +320,22 @@ def test_a_new_prompt_on_the_same_model_is_a_successor_and_editing_it_starts_afr
 
     assert served("Be brief.") == served("Be brief.") == (1, "old", "Help.\n\nBe brief.", {"temperature": 0})
     assert served("Be kind.")[0] == 2
+
+
+def test_one_wrong_clock_reading_freezes_no_budget_and_prolongs_no_outage(agent, clock):
+    broken, bot = agent("shadow: {per_hour: 5}", new=crashes), agent("shadow: {per_hour: 5}")
+    clock.advance(year := 365 * 86_400)
+    broken.ask_many(5)
+    clock.advance(-year)
+    bot.ask_many(3)
+    assert bot.shadowed == ["new"] * 3
+
+
+def test_nor_does_its_deadline_hold_up_later_outcomes(start, clock):
+    bot = Agent(start(constitution("probe: 0.5"), **OUTCOMES))
+    clock.advance(year := 365 * 86_400)
+    bot.ask()
+    clock.advance(-year)
+    bot.ask("later")
+    bot.grbl.conversation("later").outcome(1, evaluator="check")
+    assert (bot.context().observations, bot.context().pending) == (2, 0)
