@@ -21,12 +21,13 @@ _REACH = 4096
 """How far past a name its value is looked for. This keeps the search linear."""
 
 _IN_NAMES = string.ascii_letters + string.digits + "_.-"
-_NAME = rf"""({TELLING}[\w.-]{{0,40}})(?:["'`\\\]* \t]*[:=>,]|\\t|\\?["']?(?:\s|\\n)+(?i:value))"""
-_VALUE = r"""(?:[bru]?"(?P<double>(?:[^"\\\n]|\\.)++)"|\\"(?P<escaped>[^"\\\n]++)\\"|[bru]?'(?P<single>[^'\n]++)'
+_NAME = rf"""({TELLING}[\w.-]{{0,40}})(?:["'`\\\]* \t]*[:=<>,?|{{\t]|\\t|\\?["']?(?:\s|\\n)+(?i:value|name|id)|\])"""
+_VALUE = r"""(?:(?:Secret\w*\()?[bru]?"(?:"")?(?P<double>(?:[^"\\\n]|\\.)++)"|\\"(?P<escaped>[^"\\\n]++)\\"
+    |(?:Secret\w*\()?[bru]?'(?:'')?(?P<single>[^'\n]++)'
     |(?P<bare>[^\s"'\\,;&=:<>|{\[(`][^\s"'\\,;&<`]*+))"""
 _GAP = r"(?:[ \t]|\\t){0,40}+"
 _CLOSE = r"""(?:\\?["'`]\]?|\*\*)?"""
-_GIVES = rf"""{_CLOSE}{_GAP}(?:(?::[ ]?[\w.\[\]| ]{{1,30}}?[ ])?=(?![=~])>?|:=|:(?:\*\*)?){_GAP}`?"""
+_GIVES = rf"""{_CLOSE}{_GAP}(?:(?::[ ]?[\w.\[\]| ]{{1,30}}?[ ])?=(?![=~])>?|[:?]=|:(?:\*\*|[ ]!!str)?){_GAP}`?"""
 _LINE = r"(?:\r?\n|\\n)"
 
 # What may stand between a name and its value, and how much the name can then say.
@@ -34,19 +35,39 @@ _FORMS = [
     (re.compile(form, re.VERBOSE), at_most)
     for form, at_most in (
         # name: DB_PASSWORD, value: ...     <add key="Password" value="..."/>
-        (rf"""{_CLOSE}(?:[\s,]|\\n){{1,80}}+\\?["']?(?i:value)\\?["']?{_GAP}[:=]{_GAP}{_VALUE}""", Suspicion.SURE),
+        (
+            rf"""{_CLOSE}(?:[\s,]|\\n){{1,80}}+\\?["']?[A-Za-z]{{0,12}}?(?i:value)\\?["']?{_GAP}[:=]{_GAP}{_VALUE}""",
+            Suspicion.SURE,
+        ),
+        # <input type="password" name="p" value="...">
+        (rf"""["'](?:[ ][\w-]+="[^"\n]*"){{1,4}}?[ ]value={_VALUE}""", Suspicion.SURE),
+        # password: |, and the value on the next line
+        (rf""":[ ][|>][-+]?{_LINE}[ ]++(?P<double>[^\s\\]++)(?={_LINE}|\Z)""", Suspicion.SURE),
         (_GIVES + _VALUE, Suspicion.SURE),
-        # <password>...</password>
-        (r">(?P<double>[^<\n]++)</", Suspicion.SURE),
+        # <password>...</password>     <entry key="password">...</entry>     <key>password</key><string>...</string>
+        (r"""(?:|</(?:key|name)>(?:\s|\\n){0,80}+<(?:string|value))>(?P<double>[^<\n]++)</""", Suspicion.SURE),
+        (r"""["']>(?P<double>[^<\s]++)</(?:entry|property|param|setting|string|item)""", Suspicion.SURE),
+        # A row of a table: | password | ... |
+        (r"""(?:[ ]++\|[ ]++|\t)(?P<double>[^\s|,;]++)(?=(?:[ ]++\|)?[ ]*+(?:\r?\n|\Z))""", Suspicion.FAINT),
         # setenv("API_KEY", "...")
         (rf"""\\?["'],{_GAP}(?=\\?["']){_VALUE}(?=[ ]*[)\]])""", Suspicion.LIKELY),
     )
 ]
-_OPENS_BRACES = re.compile(_GIVES + r"(?:\{|dict\()(?P<members>[^{}]{0,1000})", re.VERBOSE)
+# Braces, a block of Terraform, or a section of an INI file.
+_OPENS_MEMBERS = re.compile(
+    rf"""(?:{_GIVES}(?:\{{|dict\()|"[ ]\{{|\](?={_LINE}))(?P<members>(?:(?!\n\[)[^{{}}]){{0,1000}})""", re.VERBOSE
+)
+_OPENS_LIST = re.compile(
+    rf"""{_GIVES}(?:[\[(](?P<quoted>(?:[\s,]*+["'][^"'\n]*+["'])++)
+    |(?P<dashed>(?:\r?\n[ ]*+-[ ][^\s:]++(?=\r?\n|\Z))++))""",
+    re.VERBOSE,
+)
+_ITEM = re.compile(r"""[^\s"',-][^\s"']*+""")
 _OPENS_BLOCK = re.compile(rf"""["']?:[ ]*(?P<members>(?P<indent>{_LINE}[ ]++).*+(?:(?P=indent).*+){{0,20}})""")
 _MEMBER = re.compile(rf"(?<![\w.-])(?P<name>[\w.-]++){_GIVES}{_VALUE}", re.VERBOSE)
 _ENDS_SETTING = re.compile(r"""[\s"'\\]""")
 _TYPES = frozenset(["string", "bytes", "bool", "boolean", "number", "object", "undefined", "required", "optional"])
+_TECHNICAL = re.compile(r"(?i:oauth|sha|md|base|utf|[hre]s|argon|pbkdf)\d{1,3}|[Tt]est[A-Z_]\w*[A-Za-z]\w*")
 _VARIABLE = re.compile(r"[a-z]+(?:_[a-z]+)+")
 _ENDS_ENTRY = re.compile(r"""[\r\n;&"']|\\[nr]|[ ]+\#|\Z""")
 _EXPRESSION = re.compile(
@@ -66,12 +87,20 @@ def _named(match: Any) -> Iterator[tuple[int, int]]:
         if given := form.match(text, end, end + _REACH):
             yield from _value(given, name, min(suspected, at_most))
             return
+    if listed := _OPENS_LIST.match(text, end, end + _REACH):
+        items = _ITEM.finditer(text, *listed.span(listed.lastgroup or 0))
+        yield from (item.span() for item in items if is_credential(item[0], name, Suspicion.FAINT))
+        return
     block = _OPENS_BLOCK.match(text, end, end + _REACH)
     if block and block["indent"].count(" ") <= _run_before(text, start, " -"):
         block = None
-    if opened := block or _OPENS_BRACES.match(text, end, end + _REACH):
+    if opened := block or _OPENS_MEMBERS.match(text, end, end + _REACH):
         for member in _MEMBER.finditer(text, *opened.span("members")):
             yield from _value(member, member["name"], min(suspicion(member["name"], suspected), Suspicion.LIKELY))
+
+
+def _named_afterwards(match: Any) -> Ranges:
+    return [match.span(1)] if is_credential(match[1], match[2], suspicion(match[2])) else []
 
 
 def _run_before(text: str, position: int, characters: str) -> int:
@@ -91,7 +120,7 @@ def _value(given: re.Match[str], name: str, suspected: Suspicion) -> Ranges:
     value = text[start : min(end, start + 200)]
     if len(value) < 4 or (group == "bare" and _EXPRESSION.match(value)):
         return []
-    if group == "bare" and not setting and _VARIABLE.fullmatch(value):
+    if group == "bare" and not setting and (_VARIABLE.fullmatch(value) or _TECHNICAL.fullmatch(value)):
         return []
     if is_plain(value):
         parts, numbered = words(value), value[-1].isdigit()
@@ -117,9 +146,15 @@ def _is_literal(value: str) -> bool:
 _SCHEME = r"(?i:bearer|basic|authorization: [a-z]+) +"
 _SAYS = (
     r"(?i:(?:pass(?:word|phrase|code)|api key) (?:is|to):? +|--[a-z-]*(?:password|token|api-key|secret) +"
-    r"|login \S+\s+password +|(?-i:ENV) \w*(?:password|token|secret|api_key) +)"
+    r"|login \S+\s+password +|(?:(?-i:ENV)|set) \w*(?:password|token|secret|(?:api|access)_key) +"
+    r"|requirepass +|password for \S+: +)"
 )
-_SQL = r"(?:IDENTIFIED BY|(?i:user \S+ identified by|with password|encrypted password)) +'"
+_SQL = r"(?:IDENTIFIED BY|(?i:user \S+ identified by|(?:with|encrypted|login|(?:role|user) \S+) password)) +'"
+_OPTIONS = r" (?:[^\n|;&]* )?"
+_CLIENT = rf"(?:(?:mysql\w*|mariadb){_OPTIONS}-p|(?:sshpass |docker login{_OPTIONS})-p ?|redis-cli{_OPTIONS}-a )"
+_VALUE_FIRST = (
+    rf"""(?i:value)["']?: *["']?([^\s"',]+)["']?[\s,]+["']?(?i:name|key)["']?: *["']?([\w.-]*{TELLING}[\w.-]*)"""
+)
 
 # Where two detectors find the same text, the earlier one names it.
 GUESSES = (
@@ -129,7 +164,11 @@ GUESSES = (
     Detector("authorization", rf"{START}{_SCHEME}([\w.~+/-]{{8,}}=*)", only(_is_key), rf"{_SCHEME}[\w.~+/-]{{8}}"),
     Detector("authorization", r"""(?i:cookie): *([\w.-]+=[^\r\n"'\\]{8,})""", hint="(?i:cookie):"),
     Detector("password", r"""curl [^\n|;&]*?(?:-u|--user) +["']?[^\s:]+:([^\s"']+)""", only(_is_literal), "curl "),
+    Detector(
+        "password", rf"""{_CLIENT}["']?([^\s"']{{4,}})""", only(_is_key), "mysql|mariadb|sshpass|docker login|redis-cli"
+    ),
     Detector("password", _NAME, _named, HINT),
+    Detector("password", _VALUE_FIRST, _named_afterwards, HINT),
     Detector("password", rf"""{_SAYS}["']?([^\s"']{{3,}}[^\s"'.,;])""", only(_is_key), HINT),
     Detector("password", rf"{_SQL}([^'\n]+)'", only(_is_literal), _SQL),
 )

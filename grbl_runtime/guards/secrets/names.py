@@ -20,25 +20,29 @@ class Suspicion(IntEnum):
     """`password` or `api_key`."""
 
 
-_KEY_KINDS = "api|app|secret|private|priv|access|account|signing|encryption|master|subscription|auth|license|client"
+_KEY_KINDS = (
+    "api|app|secret|private|priv|access|account|signing|encryption|master|subscription|auth|license|client|jwt|hmac"
+)
 _PASSWORD = "pass(?:word|wd|phrase|code|wort)|pswd|mnemonic"
-_AMBIGUOUS = "token|credential|authorization|cookie"
+_AMBIGUOUS = "token|credential|authorization|cookie|bearer|session.?key|(?:recovery|backup).?code"
 _SHORT = "pwd|pass|pw|auth|creds"
+_VENDORS_KEY = r"(?:[A-Z0-9]_KEY|(?:GH|GITHUB|GITLAB|AZURE|DEVOPS)_PAT)\b"
+"""An environment variable such as `OPENAI_KEY`."""
 
 _LONG = rf"{_PASSWORD}|secret|{_AMBIGUOUS}|secure.?string|(?:{_KEY_KINDS})[-_. ]?key"
 
 FLAGS = ("sensitive", "secret", "is_secret", "secure", "masked")
 """Members that mark the value beside them as a credential when they are true."""
-TELLING = rf"(?i:{_LONG}|{_SHORT})"
+TELLING = rf"(?:(?i:{_LONG}|{_SHORT})|{_VENDORS_KEY})"
 """An RE2 pattern that is found in every name that raises a suspicion."""
-HINT = rf"(?i:{_LONG})|(?i:{_SHORT})[^a-z]|(?i:{'|'.join(FLAGS)})\W{{2,8}}true"
+HINT = rf"(?i:{_LONG})|(?i:{_SHORT})[^a-z]|{_VENDORS_KEY}|(?i:{'|'.join(FLAGS)})\W{{2,8}}true"
 """The same within JSON, where something follows each name. It passes over `passenger` and `author`."""
 
 _MAX_NAME = 80
 _WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
 _TELLING_WORD = re.compile(
     rf"(?:(?P<sure>{_PASSWORD}|secret|secure ?string|(?:{_KEY_KINDS}) ?key)|(?:{_AMBIGUOUS}))s?\b"
-    rf"|\b(?:{_SHORT})\b"
+    rf"|\b(?:db|pg|smtp|ftp|ssh|mail|admin|root|user|require)?(?:{_SHORT})\b"
 )
 _NARROWING = re.compile(r"(?:(?:access|refresh|auth|api|bearer|session|bot|private) ?token|. (?:pwd|pass|pw))\Z")
 _OTHER_MEANING = re.compile(
@@ -47,6 +51,18 @@ _OTHER_MEANING = re.compile(
     r"|special|design|jsonweb) ?tokens?|(?:boarding|day|season|first|second|render) pass|prior authorization)\Z"
     r"|^(?:is|has|use|with|show|hide|forgot|require|requires|invalid|missing|num|no) "
 )
+_NO_SECRET_KEY = {
+    "public",
+    "pub",
+    "publishable",
+    "site",
+    "gpg",
+    "cache",
+    "idempotency",
+    "partition",
+    "object",
+    "storage",
+}
 _SAME_THING = {
     *("value", "values", "val", "string", "str", "text", "plain", "plaintext", "raw", "data", "key", "base", "hex"),
     *("confirmation", "confirm", "repeat", "again", "old", "new", "current", "previous", "prod", "production"),
@@ -59,7 +75,7 @@ _ABOUT_IT = {
     *("limit", "at", "date", "time", "expiry", "expires", "expiration", "ttl", "version", "scope", "scopes", "user"),
     *("username", "login", "email", "owner", "host", "domain", "region", "provider", "method", "mode", "scheme"),
     *("algorithm", "status", "address", "contract", "mint", "symbol", "in", "out", "sha", "digest", "checksum"),
-    *("fingerprint", "integrity", "resolved", "public", "class"),
+    *("fingerprint", "integrity", "resolved", "public", "class", "uid", "uuid"),
 }
 
 
@@ -73,10 +89,11 @@ def _suspicion(name: str, parent: Suspicion) -> Suspicion:
     spoken = " ".join(words(name))
     *_, last = None, *_TELLING_WORD.finditer(spoken)
     head, tail = (spoken[: last.end()], spoken[last.end() :].split()) if last else ("", spoken.split())
-    if (tail and tail[-1] in _ABOUT_IT) or _OTHER_MEANING.search(head):
+    if (tail and tail[-1] in _ABOUT_IT and tail[0] != "for") or _OTHER_MEANING.search(head):
         return Suspicion.NONE
     if last is None:
-        own = parent
+        vendors = re.search(_VENDORS_KEY, name) and _NO_SECRET_KEY.isdisjoint(tail)
+        own = max(parent, Suspicion.FAINT) if vendors else parent
     else:
         own = Suspicion.SURE if last["sure"] or _NARROWING.search(head) else max(parent, Suspicion.LIKELY)
     return own if _SAME_THING.issuperset(tail) else min(own, Suspicion.FAINT)
@@ -101,8 +118,14 @@ _PLACEHOLDER = re.compile(
     r"|[A-Z]+(?:_[A-Z]+)+\Z|#[0-9A-Fa-f]{6}\Z|.*%[sd](?![A-Za-z0-9])|[A-Za-z.]+\[[A-Za-z |,.]+\](?: \| None)?\Z",
     re.DOTALL,
 )
-_VERSION = re.compile(r"(?:workspace:|npm:[\w@/.-]+@)?[\^~<>=v ]*\d{1,4}(?:\.(?:\d{1,4}|[x*])){1,3}(?:[-+ ,].*)?")
-_PLACE = re.compile(r"[a-z][a-z+]*://[^@]*|(?:[~.]{0,2}|[A-Z]:)(?:[/\\][a-z_.][a-z0-9_.-]*)+/?|\.[a-z0-9_.]+")
+_VERSION = re.compile(
+    r"(?:workspace:|npm:[\w@/.-]+@)?[\^~<>=v ]*\d{1,4}(?:\.(?:\d{1,4}|[x*])){1,3}(?:[-+ ,].*)?|latest"
+)
+_PLACE = re.compile(
+    r"[a-z][a-z+]*://[^@]*|(?:[~.]{0,2}|[A-Z]:)(?:[/\\][a-z_.][a-z0-9_.-]*)+/?|\.[a-z0-9_.]+"
+    r"|(?:~|[A-Z]:|/(?:Users|home|root|tmp|var|opt|srv|mnt|etc|usr|app|workspace))[/\\][\w ./\\-]*"
+)
+_DOTTED_OR_ESCAPED = re.compile(r"[a-z]+(?:\.[a-z]{1,12}\d{0,2}){2,}|\\x\d\d.*")
 _SENTENCE = re.compile(r"(?i)\b(?:is|are|the|to|your|must|not|for|of|or|and|be|an?|enter|please)\b|[.:?]\Z")
 _PLAIN = re.compile(r"[A-Za-z_./:@| -]*+(?:\d{1,5}+(?!\d)[A-Za-z_./:@| -]*+){0,2}")
 UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -133,6 +156,8 @@ def is_credential(value: str, name: str, suspected: Suspicion) -> bool:
         return False
     if suspected is Suspicion.SURE:
         return not (value.isascii() and value[-1:].isalpha() and words(value) == words(name)[-len(words(value)) :])
+    if _DOTTED_OR_ESCAPED.fullmatch(value) or (value.isdigit() and name.lower().endswith("tokens")):
+        return False
     if suspected is Suspicion.LIKELY:
         return len(value) >= 6 and value.isascii() and not (is_plain(value) and not _has_digit(value))
     dense = len(value) >= 10 and value.isascii() and " " not in value and not value.isdigit()

@@ -1,6 +1,6 @@
 """Visit each value of a JSON structure, knowing whether its place there makes it a credential."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import orjson
@@ -12,8 +12,9 @@ from grbl_runtime.values import Json
 
 _LABELS = {
     *("name", "key", "id", "label", "field", "header", "type", "kind", "selector", "element", "variable", "param"),
-    *("parameter",),
+    *("parameter", "setting", "option", "property", "attribute", "path", "var", "env"),
 }
+_HEADINGS = frozenset(["columns", "cols", "fields", "headers", "header", "names"])
 _LABELLED = frozenset(["value", "values", "val", "text", "data", "string", "default"])
 
 
@@ -24,18 +25,23 @@ def rewrite(value: Json, change: Callable[[str, bool], str], *, credentials_only
     """
     change_key = cache(lambda key: change(key, False))
 
-    def walk(item: Json, name: str, suspected: Suspicion) -> Json:
+    def walk(item: Json, name: str, suspected: Suspicion, columns: Sequence[str] = ()) -> Json:
+        if columns and isinstance(item, list) and any(isinstance(row, list) for row in item):
+            return [cells(row, columns, suspected) for row in item]
         if credentials_only and not suspected and not may_hold_secret(orjson.dumps(item)):
             return item
         if isinstance(item, dict):
             label, labelled = _label(item)
+            columns = next((_columns(inner) for key, inner in item.items() if _is_heading(key, inner)), ())
             return {
                 change_key(key): walk(inner, label, max(labelled, suspicion(key)))
                 if labelled and _last_word(key) in _LABELLED
-                else walk(inner, key, suspicion(key, suspected))
+                else walk(inner, key, suspicion(key, suspected), () if _is_heading(key, inner) else columns)
                 for key, inner in item.items()
             }
         if isinstance(item, list):
+            if len(item) > 1 and (columns := _columns(item[0])) and len(columns) > 2:  # Two may be a name and a value.
+                return [walk(item[0], name, suspected), *(cells(row, columns, suspected) for row in item[1:])]
             return [walk(inner, *(_option(item, index) or (name, suspected))) for index, inner in enumerate(item)]
         if item is None or isinstance(item, bool):
             return item
@@ -47,7 +53,23 @@ def rewrite(value: Json, change: Callable[[str, bool], str], *, credentials_only
         named = bool(text and suspected) and is_credential(text, name, suspected)
         return item if (changed := change(text, named)) == text else changed
 
+    def cells(row: Json, columns: Sequence[str], suspected: Suspicion) -> Json:
+        if not (isinstance(row, list) and len(row) == len(columns)):
+            return walk(row, "", suspected)
+        return [walk(cell, name, label_suspicion(name) or suspected) for cell, name in zip(row, columns, strict=True)]
+
     return walk(value, "", Suspicion.NONE)
+
+
+def _is_heading(key: str, member: Json) -> bool:
+    return isinstance(member, list) and _last_word(key) in _HEADINGS
+
+
+def _columns(heading: Json) -> list[str]:
+    """The names in a table's heading, if one of them tells of a credential."""
+    cells = heading if isinstance(heading, list) else []
+    names = [cell.get("name") if isinstance(cell, dict) else cell for cell in cells]
+    return names if all(isinstance(name, str) for name in names) and any(map(label_suspicion, names)) else []
 
 
 def _last_word(key: str) -> str:
