@@ -36,7 +36,24 @@ _BACKUP = re.compile(r"(?i)(?:\.(?:bak|backup|old|orig|save|swp|tmp|gz|\d{1,8})|
 _NAMES_A_PATH = re.compile(
     r"(?:path|file|filename|dir|dirname|directory|directorie|folder)s?|source|destination|dest|dst|src|cwd"
 )
-_MAY_NAME_A_PATH = {"to", "from", "target", "output", "out", "input", "old", "new", "name", "location", "root"}
+_MAY_NAME_A_PATH = {
+    "to",
+    "from",
+    "as",
+    "into",
+    "target",
+    "output",
+    "out",
+    "input",
+    "old",
+    "new",
+    "name",
+    "location",
+    "root",
+}
+_SEARCHED_OR_WRITTEN = {"query", "search", "find", "replace", "line", "lines", "code", "snippet", "data", "expression"}
+_COMMENT = re.compile(r"(?://+|/\*+)\s")
+_GLOB_ELSEWHERE = re.compile(r"(?:\.\.|~|/[\w.-]+)/(?:[\w./-]*/)?\*")
 _LEAVES = re.compile(r"[/~\\]|[A-Za-z]:[/\\]|file:|(?:.*[/\\])?\.\.(?:[/\\]|\Z)")
 PROSE = {
     *("content", "contents", "text", "body", "message", "subject", "title", "description", "summary", "comment"),
@@ -81,18 +98,23 @@ def paths_in(arguments: dict[str, object]) -> list[str]:
     """Every path among the arguments, at any depth, known by its argument's name or by its look. There must be one."""
     found = []
     for name, value in named_values(arguments):
-        last = last_word(name)
         if not isinstance(value, str):
             if value is not None and _NAMES_A_PATH.fullmatch(name):
                 raise ValueError(f"{name} must be text or a list of texts")
-        elif names_a_path(name):
+        elif names_a_path(name) or _looks_like_a_path(last_word(name), value):
             found.append(value)
-        elif last not in PROSE and "\n" not in value:
-            relative = last in _MAY_NAME_A_PATH and re.search(r"/|\A[^@]*\.[A-Za-z]\w*\Z", value[-300:])
-            found += [value] if relative or _LEAVES.match(decoded(value)) else []
     if not found:
         raise ValueError("the call has no argument that names a path")
     return found
+
+
+def _looks_like_a_path(word: str, value: str) -> bool:
+    if word == "pattern":
+        return bool(_GLOB_ELSEWHERE.match(value))
+    if word in PROSE or word in _SEARCHED_OR_WRITTEN or "\n" in value or (_COMMENT.match(value) and ".." not in value):
+        return False
+    relative = word in _MAY_NAME_A_PATH and re.search(r"/|\A[^@]*\.[A-Za-z]\w*\Z|\A\$\{?[A-Z]|\Aid_", value[-300:])
+    return bool(relative or _LEAVES.match(decoded(value)))
 
 
 def names_a_path(argument: str) -> bool:
@@ -110,7 +132,9 @@ def last_word(name: str) -> str:
 
 
 def named_values(value: object, name: str = "") -> Iterator[tuple[str, object]]:
-    """Each plain value within a value, with the nearest key above it."""
+    """Each plain value within a value, with the nearest key above it. In `files: {a.py: ...}`, that key is one."""
+    if isinstance(value, dict) and names_a_path(name):
+        yield from ((name, key) for key in value if re.search(r"[./\\]", key))
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else ((name, item) for item in value):
             yield from named_values(item, key)

@@ -51,3 +51,9 @@ def test_a_path_is_known_by_its_name_or_its_look():
     paths = {"src": "a", "outputDir": "b", "jobs": [{"file_name": "c"}], "to": "d/e", "where": "../f", "x": "/g"}
     others = {"content": "/etc", "pattern": "/api", "max_files": 3, "output": "json", "dirs_first": True, "mode": "w"}
     assert paths_in(paths | others) == ["a", "b", "c", "d/e", "../f", "/g"]
+
+
+def test_keys_and_globs_can_be_paths_and_code_is_none():
+    paths = {"files": {"/etc/a": "hi"}, "save_as": ".git/hooks/b", "to": "$HOME", "pattern": "../**/*.key"}
+    others = {"old": "// TODO", "new": "/* done */", "query": "/api/users", "replace": "/v2/"}
+    assert paths_in(paths | others) == ["/etc/a", ".git/hooks/b", "$HOME", "../**/*.key"]

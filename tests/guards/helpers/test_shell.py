@@ -138,6 +138,8 @@ OTHER_SPELLINGS = {
         pv x.img > //dev/loop0
         chmod -R 000 /etc
         init 0
+        find . -mindepth 1 -delete
+        git rebase -x 'rm -rf /' main
         find / | xargs rm -f
     """,
     "unseen-code": """
@@ -149,6 +151,8 @@ OTHER_SPELLINGS = {
         get | (cd x; ruby)
         get | tee >(python3)
         get | deno run -
+        get | uv run -
+        get | xargs -I % sh -c %
         get | pwsh -Command -
         python3 -c "$(get)"
         python3 <(get)
@@ -165,6 +169,8 @@ OTHER_SPELLINGS = {
         git -c alias.x=reset x --hard
         git worktree remove -f ../a
         git gc --prune=now
+        git fetch origin +main:main
+        git submodule foreach --recursive git reset --hard
         git branch -M a b
         git submodule foreach 'git clean -fd'
         uv run git push --force-with-lease=main
@@ -197,6 +203,8 @@ def test_a_risk_is_found_however_it_is_spelt(risk, command):
         git checkout -b fix origin/main
         rm -rf /tmp/$X "$OUT/build" .git/index.lock
         find . -name '*.pyc' -delete; find /tmp -name 'x*' -delete
+        git fetch -f git@a.test:b '+refs/heads/*:refs/remotes/b/*' && git rebase --exec 'make test' main
+        cd build && find . -delete; ls | xargs -I{} wc -c {}
         mv * ../old/ 2>/dev/null
     """),
 )

@@ -99,6 +99,11 @@ def test_whatever_sqlite_touches_is_seen():
     assert compared > 50
 
 
+def test_sql_server_needs_no_semicolon_between_statements():
+    assert sql_actions("SELECT 1 SHUTDOWN", "tsql") == ["other", "select"]
+    assert sql_actions("SELECT 1 [shutdown]", "tsql") == ["select"]
+
+
 def test_sql_risks():
     for query in ("delete from a", "update a set n = 1 where 1 = 1", "delete from a where (id = 7 or id = id)"):
         assert sql_risks(query, "postgres") == ["every-row"]

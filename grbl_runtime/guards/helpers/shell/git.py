@@ -1,6 +1,7 @@
 """What a git command does."""
 
 import re
+from itertools import dropwhile
 from typing import NamedTuple, Self
 
 from grbl_runtime.guards.helpers.shell.words import UNKNOWN, Arguments
@@ -17,6 +18,7 @@ _VALUED = {
     "grep": "-e -f -A -B -C",
     "log": "-S -G -n --grep --author",
     "config": "-f --file",
+    "rebase": "-x --exec",
 }
 READS = {
     *("status", "log", "diff", "show", "blame", "annotate", "grep", "shortlog", "describe", "rev-parse", "rev-list"),
@@ -26,7 +28,7 @@ READS = {
 }
 # No form of these throws work away.
 _KEEPS_WORK = READS | {
-    *("add", "stage", "commit", "init", "clone", "fetch", "pull", "merge", "rebase", "cherry-pick", "revert", "am"),
+    *("add", "stage", "commit", "init", "clone", "merge", "rebase", "cherry-pick", "revert", "am"),
     *("apply", "mv", "config", "remote", "ls-remote", "bisect", "notes", "help", "archive", "bundle", "format-patch"),
     *("fsck", "lfs", "subtree", "sparse-checkout", "difftool", "mergetool", "merge-tree", "merge-file", "rerere"),
     *("hash-object", "write-tree", "commit-tree", "mktree", "update-index", "symbolic-ref", "maintenance"),
@@ -78,9 +80,21 @@ class Git(NamedTuple):
         return command in READS or (command in ("stash", "worktree") and given.operands == ["list"])
 
     @property
+    def script(self) -> str | None:
+        """The shell code that it runs for each submodule or commit."""
+        command, _, given, words = self
+        verb = {"submodule": "foreach", "bisect": "run"}.get(command)
+        if verb in words:
+            return " ".join(dropwhile(lambda word: word.startswith("-"), words[words.index(verb) + 1 :]))
+        return "\n".join(given.values("-x --exec")) or None if command == "rebase" else None
+
+    @property
     def discards_work(self) -> bool:
         """Whether it may throw away commits, or changes that were never committed."""
         command, _, given, words = self
+        if command in ("fetch", "pull"):  # Forced into a branch of our own.
+            into = [word for word in given.operands[1:] if re.search(r":(?!refs/remotes/).", word)]
+            return any(word.startswith("+") or given.has("-f --force") for word in into)
         if command in _KEEPS_WORK or words in (["--help"], ["-h"]):
             return False
         if command == "restore":

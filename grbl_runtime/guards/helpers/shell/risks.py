@@ -27,6 +27,7 @@ _WIPES_WITH = {
 # Every device but these is taken for a disk.
 _HARMLESS_DEVICE = re.compile(r"null|zero|full|u?random|std(?:in|out|err)|tty.*|console|(?:fd|pts|shm|tcp|udp)(?:/.*)?")
 _SYSTEM = re.compile(r"/[^/]*|/(?:home|Users)/[^/]+|/usr/(?:s?bin|lib\w*|local|share)|/var/lib|~[^/]*(?:/\.\.)*")
+_FIND_ALL = {"-delete", "-exec", "-depth", "-mindepth", "-maxdepth", "-print", "-r", "-f", "-rf", "-fr"}
 _EVERYTHING = re.compile(r"[*?.\0]*|\.\[[!^]\.\]\*")
 
 
@@ -68,7 +69,11 @@ def _destroys(command: Command, removes: list[str]) -> bool:
     if program == "find":
         runs_rm = "rm" in map(posixpath.basename, words)
         roots = [root for root in find_roots(command.words) if root.strip("/") != "tmp"]
-        return bool(removes or runs_rm) and any(_is_system(located(command.folder, root)) for root in roots)
+        picks_all = _FIND_ALL.issuperset(word for word in words if word.startswith("-"))
+        return bool(removes or runs_rm) and any(
+            _is_system(located(command.folder, root)) or (picks_all and _is_everything(located(command.folder, root)))
+            for root in roots
+        )
     if program in ("chmod", "chown", "chgrp"):
         return given.has("-R --recursive") and any(map(_is_system, given.operands[1:]))
     if program == "kill":

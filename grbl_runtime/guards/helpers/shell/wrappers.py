@@ -2,8 +2,10 @@
 
 import posixpath
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
+from grbl_runtime.guards.helpers.shell.git import Git
 from grbl_runtime.guards.helpers.shell.grammar import unreadable
 from grbl_runtime.guards.helpers.shell.words import UNKNOWN, Arguments, Command
 
@@ -51,6 +53,8 @@ class Code(NamedTuple):
 
 def code_of(command: Command) -> Code | None:
     """None if the program is no shell or interpreter, or only prints its version."""
+    if command.words[:3] == ["uv", "run", "-"]:
+        return Code(command.input)
     if not (found := _INTERPRETER.fullmatch(command.program)):
         return None
     inline, valued = list(_INTERPRETERS.values())[(found.lastindex or 1) - 1]
@@ -85,7 +89,9 @@ def inline_script(command: Command) -> str | None:
         return (code := code_of(command)) and code.text
     if program == "eval":
         return " ".join(arguments)
-    if program in ("trap", "watch") or (program == "git" and "foreach" in arguments):
+    if program == "git":
+        return Git.of(arguments).script
+    if program in ("trap", "watch"):
         return next((word for word in arguments if " " in word), None)
     if program in ("su", "runuser", "flock", "script", "env"):
         option = "-S --split-string" if program == "env" else "-c --command"
@@ -111,11 +117,19 @@ def wrapped(command: Command, before: list[Command]) -> list[Command]:
         elif command.program == "xargs" and before and before[0].program == "find":
             files = _found_by(before[0])
             guess = [word.replace("{}", files) for word in guess] if "{}" in guess else [*guess, files]
-        inner = command._replace(words=words[start:], likely=guess, wrapped=True)
+        inner = command._replace(words=_filled_in(words, start), likely=guess, wrapped=True)
         found += [inner, *wrapped(inner, [])]
         if len(found) > _MOST_WRAPPERS**2:
             raise unreadable()
     return found
+
+
+def _filled_in(words: list[str], start: int) -> list[str]:
+    """The wrapped command's words. In `xargs -I % sh -c %`, the code comes from the input."""
+    marks = ("{}", *Arguments.of(words[1:start], "-I").values("-I"))
+    return [
+        UNKNOWN if before == "-c" and word.startswith(marks) else word for before, word in pairwise(words[start - 1 :])
+    ]
 
 
 def find_roots(words: list[str]) -> list[str]:

@@ -18,6 +18,8 @@ _ACTION_OF_NODE = {
     "lock": "update",
 }
 _CALLS_FIELDS = ("postgres", "redshift", "materialize", "risingwave", "oracle")
+# SQL Server needs no semicolon, so what sqlglot takes for an alias in `SELECT 1 SHUTDOWN` is a second statement.
+_ONE_WORD_STATEMENTS = {"shutdown", "reconfigure", "checkpoint", "revert", "setuser"}
 _OPPOSITES = {exp.EQ: exp.NEQ, exp.LT: exp.GTE, exp.GT: exp.LTE}
 
 
@@ -47,6 +49,8 @@ def reading_of(statements: list[exp.Expr], dialect: str) -> Reading:
                     found.risks.add("every-row")
             elif isinstance(node, exp.Func):
                 _note_call(node, found)
+            elif dialect in ("tsql", "fabric") and isinstance(node, exp.Identifier) and not node.quoted:
+                found.actions.update(["other"] if node.name.lower() in _ONE_WORD_STATEMENTS else [])
         if dialect in _CALLS_FIELDS:
             _note_fields([node for node, _ in nodes], found)
     return found
