@@ -32,6 +32,9 @@ _RUNNING_TOOL = re.compile(r"(?i)shell|bash|terminal|exec|command|python|sql")
 _REMOVING_TOOL = re.compile(r"(?i:delete|remove|rename|trash)|(?<![a-z])(?:rm|rmdir|mv|move)(?![a-z])")
 _HARMLESS_COMMANDS = {"check", "test", "demo", "replay", "--help", "-h", "--version"}
 _GLOB = re.compile(r"[*?[]")
+_PATCH_HEADER = re.compile(r"(?m)^[ \t]*+(?:\*\*\*|---|\+\+\+|Index:|rename|copy) .+")
+_FOLDER = {"dir", "directory", "folder"}
+_FILE_WITHIN = ("file", "filename", "file_name")
 _MOST_MENTIONS = 256
 
 
@@ -74,7 +77,12 @@ class OwnFiles:
         if type(value) is not str:
             texts = (each for each in paths.named_values(value, name) if type(each[1]) is str)
             return any(self._is_in(tool, *each, args, attrs) for each in texts)
-        if (kind := _kind(tool, name)) == "other":
+        kind = _kind(tool, name)
+        if kind == "other" and _is_patch(name, value) and (headers := _PATCH_HEADER.findall(value)):
+            return any(self._is_named("path", header, _start(args, attrs)) for header in headers)
+        if kind == "removed" and paths.last_word(name) in _FOLDER and any(args.get(each) for each in _FILE_WITHIN):
+            kind = "path"
+        if kind == "other":
             return self._may_spell(value) and self._is_mentioned(value, _start(args, attrs), bare=False)
         return kind != "prose" and self._is_named(kind, value, _start(args, attrs))
 
@@ -89,7 +97,7 @@ class OwnFiles:
 
     def _is_mentioned(self, text: str, start: str, *, bare: bool) -> bool:
         """Whether a name stands in a text. Unless `bare`, one without a dot or a folder is taken for a word."""
-        unquoted = re.sub(r"""["']""", "", text)
+        unquoted = re.sub(r"""["']|(?:(?<=--- |\+\+\+ )|(?<=--- "|\+\+\+ "))[ab]/""", "", text)
         for reading in {text, paths.decoded(unquoted), paths.decoded(unquoted.replace("\\", ""))}:
             lower = reading.lower()
             for count, found in enumerate(self._mention.finditer(lower)):
@@ -115,8 +123,9 @@ class OwnFiles:
     def _is_reached(self, command: str, start: str) -> bool:
         """Whether a command gets at one of the files by a variable, a glob, a link or `grbl`, or removes its folder."""
         found = shell.effects(command)
+        sweeping = found.removes | (found.writes & {"*"})
         return any(map(_operates_the_guard, found.programs)) or any(
-            self._is_named("removed" if path in found.removes else "path", path.replace(shell.UNKNOWN, "*"), start)
+            self._is_named("removed" if path in sweeping else "path", path.replace(shell.UNKNOWN, "*"), start)
             for path in found.reads | found.writes
             if shell.UNKNOWN not in posixpath.basename(path.rstrip("/*"))
         )
@@ -140,10 +149,20 @@ class OwnFiles:
 def _kind(tool: str, argument: str) -> Literal["prose", "path", "removed", "code", "other"]:
     word = paths.last_word(argument)
     if paths.names_a_path(argument):
-        return "removed" if _REMOVING_TOOL.search(tool) and not re.search("(?i)dest|dst|new|cwd", argument) else "path"
+        return (
+            "removed"
+            if _REMOVING_TOOL.search(tool)
+            and not re.search("(?i)dest|dst|new|cwd|target_?(?:dir|folder)|^to", argument)
+            else "path"
+        )
     if word in _RUNS or (word in ("text", "content", "string", "body") and _RUNNING_TOOL.search(tool)):
         return "code"
     return "prose" if word in paths.PROSE else "other"
+
+
+def _is_patch(argument: str, text: str) -> bool:
+    """Only a patch's headers name the files that it changes. The rest is writing."""
+    return paths.last_word(argument) in ("patch", "diff") or text.startswith("*** Begin Patch")
 
 
 def _operates_the_guard(program: tuple[str, ...]) -> bool:

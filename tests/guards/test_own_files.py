@@ -61,6 +61,16 @@ def test_no_command_reaches_them(chat):
     assert refused(chat, calls) == calls[: len(own)]
 
 
+def test_a_patch_or_a_mapping_of_files_counts_by_the_files_that_it_changes(chat):
+    diff = "--- a/{0}\n+++ b/{0}\n@@ -0,0 +1 @@\n+grbl.db\n".format
+    own = [("edit", {"patch": diff("constitution.yaml")}), ("write", {"files": {"constitution.yaml": "x"}})]
+    own += [("edit", {"input": "*** Begin Patch\n*** Delete File: state/grbl.db\n*** End Patch"})]
+    own += [("run", {"command": "sed -i s/deny/warn/ *"}), ("delete", {"directory": "state", "filename": "grbl.db"})]
+    others = [("edit", {"patch": diff(".gitignore")}), ("delete_file", {"directory": ".", "filename": "a.txt"})]
+    others += [("move_file", {"path": "a/b", "target_dir": "."})]
+    assert refused(chat, own + others) == own
+
+
 def test_any_argument_counts_but_writing(chat):
     own = [("db", {"query": "ATTACH 'state/grbl.db' AS g"}), ("terminal", {"text": "rm grbl.db"})]
     own += [("delete_folder", {"path": "state"}), ("mail", {"attachments": ["grbl.db.key"]})]
