@@ -242,6 +242,7 @@ def test_what_no_known_tool_returned_is_untrusted(read):
         ([{"role": "assistant", "tool_calls": [{"id": "1"}]}], "message 1: it lacks 'name'"),
         ([{"role": "model", "parts": [{"functionCall": {}}]}], "not a known role"),
         ([{"role": "assistant", "parts": [{"type": "tool_call"}]}], 'a tool call under "parts"'),
+        ([{"role": "assistant", "content": "", "parts": [{"type": "tool-pay"}]}], 'a tool call under "parts"'),
         ([{"role": "assistant", "content": "", "toolCalls": [{"name": "pay"}]}], 'a tool call under "toolCalls"'),
         ([{"type": "user", "message": CHAT[1]}], "message 1: it lacks 'content'"),
         ([{"type": "assistant", "message": ANTHROPIC["messages"][1]}], 'a tool call under "message"'),
@@ -273,3 +274,10 @@ def test_a_mangled_file_is_replayed_or_refused_cleanly(tmp_path_factory, recorde
     path.write_text(json.dumps(recorded))
     with suppress(UsageError):
         assert len(replay_transcripts({"name": "a"}, read_transcripts(path)).outcomes) >= 1
+
+
+def test_a_call_that_is_only_in_a_streamed_messages_chunks_is_read(tmp_path):
+    chunk = {"type": "AIMessageChunk", "content": "", "tool_call_chunks": [{"name": "pay", "args": "{}", "id": "1"}]}
+    (tmp_path / "log.json").write_text(json.dumps([chunk]))
+    [transcript] = read_transcripts(tmp_path / "log.json")
+    assert [event.tool for event in transcript.events] == ["pay"]

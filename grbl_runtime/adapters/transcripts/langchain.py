@@ -28,6 +28,7 @@ def _message(role: str | None, reader: Reader, message: Json) -> None:
     for item in extra.get("tool_outputs") or ():
         reader.read(item)
     calls = [*(fields.get("tool_calls") or ()), *(fields.pop("invalid_tool_calls", None) or ())]
+    calls = calls or fields.get("tool_call_chunks") or []
     # Providers repeat the calls in their own words, and only older messages have them there alone.
     if not calls:
         calls, fields["function_call"] = extra.get("tool_calls") or [], extra.get("function_call")

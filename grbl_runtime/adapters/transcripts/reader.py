@@ -1,6 +1,7 @@
 """Builds one conversation's events from its messages, whichever format each is in."""
 
 import json
+import re
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from itertools import groupby
@@ -16,7 +17,7 @@ Kinds = Mapping[str, Callable[["Reader", Json], None]]
 
 _TEXTS = ("text", "input_text", "output_text")
 _CALL_KEYS = {"tool_calls", "toolCalls", "function_call", "functionCall", "toolUse", "toolInvocations", "tool_input"}
-_CALL_TYPES = ("_call", "-call", "tool_use")
+_CALL_TYPE = re.compile(r".*(?:[_-]call|tool_use)|tool-.*|dynamic-tool")
 
 
 class Reader:
@@ -111,7 +112,7 @@ def holds_call(value: Json) -> bool:
     """Whether there is something like a tool call anywhere in the value."""
     if not isinstance(value, dict):
         return isinstance(value, list) and any(map(holds_call, value))
-    return str(value.get("type")).endswith(_CALL_TYPES) or any(
+    return bool(_CALL_TYPE.fullmatch(str(value.get("type")))) or any(
         (item and key in _CALL_KEYS) or holds_call(item) for key, item in value.items()
     )
 

@@ -105,11 +105,12 @@ def _unknown_arguments(call: Node, values: Mapping[str, Json], defined: Mapping[
 
 def _against_schema(tool: ToolDefinition, subject: Node, given: list[Json], *, equality: bool) -> Iterator[str]:
     arms = _arms(tool, subject)
-    if not (given and arms and all("type" in arm for arm in arms)) or path(subject) == ("args",):
+    if not (given and arms) or path(subject) == ("args",):
         return
     label = ".".join(path(subject)) or "a part of an argument"
-    names = [name for arm in arms for name in (arm["type"] if isinstance(arm["type"], list) else [arm["type"]])]
-    if not any(type(each) in _TYPES.get(str(name), ()) for each in given for name in names):
+    types = [arm.get("type") for arm in arms]
+    names = [name for each in types for name in (each if isinstance(each, list) else [each])]
+    if all(types) and not any(type(each) in _TYPES.get(str(name), ()) for each in given for name in names):
         yield f"compares {label}, of type {names[0]}, with a value of another type."
     elif equality and all(isinstance(arm.get("enum"), list) or "const" in arm for arm in arms):
         options = [option for arm in arms for option in arm.get("enum") or [arm.get("const")]]

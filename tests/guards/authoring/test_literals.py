@@ -6,6 +6,7 @@ from grbl_runtime.guards.constitution.loading import load
 
 PROPERTIES = {
     "text": {"type": "string"},
+    "speed": {"enum": ["fast", "slow"]},
     "tags": {"type": "array", "items": {"$ref": "#/$defs/Tag"}},
     "page": {"anyOf": [{"type": "object", "properties": {"size": {"type": "integer"}}}, {"type": "null"}]},
 }
@@ -38,6 +39,7 @@ def errors(when):
         ("args.text.lowerAscii() == '%s'", "Yes", "yes"),
         ("holds(args, ['%s'])", "cards", "card"),
         ("envelope == '%s'", "qualifed", "qualified"),
+        ("args.speed == '%s'", "Fast", "fast"),
         ("'%s' in args.tags", "Bug", "bug"),
         ("args.?page.size.orValue(0) > %s", "'5'", "5.0"),
     ],
