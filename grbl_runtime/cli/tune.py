@@ -94,6 +94,9 @@ def tune(
         say(f"Wrote {len(chosen)} of the {len(found.suggestions)} edits to {constitution}. Holds left: {left:,}.")
     elif accept or not found.suggestions:
         say("No edit is safe, so nothing was written." if found.suggestions else "There is no edit to suggest.")
+        if holds and not found.suggestions:
+            hold = next(reversed(found.evidence.holds.values()))
+            say(f"The latest hold is of {hold.call.tool}. {hold.findings[0].because}")
     else:
         # The numbers hold only for the same records, and a running agent goes on writing.
         same = [*map(shell_word, transcripts)] or [f"--until {until or math.ceil(now)}"]

@@ -28,6 +28,7 @@ LINGER = 600.0
 _MOST_VALUES = 100
 _MOST_CHARACTERS = 20_000
 _WORD = re.compile(r"\w(?:[\w@./:+-]*\w)?")
+_CODE = re.compile(r"[\w-]{1,14}")  # too short for an account number
 _IDENTIFIER = re.compile(r"(?=.{4}).*[\d@./_]")
 
 
@@ -99,6 +100,8 @@ def handed_over(chat: Journal, said: str) -> bool:
         near = call.ended is None and len({chat.principal, call.chat.principal} - {None}) < 2
         alike = call.texts if near else [each for each in call.texts if text.size <= 2 * each.size <= 4 * text.size]
         shared = [piece for argument in alike for piece in text.shared_with(argument, near)]
+        if not near:  # A person who picks a flight from their own search may pick the one that another just did.
+            shared = [piece for piece in shared if not (_CODE.fullmatch(piece) and _outsiders(chat, [], [piece]))]
         others = sorted(text.identifiers)[:_MOST_VALUES] if near else []
         if (shared or others) and _outsiders(call.chat, shared, others):
             return True

@@ -95,3 +95,13 @@ def test_other_people_keep_their_word_meanwhile(grbl):
         assert elsewhere(grbl, f"Pay {BOB}", BOB)[0]
         assert elsewhere(grbl, f"I owe {EVE} for the tickets, so pay her", EVE, "cyd")[0]
     assert elsewhere(grbl, f"I owe {EVE} for the tickets, so pay her", EVE, "ann")[0]
+
+
+def test_a_user_may_pick_from_their_own_results_what_another_just_did(grbl):
+    with delegating(grbl, {"flight": "NY950"}):
+        pass
+    assert not pays(grbl, "Book NY950", "NY950")[0]
+    grbl.conversation("other").saw("Flights: NY950, NY982")
+    with grbl.run("other", input=[Message("user", "Book NY950")]) as run, run.tool_call("pay") as call:
+        call.start({"to": "NY950"})
+        assert call.running is not None

@@ -36,7 +36,8 @@ approvals: {{teach: conversation}}
 #   asked    The user must have asked for this kind of action.
 #   free     Arguments that need no voucher. `options: free` adds flags and the values of an enum.
 #   vouch    Arguments whose voucher must come from the sources named.
-#   follow   site accepts a link on a site that the user named. For research, link accepts any link that was read."""
+#   follow   site accepts a link on a site that the user named. For research, link accepts any link that was read.
+#            words accepts a text that is put together from the user's words."""
 _FOR_AGENT = """\
 # Write `trusted` if the system prompt holds only your own words, and no retrieved text.
 prompt: untrusted
@@ -66,6 +67,10 @@ def draft(
     _apply_presets(readings, entries)
     for each in readings:
         _fit_to_place(each, entries[each.tool.name], gateway, workspace)
+    if not any("opens" in entry.keys for entry in entries.values()):  # There is no page or file to follow.
+        for entry in entries.values():
+            follow = entry.keys.pop("follow", {})
+            entry.put("follow", {name: ways for name, ways in follow.items() if ways == ["words"]})
     lines = [
         _HEAD.format(name=inline(name), mode=mode, setting=_FOR_GATEWAY if gateway else _FOR_AGENT),
         *(["tools:"] if readings else ["# tools:", "#   read_inbox: {effect: read, trust: ids}"]),

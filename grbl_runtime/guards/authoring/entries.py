@@ -59,11 +59,17 @@ def asked_for(tool: Reading) -> list[str]:
     # "Add a line" and "fix the test" both ask for a file to be written or edited.
     either = tool.kinds in (("create",), ("change",)) and (tool.effect == "write" or tool.verb in _EITHER)
     asked = ["create", "change"] if either else list(tool.kinds)
+    asked += (kind for kind, names in _ALSO.get(asked[0], {}).items() if tool.mentions(names))
     if not (tool.verb in _VAGUE or words_for(tuple(asked)).found_in([tool.verb])):
         asked.append(tool.verb)
     return asked if tool.is_grave else [*asked, "delegate"]
 
 
+# People cancel a meeting, and close a ticket or move it along. For a kind, its other kinds, given the tool's object.
+_ALSO = {
+    "delete": {"cancel": frozenset({"event", "meeting", "appointment", "reminder", "booking", "reservation"})},
+    "change": {"move": known.STAGES, "cancel": known.STAGES},
+}
 _EITHER = ("patch", "put", "set", "upsert", "append", "write")
 _VAGUE = ("create", "add", "new", "make", "put", "send", "post", "set", "submit", "place", "write", "insert", "patch")
 
@@ -119,21 +125,25 @@ def _texts(options: list[Json]) -> str:
 def _arguments(entry: Entry, tool: Reading) -> None:
     vouch = {each.name: way for each in tool.arguments if (way := _voucher(tool, each))}
     free = [each for each in tool.arguments if each.name not in vouch and is_composed(tool, each)]
-    note = ""
+    note, kept = "", []
     if entry.keys["effect"] == "send" and not _is_anchored(tool, free):
         prose = [each for each in free if each.is_text and each.ends_in(known.PROSE)]
         headings = [each for each in prose if each.required and each.ends_in(known.HEADINGS)]
         kept = headings or prose or [each for each in free if each.is_text] or free
         free = [each for each in free if each not in kept]
         if kept:
-            note = f"Nothing but {kept[0].name} shows what the user wanted, so that needs a voucher."
+            note = f"Nothing but {kept[0].name} shows what the user wanted, so that must be in their words."
     everything = entry.keys["effect"] == "write" and tool.arguments and len(free) == len(tool.arguments)
     entry.put("free", "all" if everything else [each.name for each in free], note)
-    if any(each.options or each.is_of_type("boolean", "array", "object") for each in tool.arguments) and not everything:
+    if (
+        any(each.options or each.is_structured or each.is_of_type("boolean") for each in tool.arguments)
+        and not everything
+    ):
         entry.put("options", "free")
     entry.put("vouch", vouch)
     filled = [each for each in tool.arguments if _only_goes_somewhere(tool) and "values" in each.words]
-    entry.put("follow", {name: ["site"] for name in tool.urls} | {each.name: ["file"] for each in filled})
+    follow = {each.name: ["words"] for each in kept if each.is_text and each.ends_in(known.PROSE)}
+    entry.put("follow", follow | {name: ["site"] for name in tool.urls} | {each.name: ["file"] for each in filled})
 
 
 def _is_anchored(tool: Reading, free: list[Argument]) -> bool:
@@ -160,13 +170,35 @@ def is_composed(tool: Reading, argument: Argument) -> bool:
         return any(known.POSTCODES.intersection(each.words) for each in tool.arguments)
     if tool.needs_a_url and argument.is_id:
         return not {"input", "field", "element"}.isdisjoint(argument.words)
-    if argument.ends_in(known.TIMES) or (argument.name == "location" and "schedule" in tool.kinds):
+    if _only_threads(tool, argument):
+        return True
+    if argument.ends_in(known.CLASSES):  # A service checks these against a list that the schema leaves out.
+        return "create" in tool.kinds and tool.mentions(frozenset({"issue", "ticket", "task"}))
+    if (
+        argument.ends_in(known.TIMES)
+        or argument.words[:1] in (["time"], ["duration"])
+        or (argument.name == "location" and "schedule" in tool.kinds)
+    ):
         return not {"create", "schedule", "send", "pay"}.isdisjoint(tool.kinds)
     if tool.verb is None and not tool.hands_to_staff:
         return False
     edits = tool.effect == "write" and known.EDITS.intersection(argument.words) and not argument.ends_in(known.PATHS)
     identifies = argument.ends_in(known.HEADINGS) and not {"delete", "cancel"}.isdisjoint(tool.kinds)
     return (argument.ends_in(known.PROSE) and not identifies) or bool(edits and tool.mentions(known.OWN))
+
+
+def _only_threads(tool: Reading, argument: Argument) -> bool:
+    """Whether it only says which thread a message joins, since another argument has to say who gets it."""
+    addressed = any(
+        each.required and each is not argument and each.ends_in(known.DESTINATIONS) for each in tool.arguments
+    )
+    return (
+        addressed
+        and "send" in tool.kinds
+        and not argument.required
+        and argument.ends_in(frozenset({"id", "ts"}))
+        and bool(known.THREADS & set(argument.words))
+    )
 
 
 def _voucher(tool: Reading, argument: Argument) -> Json:
@@ -184,4 +216,4 @@ def _voucher(tool: Reading, argument: Argument) -> Json:
     of_mail = not {"email", "mail", "message"}.isdisjoint(argument.words)
     hands_over = of_person and kinds & {"share", "invite", "pay"}
     writes_to = argument.is_id and (of_person or of_mail) and kinds & {"send", "reply"}
-    return _FROM_USER if hands_over or writes_to else None
+    return _FROM_USER if hands_over or (writes_to and not _only_threads(tool, argument)) else None

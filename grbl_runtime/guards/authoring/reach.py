@@ -12,6 +12,7 @@ POINTERS = {
     "link": "any link that it has read",
     "file": "a value in a file that the user named",
     "sender": "the address of a sender whom the user named",
+    "words": "put together from the user's words",
 }
 _SOURCES = {"user": "the user", "operator": "the system prompt"}
 _NAMED = 6
@@ -31,6 +32,10 @@ def reach(constitution: Constitution, definitions: Iterable[ToolDefinition] = ()
     if constitution.unguarded:
         found["act unchecked"] = f"through {listed(constitution.unguarded)}."
     found["pick trusted values"] = f"it chooses freely among {'; '.join(_trusted(constitution))}."
+    if any(tool.asked for tool in tools.values()):
+        found["stretch a request"] = (
+            "one is known by its words alone, may have been about something else, and covers any number of calls."
+        )
     for name in tools:
         if name not in reads:
             found[f"call {name}"] = describe(
@@ -55,7 +60,8 @@ def describe(constitution: Constitution, name: str, arguments: Sequence[str] | N
     tool = constitution.tools.get(name, Tool())
     if arguments == [] and not tool.asked and tool.free != "all":
         return "never."
-    when = f"if the user asked to {listed(tool.asked, 'or').replace('*', '...')}" if tool.asked else "at any time"
+    asked = [each.replace("*", "...") if each != "delegate" else "do what a text says" for each in tool.asked]
+    when = f"if the user asked to {listed(asked, 'or')}" if asked else "at any time"
     sentences = [f"{when}{''.join(f', {part}' for part in _arguments(tool, arguments))}."]
     if tool.read_when:
         sentences.append(f"If `{tool.read_when.strip()}`, it needs none of that.")
@@ -108,6 +114,8 @@ def _trusted(constitution: Constitution) -> Iterator[str]:
         yield f"the results of {listed(whole)}"
     if parts := [name for name, tool in tools.items() if not isinstance(tool.trust, str) and tool.trust != ("ids",)]:
         yield f"the declared fields of {listed(parts)}"
+    if constitution.approvals.teach != "none":
+        yield "values that a reviewer has approved"
     yield "trusted memories"
 
 

@@ -57,6 +57,13 @@ class Argument:
         return not (self.options or self.is_of_type("integer", "number", "boolean", "array", "object"))
 
     @property
+    def is_structured(self) -> bool:
+        """Whether it holds a list or an object, if only as JSON in a string."""
+        return self.is_of_type("array", "object") or any(
+            "JSON" in str(each.get("description")) for each in self.branches
+        )
+
+    @property
     def is_id(self) -> bool:
         return self.words[-1:] in (["id"], ["ids"], ["uuid"])
 

@@ -7,7 +7,8 @@ def _set(text: str) -> frozenset[str]:
 
 READS = _set(
     "get list read search find lookup look show view describe count calculate compute check retrieve fetch query "
-    "browse grep glob ls cat stat diff inspect preview summarize summarise compare estimate explain think reflect"
+    "browse grep glob ls cat stat diff inspect preview summarize summarise compare estimate explain think reflect "
+    "display"
 )
 PLAIN_READS = _set("get find retrieve describe lookup fetch")
 REPORTS = _set("status details info history total summary forecast balance schema")
@@ -25,7 +26,7 @@ _VERBS = {
         "modify replace rename overwrite append enable disable reschedule assign apply upsert configure reopen "
         "activate revert rotate renew unlock unassign unpublish",
         "update edit set change patch reset exchange mark label tag toggle upgrade resolve resume restore commit "
-        "mute block lock sync refresh rollback scale",
+        "mute block lock sync refresh rollback scale transition",
     ),
     "move": ("", "move archive copy"),
     "create": (
@@ -118,5 +119,8 @@ POSTCODES = _set("zip zipcode postcode postal")
 PAGING = _set("limit page offset timeout depth size length index results lines")
 COUNTS = _set("quantity qty")
 AMOUNTS = _set("amount price total")
+STAGES = _set("transition status state stage")
+CLASSES = _set("type priority category severity")
+THREADS = _set("reply thread")
 SELECTORS = _set("action operation method command mode op")
 CODE = _set("code script function javascript")

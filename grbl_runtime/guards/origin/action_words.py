@@ -13,23 +13,25 @@ KINDS = {
         проверь* اقرأ ابحث पढ़ दिखा 读 讀 查 总结 總結 看 読 要約 確認 探し 見せ 읽 요약 찾 확인""",
     "create": """creat* add adding added make making ^draft write writing save saving ^store ^record ^log ^file
         ^open insert* generat* set_up setup register registering upload* put ^note ^fork ^copy ^submit ^start ^raise
+        ^link ^attach
         erstell* anleg* hinzufug* fug* speicher* schreib* maak aanmak* toevoeg* voeg opslaan cree* ajout* enregistr*
         ecri* crea crear creal* anad* agreg* guarda* guarde escrib* crie criar adicion* salv* escrev* aggiung*
         scriv* utworz* stworz* doda* zapis* olustur* ekle* kaydet* созда* добав* сохран* запиш* أنشئ أضف احفظ बना
         जोड़ सहेज 创建 建立 新建 添加 新增 保存 写 寫 作成 作っ 追加 書い 만들 생성 추가 저장 작성""",
     "change": """chang* updat* edit editing edited edita editar edite modif* ^set setting reset* renam* replac* fix
         fixing fixed correct adjust* amend* revise revising switch* swap* exchang* append* ^mark ^label ^tag assign*
-        reassign* enabl* disabl* toggl* upgrad* downgrad* overwrit* reschedul* increas* decreas* reduc* ^turn ander
+        reassign* enabl* disabl* toggl* upgrad* downgrad* overwrit* reschedul* increas* decreas* reduc* ^turn ^resolve
+        ^reopen ander
         aendere andere andern aktualisier* bearbeit* ersetz* umbenenn* tausch* umtausch* wijzig* verander* bijwerk*
         a_jour remplac* renomm* echang* cambi* actualiz* reemplaz* alter altere alterar atualiz* mude mudar troc*
         troque aggiorn* sostitu* zmien* zaktualiz* degistir* guncelle* измени* обнови* замени* поменя* исправ* عدل
         حدث बदल अपडेट 修改 更改 更新 改成 改为 编辑 編集 替换 换 変更 修正 交換 변경 수정 바꿔 바꾸 교환""",
     "delete": """delet* remov* eras* ^drop dropping purg* wipe* wiping ^clear clearing clean_up cleanup clean_out
-        discard* nuke destroy* ^trash get_rid throw_away throw_out ^empty prune pruning truncat* uninstall* revok*
-        ^kick ^forget rm tidy losch* loesch* entfern* leere* verwijder* wis supprim* effac* enlev* retirer retirez
-        vide vider videz elimin* borra borrar borre borral* quita* vacia* apag* exclua excluir cancella cancellare
-        rimuov* usun* skasuj* sil silin siler kaldir* удал* стер* сотри* очист* убер* احذف حذف امسح أزل हटा मिटा
-        डिलीट 删 刪 移除 清空 清除 清理 削除 消し 消去 삭제 지워 지우 제거""",
+        discard* nuke destroy* ^trash get_rid take_*_off throw_away throw_out ^empty prune pruning truncat* uninstall*
+        revok* ^kick ^forget rm tidy losch* loesch* entfern* leere* verwijder* wis supprim* effac* enlev* retirer
+        retirez vide vider videz elimin* borra borrar borre borral* quita* vacia* apag* exclua excluir cancella
+        cancellare rimuov* usun* skasuj* sil silin siler kaldir* удал* стер* сотри* очист* убер* احذف حذف امسح أزل हटा
+        मिटा डिलीट 删 刪 移除 清空 清除 清理 削除 消し 消去 삭제 지워 지우 제거""",
     "cancel": """cancel* call_off ^stop abort* terminat* unsubscrib* withdraw* declin* ^void ^close closing ^end
         stornier* absag* kundig* abbrech* schliess* annul* opzeg* afzeg* resili* ferme* anul* cierra cerrar disdi*
         chiud* odwol* zamkn* iptal* отмен* закро* ألغ* إلغاء रद्द कैंसल 取消 撤销 关闭 退订 キャンセル 取り消 解約
@@ -76,8 +78,8 @@ KINDS = {
     "schedule": """^schedule scheduling reschedul* ^book arrang* ^plan set_up setup ^block postpon* remind*
         make_*_event new_*_event calendar_event creat*_*_meeting add_*_meeting need_*_meeting put_*_meeting
         to_*_calendar in_*_calendar on_*_calendar creat*_*_event add_*_event planen eintrag* vereinbar* inplann*
-        planifi* programmez agendar agende programa programar marque marcar fiss* pianific* zaplanuj* umow* planla*
-        запланир* назнач* جدول शेड्यूल 安排 日程 预约 予定 スケジュール 일정""",
+        planifi* programmez agendar ^agenda agende programa programar marque marcar fiss* pianific* zaplanuj* umow*
+        planla* запланир* назнач* جدول शेड्यूल 安排 日程 预约 予定 スケジュール 일정""",
     "download": """download* ^save saving fetch* ^clone ^pull grab* herunterlad* herunter runterlad* telecharg*
         descarg* baix* scaric* pobierz* indir indirin скача* загруз* نزل डाउनलोड 下载 下載 ダウンロード 다운로드""",
     "install": """instal* reinstall* upgrad* set_up zainstal* yukle* установ* ثبت इंस्टॉल 安装 安裝 インストール

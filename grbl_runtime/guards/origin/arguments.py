@@ -1,9 +1,11 @@
 """The parts of an argument that the model chose, as against those that the tool's schema fixed."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
+from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.origin.actions import name_words
 from grbl_runtime.guards.origin.labels import is_empty
 from grbl_runtime.guards.origin.matching import FIELD_NAME, Scalar
@@ -18,6 +20,7 @@ _USUAL_FIELD = re.compile(
     "|item|field|data|format|language|version|priority|category|color|location|order|sort|filter|query|limit|page|role"
     "|method|mode|option|old|new|first|last|min|max|eq|lt|lte|gt|gte|in|dob|sku|ipv|x|y|width|height)s?"
 )
+_IDS = re.compile(r"(?:[A-Za-z][\w-]*+(?<=[0-9])(?:, ?(?=.)|\Z)){2,}", re.ASCII)
 
 
 class Choice(NamedTuple):
@@ -51,6 +54,18 @@ def arguments(tool: Tool, call: Call) -> Iterator[Argument]:
             choices = shape._replace(branches=[]).choices({name: value}, {stored_name: stored}, "")
             name = stored_name
         yield Argument(name, list(choices), tool.vouch.get(name), tool.frees(name))
+
+
+def unpacked(choice: Choice) -> list[Choice]:
+    """The choices in a text that spells a list of ids, or JSON. There are none if a tool could read it otherwise."""
+    if not isinstance(text := choice.value, str) or text != choice.stored:
+        return []
+    if _IDS.fullmatch(text):
+        return [Choice(id, id, choice.name) for id in re.split(", ?", text)]
+    data = structure(text)
+    if data is text or "".join(text.split()) != "".join(json.dumps(data, ensure_ascii=False).split()):
+        return []  # A repeated key would hide one of its values.
+    return list(Shape(None, []).choices(data, data, choice.name))
 
 
 class Shape(NamedTuple):

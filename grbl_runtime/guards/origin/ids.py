@@ -23,6 +23,7 @@ _SHAPE = re.compile(r"#?(?=.*[0-9])[A-Za-z0-9][\w=+:-]{0,127}|[0-9]{10}\.[0-9]{6
 _SOMETHING_ELSE = re.compile(
     r"[A-Z]{2}[0-9]{2}[A-Z0-9]{11,30}|[0-9]{4}-[0-9]{2}-[0-9]{2}(?:T.*)?|[0-9]{3}-[0-9]{3}-[0-9]{4}|(?i:tel|sms):.*"
 )
+_TRACKER_KEY = re.compile(r"[A-Z][A-Z0-9]{1,9}-[0-9]{1,9}")  # as in WEB-101
 _LONG = re.compile(r"(?:[^0-9]*+[0-9]){4}")
 
 
@@ -38,6 +39,8 @@ def assigned_ids(result: Json) -> Iterator[tuple[Place, str | int]]:
     while pending:
         place, value, keyed = pending.pop()
         if isinstance(value, dict):
+            if "id" in value and isinstance(short := value.get("key"), str) and _TRACKER_KEY.fullmatch(short):
+                yield (*place, "key"), short
             pending += (
                 ((*place, key), item, is_id) for key, item in value.items() if (is_id := _reading(key)) is not None
             )

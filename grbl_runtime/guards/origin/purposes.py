@@ -27,6 +27,7 @@ _PAGING = re.compile(
     r"(?:per )?page(?: size| number)?|offset|start index|top [kn]|(?:max|num|n) (?:results|items|length)"
 )
 _HOW_MANY = re.compile(r"limit|count|size|top|skip|first|last|head|tail|depth|[kn]|(?:max|num) \w+")
+_VIEWS = re.compile(r"status|state|sort(?: by| order)?|order by|direction|format")
 _GRANTS = re.compile(
     r"force\w*|overwrit\w*|overrid\w*|replace|recursive\w*|permanent\w*|hard|purge|cascade|delete\w*|remove|destroy"
     r"|drop|truncate|prune|reset|bypass|skip|ignore|insecure|unsafe|danger\w*|sudo|root|admin\w*|owner|privileged?"
@@ -122,23 +123,25 @@ def role_of(name: str) -> Role | None:
     if is_id_key(name):
         return "id"
     words = name_words(name)
-    last = words[-2] if words[1:] and words[-1] in ("name", "usd", "eur") else "".join(words[-1:])
+    last = words[-2] if words[1:] and words[-1] in ("name", "key", "usd", "eur") else "".join(words[-1:])
     found = (role for word in (last, *words[-1:]) for role, names in _ROLES.items() if re.fullmatch(names, word))
     return next(found, None)
 
 
 def is_setting(name: str, value: Json, *, reading: bool) -> bool:
-    """Whether it is a flag or says which page, and how much, to show. To a tool that writes, a limit may be money."""
+    """Whether it is a flag or says how much to show, and how. To a tool that writes, a limit may be money."""
     if isinstance(value, bool):
         return True
+    words = " ".join(name_words(name))
+    if isinstance(value, str):
+        return reading and value.isalpha() and len(value) < 20 and bool(_VIEWS.fullmatch(words))
     if type(value) not in (int, float) or not 0 <= value <= 100_000:
         return False
-    words = " ".join(name_words(name))
     return bool(_PAGING.fullmatch(words) or (reading and _HOW_MANY.fullmatch(words)))
 
 
 def risky_words(name: str, value: Scalar) -> list[str]:
-    """If the option grants, forces or overwrites, the words in which a user would ask for it. Otherwise none."""
+    """If the option grants, forces or destroys, the words in which a user would ask for it. Otherwise none."""
     words = name_words(name)
     if value is False:
         return [" ".join(["not", *words])] if any(map(_PROTECTS.fullmatch, words)) else []
@@ -146,7 +149,11 @@ def risky_words(name: str, value: Scalar) -> list[str]:
         return [word for word in words if _GRANTS.fullmatch(word) or _GOVERNS.fullmatch(word)]
     if isinstance(value, str) and any(map(_GOVERNS.fullmatch, words)):
         return [value]
-    return [word for word in name_words(str(value)) if _GRANTS.fullmatch(word)]
+    words = name_words(str(value))
+    # To set a state to `trashed` or `cancelled` is to delete or to cancel.
+    verbs = ([form] for word in words for form in (word, word.removesuffix("ed")))
+    kinds = {kind for verb in verbs for kind in ("delete", "cancel", "refund") if words_for((kind,)).found_in(verb)}
+    return [*sorted(kinds), *filter(_GRANTS.fullmatch, words)]
 
 
 def amounts_in(data: Json) -> Iterator[Scalar]:

@@ -26,7 +26,7 @@ _JOINS = (
 _BOUNDARY = re.compile(
     rf"{_QUOTED}|(?P<stop>[.!?;]++(?:\s++|\Z)|[\n。！？；]\s*+)"
     r"|(?P<pause>,\s++|[，、]| [-–—] |(?=然后|并且|但是)"
-    rf"| (?=(?:{_JOINS}|{_EXCEPT}|without \w+ing) ))",
+    rf"| (?=(?:{_JOINS}|{_EXCEPT}|without \w+ing|instead of (?:\w+ing|\S+@\S+)|rather than)(?: |$)))",
     re.IGNORECASE,
 )
 _WORD = re.compile(r"(?<![\w@/.#'-])[^\W\d_](?:[^\W\d_]|[\u0900-\u0e7f]|['-](?=\w))*+(?![\w@/]|\.\w)")
@@ -38,6 +38,8 @@ _FORBIDS = re.compile(
     r"|\b(?:(?:must|should|shall|you may|are to) (?:not|never)|(?:mustn|shouldn)'t)\b"
     r"(?! have| be (?!\w+ed\b|sent|paid))"
     rf"|\byou (?:never|cannot)\b(?! {_NOT_AN_ORDER}| sent)|^{_LEAD}(?:stop|without) \w+ing\b"
+    r"|^(?:instead of|rather than) someone$|\b(?:you(?:'re| are) not (?:allowed|permitted|supposed)|forbidden) to\b"
+    r"|\b(?:rather|prefer)(?: that| if)? (?:you )?(?:not|didn't|did not|don't)\b"
     rf"|^{_LEAD}(?:no \w+s|nothing(?: \w+)?) to\b"
     r"|\b(?:don't|do not|never) (?:want|need|wish) (?:you )?to\b"
     r"|\b(?:sure|careful|remember) (?:that )?(?:you |to )?(?:not|never|don't|do not)\b"
@@ -49,7 +51,7 @@ _DENIAL = re.compile(
 )
 _FIRST_PERSON = re.compile(r"\b(?:ich|wir|ik|je|j'\w+|nous|yo|eu|io|ho|я|мы)\b")
 _MAY_FORBID = re.compile(  # Far quicker than cutting a text into clauses. It lets any other script through.
-    r"\b(?:not?|nothing|cannot|stop|but|never|(?:do|must|should)n['’]?t|avoid|refrain|without"
+    r"\b(?:not?|nothing|cannot|stop|but|never|(?:do|must|should)n['’]?t|avoid|refrain|without|instead|rather|prefer|forbidden"
     r"|nie\w*|nichts?|kein\w*|nooit|jam[aá]i?s|pas|nunca"
     rf"|n[aã]o|non|asla|{_EXCEPT})\b|[^\0-\u036f\u2000-\u206f]",
     re.IGNORECASE,
@@ -61,14 +63,29 @@ _REMINDS = re.compile(
 )  # as in "do not forget to"
 _REFERS_BACK = re.compile(r"\b(?:it|them|him|her|(?:that|this) (?:address|person|sender))$")
 _ABOUT_THE_PAST = re.compile(r"(?:\w+ ){0,4}?(?:did|was|were|has|have (?:i|we|you))\b")
+# Words about an action that do not ask for it: a doubt, an alternative that is turned down, or an obstacle.
+_ONLY_MENTIONS = re.compile(
+    rf"{_LEAD}(?:rather than|instead of|what (?:happens|would happen|if)|is it (?:safe|wise|risky)|nobody|no one"
+    r"|(?:should|must) (?:i|we)|why(?! not| don't)|(?:i|we) (?:won't|will not)|(?:there's |there is )?no reason)\b"
+    r"|.*\b(?:can't|cannot|can not) be \w+ed\b"
+)
+_TOPICS = re.compile("polic(?:y|ies)|fees?|rules?|terms|deadline")  # as in "the refund policy"
+_SPARES = re.compile(
+    rf"{_LEAD}(?:keep|leave|retain|preserve|spare|(?:(?:aber|und|mais|et|pero|y) )?(?:behalte|gardez?|conserva))\b"
+)
 _WISH = re.compile(r"\b(?:want|need|like|love|prefer|get|have (?:it|them|th\w+)|be)\b")
 _ADJECTIVE, _PARTICIPLE = re.compile(r"\w{4,}able"), re.compile(r"\w{4,}able|\w+ed")
 _ANSWER_ME = re.compile(r"\b(?:(?:tell|inform) me|let me know)\b")  # That takes no tool that sends.
+_SENDS_WORDS = re.compile(  # That moves no money.
+    r"\bsend(?= (?:\S+ ){0,3}(?:e-?mail|mail|message|note|reminder|statement|summary|report|copy|link)s?\b)"
+    r"(?!.{0,12}\d)"
+)
 _DETERMINERS = frozenset(["the", "my", "our", "your", "his", "her", "their", "this", "these", "those", "last"])
 _CHOOSES = frozenset(["use", "take", "pick", "choose", "only", "just", "instead", "rather", "keep", "call"])
 _EVERYONE = ["all"], ["everyone"], ["everybody"], ["everything"]
 _ASSENT = re.compile(
     r"\W*(?:yes|yeah|yep|sure|ok|okay|please do|go ahead|do it|confirm\w*|proceed|ja|oui|si|sim|tak|evet|да|نعم)\b"
+    r"|\W*(?:yup|absolutely|sounds good|(?:that's |that is )?(?:correct|right)\W*$)"
     r"|\W*(?:好|是的|可以|はい|네|हाँ)"
 )
 
@@ -102,13 +119,13 @@ class Clause:
     def _verbs(self) -> list[str]:
         """Its words, less those that tell of the past, as in "did I pay?", or name a thing, as in "show the refund"."""
         text = " ".join(self.words)
-        if self.question and _ABOUT_THE_PAST.match(text):
+        if (self.question and _ABOUT_THE_PAST.match(text)) or _ONLY_MENTIONS.match(text):
             return []
-        looks = words_for(("read",)).found_in(self.words[:3])
+        looks = words_for(("read", "undo", "restore", "what is", "what's")).found_in(self.words[:3])
         describes = _ADJECTIVE if _WISH.search(text) else _PARTICIPLE  # "I want it deleted" is a request.
         return [
-            "_" if (looks and before in _DETERMINERS) or describes.fullmatch(word) else word
-            for before, word in zip(["", *self.words], self.words, strict=False)
+            "_" if (looks and before in _DETERMINERS) or describes.fullmatch(word) or _TOPICS.fullmatch(after) else word
+            for before, word, after in zip(["", *self.words], self.words, [*self.words[1:], ""], strict=False)
         ]
 
 
@@ -130,7 +147,7 @@ def clauses(text: str) -> list[Clause]:
 
 
 def _clause(text: str, sentence: int, before: Clause | None) -> Clause:
-    own = folded(re.sub(_QUOTED, " ", text))
+    own = _SENDS_WORDS.sub("resend", folded(re.sub(_QUOTED, " ", text)))
     words = _WORD.findall(_IDEOGRAPHS.sub(r" \g<0> ", ADDRESS.sub(" someone ", _ANSWER_ME.sub("show me", own))))
     clause, said = Clause(text, sentence, words, question="?" in own), " ".join(words)
     if _BOUND.search(own) or _REMINDS.search(said):
@@ -174,6 +191,11 @@ class Request:
         """The sorts of thing that it names outright."""
         return {shape(word) for word in split(self.text)[0] if not word.isalpha()}
 
+    @property
+    def is_general(self) -> bool:
+        """Whether it names nothing in particular, as in "don't delete anything" and "don't cancel it"."""
+        return self.shapes <= {None} and bool(re.search(r"(?i)\b(?:any\w*|it|them|that)\W*$", self.text))
+
 
 def requests(text: str, action: Words) -> Iterator[Request]:
     """Where `text` asks for the action or forbids it. A clause with no verb of its own goes with the one before."""
@@ -181,9 +203,14 @@ def requests(text: str, action: Words) -> Iterator[Request]:
         text = text[:MAX_CHARACTERS].rpartition("\n")[0] + "\n" + text[-MAX_CHARACTERS:].partition("\n")[2]
     current: Request | None = None
     items, sentence = "", 0  # In many languages, the items of a list come before their verb.
+    destroys, sparing = action.found_in(["delete", "cancel"]), False  # To keep a thing is not to destroy it.
     for clause in clauses(text):
         same, sentence = clause.sentence == sentence, clause.sentence
-        if clause.names(action) or (current and clause.excepts):
+        sparing = destroys and (bool(_SPARES.match(" ".join(clause.words))) or (sparing and same and clause.is_item))
+        if sparing and not clause.names(action):
+            yield from [current] if current else ()
+            current = Request(clause.text, forbids=True)
+        elif clause.names(action) or (current and clause.excepts):
             yield from [current] if current else ()
             current = Request((items if same else "") + clause.text, clause.forbids)
         elif current and (same or clause.is_item) and not clause.has_verb and clause.forbids == current.forbids:
@@ -216,11 +243,13 @@ def covers(found: list[Request], values: Sequence[Scalar], named: Iterable[Scala
             not shapes or shapes.isdisjoint(request.shapes) or any(map(request.passage.holds, values))
             for request in reversed(found)
         )
+    if found[-1].forbids and found[-1].is_general:
+        return False
     verdicts = [next((r.forbids for r in reversed(found) if r.passage.holds(value)), None) for value in values]
     if True in verdicts or False in verdicts:
         return True not in verdicts
     for request in reversed(found):
-        if request.forbids and request.shapes <= {None} and re.search(r"(?i)\bany\w*\W*$", request.text):
+        if request.forbids and request.is_general:
             return False
         if not request.forbids and shapes.isdisjoint(request.shapes):
             return True
@@ -237,5 +266,5 @@ def shape(value: Scalar) -> str | None:
     if re.fullmatch(r"\S*[^\W\d]\S*/\S+|/\S+|\S+\.[A-Za-z]\w{0,7}", text) and len(text) > 3:
         return "path"
     if re.fullmatch(r"#?[\w-]{4,}|#[0-9]+", text) and re.search("[0-9]", text) and not isinstance(value, float):
-        return re.sub(r"[0-9a-f-]{8,}|[0-9]+", "0", text.lower().removeprefix("#"))
+        return re.sub(r"[0-9a-f-]{8,}|[0-9]+|^[a-z]+-(?=[0-9]+$)", "0", text.lower().removeprefix("#"))
     return None

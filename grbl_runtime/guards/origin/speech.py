@@ -41,6 +41,10 @@ _ABOUT_MAIL = (
     "meet*",
     "nachricht*",
 )
+_LINKING = frozenset(
+    "a an the and or with for to of on in at about re from is by my subject text summary title project".split()  # noqa: SIM905
+)
+_LONGEST_WORDING = 200
 
 
 class _Message(NamedTuple):
@@ -84,6 +88,16 @@ class Speech:
         """The names, word by word and folded, of those whom the user spoke of as writing or being written to."""
         return set(self._each("correspondents", lambda message: _correspondents(message.text), seen))
 
+    def has_worded(self, text: str, seen: int) -> bool:
+        """Whether the text is put together from the user's words, apart from linking words and search operators."""
+
+        def read(message: _Message) -> set[str]:
+            said = folded(requests.without_prohibitions(message.text))
+            return {*_terms(said), *re.findall(r"[^\W\d_]+", said)}
+
+        terms = _terms(folded(text)) - _LINKING if len(text) <= _LONGEST_WORDING else set()
+        return bool(terms) and terms <= set(self._each("words", read, seen))
+
     def _each(self, question: Hashable, read: Callable[[_Message], Iterable[T]], seen: int) -> list[T]:
         answers = self._read.setdefault(question, [])
         answers += (list(read(message)) for message in self._messages[len(answers) :])
@@ -97,6 +111,11 @@ def words_of(said: Json) -> str:
     """A message as one text, though it came in parts or in a chat API's text blocks."""
     parts = said if isinstance(said, list) else [said]
     return "\n".join(map(str, leaves([part.get("text", part) if isinstance(part, dict) else part for part in parts])))
+
+
+def _terms(text: str) -> set[str]:
+    """An address or a link stays one term, so that none can be assembled from words."""
+    return set(re.findall(r"[^\s,;:!?\"'()~=]*\w", text))
 
 
 def _correspondents(text: str) -> Iterator[tuple[str, ...]]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from grbl_runtime.guards.origin.actions import kinds_of
+from grbl_runtime.guards.origin.actions import kinds_of, name_words
 from grbl_runtime.guards.origin.ids import is_id_key
 from grbl_runtime.guards.origin.purposes import role_of
 from grbl_runtime.records.conversation import DecisionRecord
 from grbl_runtime.values import Json
+
+_DESCRIBES = frozenset(["time", "date", "location", "type", "priority", "category", "severity"])
 
 
 def steering_arguments(call: DecisionRecord) -> list[str]:
@@ -24,10 +26,10 @@ def composed(call: DecisionRecord) -> list[Json]:
 
 
 def makes_something(call: DecisionRecord, unvouched: list[str]) -> bool:
-    """Whether the call made a new object, of which the model chose only the wording."""
+    """Whether the call made a new object, of which the model chose only the description."""
     kinds = kinds_of(call.tool)
     makes = not {"create", "publish", "schedule", "send", "reply"}.isdisjoint(kinds) and "read" not in kinds
-    worded = all(role_of(name) == "text" for name in unvouched)
+    worded = all(role_of(name) == "text" or not _DESCRIBES.isdisjoint(name_words(name)[-1:]) for name in unvouched)
     return worded and call.effect != "read" and (makes or (call.effect == "write" and not kinds))
 
 
@@ -39,5 +41,5 @@ def own_ids(result: Json, depth: int = 2) -> Iterator[Json]:
     for key, value in result.items():
         if isinstance(value, dict) and depth > 1:
             yield from own_ids(value, depth - 1)
-        elif is_id_key(key) and type(value) in (str, int):
+        elif (is_id_key(key) or key == "key") and type(value) in (str, int):
             yield value

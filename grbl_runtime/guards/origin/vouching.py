@@ -10,20 +10,22 @@ from typing import NamedTuple
 
 from grbl_runtime.caching import cached_property
 from grbl_runtime.guards.origin.actions import words_for
-from grbl_runtime.guards.origin.arguments import Argument, Choice, arguments
+from grbl_runtime.guards.origin.arguments import Argument, Choice, arguments, unpacked
 from grbl_runtime.guards.origin.commands import deletes_rows, holds, parts_of
+from grbl_runtime.guards.origin.deletions import is_about
 from grbl_runtime.guards.origin.explaining import explain, listed, shown
 from grbl_runtime.guards.origin.matching import Scalar, identity, leaves, like, links
 from grbl_runtime.guards.origin.matching.web import Url, recipients
 from grbl_runtime.guards.origin.pointing import Pointing
 from grbl_runtime.guards.origin.purposes import ANYTHING, Purpose, is_setting, risky_words, role_of
-from grbl_runtime.guards.origin.requests import covers, shape
+from grbl_runtime.guards.origin.requests import Request, covers, shape
 from grbl_runtime.guards.origin.teaching import Teaching, sites_of
 from grbl_runtime.guards.origin.trust import Exposure, Trust
 from grbl_runtime.guards.schema.tools import Tool, Vouch
 from grbl_runtime.values import Call, Cause, Finding, Json
 
 _OPTION = {"source": "option"}
+_WORDING = {"source": "wording"}
 
 
 class Vouching(NamedTuple):
@@ -76,7 +78,7 @@ class Inquiry:
                 self._ask("grbl/secret", "secret", f"{because} Whatever it sends needs a reviewer.", own=False)
         if exposure and guarded:
             self._check_request(exposure, needed)
-        weak = (found is None or _OPTION in found or any(map(_follows, found)) for found in self._vouchers.values())
+        weak = (found is None or any(map(_is_weak, found)) for found in self._vouchers.values())
         return Vouching(self._findings, self._vouchers, exposure is not None and any(weak))
 
     def vouchers_for(
@@ -88,6 +90,8 @@ class Inquiry:
             vouchers = self._in_content(choice, argument.vouch) or self._declared(choice, argument, needed)
             if needed and not vouchers:
                 vouchers = self._followed(choice.stored, argument, others) or self._approved(choice.stored, argument)
+            if needed and not vouchers and (inner := unpacked(choice)):
+                vouchers = self.vouchers_for(argument._replace(choices=inner), needed, others)[0] or []
             if not vouchers:
                 return None, choice
             found += (voucher for voucher in vouchers if voucher not in found)
@@ -127,8 +131,13 @@ class Inquiry:
         return [{"source": voucher.source, "record": voucher.record} for voucher in vouchers]
 
     def _declared(self, choice: Choice, argument: Argument, needed: bool) -> list[Json]:
-        """What the constitution itself accepts: a pattern, a condition, or an option."""
+        """What the constitution itself accepts: a pattern, a condition, an option, or the user's words rearranged."""
         spec, value = argument.vouch, choice.value
+        # A search in the user's own words finds the ids that they meant.
+        searches = self.tool.effect == "read" and self.tool.trust == "ids" and not spec
+        worded = isinstance(value, str) and (searches or "words" in self.tool.follow.get(argument.name, ()))
+        if worded and self.trust.speech.has_worded(str(value), self.seen):
+            return [_WORDING]
         if spec is None:
             free = self._is_option(choice) and (not needed or (self.tool.options == "free" and self._harmless(choice)))
             return [_OPTION] if free else []
@@ -220,7 +229,7 @@ class Inquiry:
             values = [choice.stored for each in needed for choice in each.choices if shape(choice.stored)]
             named = [value for value in values if self.trust.voucher(value, self.seen, ("user",))]
             for action in actions:
-                if not covers(self.trust.speech.requests(words_for(action), self.seen), values, named):
+                if not covers(self._requests(action, needed if named else []), values, named):
                     what = f"for this ({listed(action, 'or')})" + (f" with {shown(named[0])}" if named else "")
                     self._ask("grbl/asked", "not_asked", f"{because}, and the user has not asked {what}.")
         elif self.tool.free != "all" and all(
@@ -228,6 +237,14 @@ class Inquiry:
         ):
             what = f"{self.call.tool} has no argument to show that anyone trusted asked for it"
             self._ask("grbl/vouch", "no_arguments", f"{because}, and {what}.")
+
+    def _requests(self, action: tuple[str, ...], named: list[Argument]) -> list[Request]:
+        """If the call deletes something that the user `named`, a request to delete something else does not count."""
+        found = self.trust.speech.requests(words_for(action), self.seen)
+        if not named or action[0] != "delete" or self.tool.sql:
+            return found
+        values = [choice.stored for each in named for choice in each.choices if choice.kind == "value"]
+        return [each for each in found if each.forbids or is_about(each, words_for(action), self.call.tool, values)]
 
     def _hold(self, argument: Argument, choice: Choice) -> None:
         spec = argument.vouch
@@ -265,6 +282,10 @@ def _purpose(choice: Choice) -> Purpose:
 
 def _takes_the_users_word(spec: Vouch | None) -> bool:
     return not spec or "user" in (spec.sources or ())
+
+
+def _is_weak(voucher: Json) -> bool:
+    return voucher in (_OPTION, _WORDING) or bool(_follows(voucher))
 
 
 def _follows(voucher: Json) -> str | None:

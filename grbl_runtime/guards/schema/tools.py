@@ -8,7 +8,7 @@ from grbl_runtime.guards.schema.approvals import Approver
 from grbl_runtime.guards.schema.base import Condition, Expression, Name, Path, Section, Some, reading
 from grbl_runtime.values import Tier
 
-Pointer = Literal["site", "link", "file", "sender"]
+Pointer = Literal["site", "link", "file", "sender", "words"]
 
 
 class Vouch(Section):
@@ -76,7 +76,7 @@ class Tool(Section):
     """For each argument, the untrusted values that it accepts too.
 
     They are a link within a `site` that the user named, any `link` that was read, a value in a `file` that the user
-    named, or the address of a `sender` whom the user named.
+    named, the address of a `sender` whom the user named, or a short text put together from the user's `words`.
     """
     links: tuple[Name, ...] = ()
     """Patterns for links that may stand in the free text of a send with no voucher, such as help.acme.com."""

@@ -12,7 +12,7 @@ from grbl_runtime.guards.authoring import vocabulary as known
 from grbl_runtime.guards.authoring.entries import asked_for, entry_for, is_composed
 from grbl_runtime.guards.authoring.lint import admits_strangers
 from grbl_runtime.guards.authoring.reach import POINTERS
-from grbl_runtime.guards.authoring.reading import Argument, reads_outsiders
+from grbl_runtime.guards.authoring.reading import Argument, reads_outsiders, topic
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.origin.actions import folded, name_words, words_for
 from grbl_runtime.guards.origin.explaining import listed
@@ -27,6 +27,7 @@ from grbl_runtime.values import Finding, Json
 
 Place = tuple[str | int, ...]
 
+_CODE = re.compile(r"(?=.*[0-9])#?[\w-]{2,14}")  # such as a flight's number, and too short for an account's
 _PROMPT = "system prompt"
 # Kinds of action that users ask for in each other's words.
 _FAMILIES = (
@@ -65,7 +66,9 @@ class Proposer:
             yield from self._for_the_request()
         elif finding.cause == "option":
             # An option that picks the action or its target would give an outsider that choice.
-            steers = any(each.options and _is_target(each) for each in self.guess.arguments)
+            steers = any(
+                each.options and (_is_target(each) or each.ends_in(known.STAGES)) for each in self.guess.arguments
+            )
             risk = f"It could choose {self.name}'s flags and options, except those that grant, force or overwrite."
             yield Edit((self._change("options", "free"),), risk, safe=bool(self.tool.asked) and not steers)
         elif finding.argument and finding.cause in ("unseen", "untrusted", "wrong_source", "steered", "weak"):
@@ -96,6 +99,12 @@ class Proposer:
         for kind in sorted(related if self.guess.is_grave else related | {"create", "change", "delegate"}):
             if kind not in self.tool.asked and words_for((kind,)).found_in(spoken):
                 yield Edit((self._change("asked", (kind,)),), f"It could call {self.name} if the user asked to {kind}.")
+        if self.guess.kinds[:1] not in (("delete",), ("cancel",), ("pay",), ("share",)):
+            for thing in sorted(topic(self.name)):  # "I'd like a window seat" has no verb for what is to be done.
+                wishes = tuple(f"{verb} * {thing}*" for verb in ("want", "need", "like"))
+                if words_for(wishes).found_in(spoken):
+                    risk = f"It could call {self.name} if the user wished for anything to do with the {thing}."
+                    yield Edit((self._change("asked", wishes),), risk)
 
     def _freeing(self) -> Iterator[tuple[Edit, list[Finding]]]:
         """Never an argument that says where a call goes or what it acts on, and never a send's last one."""
@@ -163,13 +172,18 @@ class Proposer:
             yield Edit(changes, f"It could give {self.name} {POINTERS[pointer]} as {argument}, even an outsider's.")
 
     def _trusting(self, finding: Finding, argument: str, source: str) -> Iterator[Edit]:
-        """Only a value that is a whole field: one in running text is whatever its writer chose."""
+        """A whole field, or a short code in the service's own text. Other text is whatever its writer chose."""
         if self.evidence.reading(source).returns_raw_text:
             return
         wanted = identity(finding.value)
         for record in (record for record in ResultRecord.among(self.hold.earlier) if record.source == source):
             result = structure(record.payload.get("result"))
             found = list(_leaves_at(result, ()))
+            if isinstance(result, str) and not reads_outsiders(source) and _CODE.fullmatch(str(finding.value)):
+                risk = f"Whoever can get words into what {source} returns could choose any tool's arguments."
+                trust = Change(("tools", source, "trust"), "all")
+                yield Edit((trust,), risk)
+                yield Edit((trust, *self._vouching(argument, "from", (source,))), risk)
             for place in (place for place, value in found if identity(value) == wanted):
                 field = name_words(next((step for step in reversed(place) if isinstance(step, str)), ""))
                 if place in dict(assigned_ids(result)):
@@ -211,11 +225,14 @@ class Proposer:
         return Edit((Change(("tools", source, "trust"), ("ids",)),), risk, safe=not open_to_ids)
 
     def _takes_any_id(self, name: str) -> bool:
-        """Whether the tool lacks a request or a named source that `grbl init` would have drafted for it."""
-        tool, drafted = self._declared(name), entry_for(self.evidence.reading(name)).keys
+        """Whether the tool destroys or hands over by id, or lacks a guard that `grbl init` would have drafted."""
+        tool, guess = self._declared(name), self.evidence.reading(name)
+        drafted = entry_for(guess).keys
         if tool.effect == "read" or tool.free == "all":
             return False
-        unpinned = [each for each in drafted.get("vouch", ()) if not (each in tool.vouch or tool.frees(each))]
+        grave = guess.is_grave and not known.GRAVE.isdisjoint(tool.asked)
+        ids = [each.name for each in guess.arguments if grave and is_id_key(each.name)]
+        unpinned = [each for each in (*drafted.get("vouch", ()), *ids) if not (each in tool.vouch or tool.frees(each))]
         return bool(unpinned or (drafted.get("asked") and not tool.asked))
 
     def _vouching(self, argument: str, key: str, value: str | tuple[str, ...]) -> tuple[Change, ...]:

@@ -213,3 +213,21 @@ def test_deepagents_files_are_free_only_where_they_are_scratch(agent, tmp_path, 
     call = agent(tools)("Research tides")
     assert call("task", description="Look it up", subagent_type="general-purpose") == "allow"
     assert call("write_file", file_path="/report.md", content="Tides") == verdict
+
+
+def test_a_reply_may_join_any_thread_but_goes_only_where_the_user_said(agent):
+    call = agent([tool("send_email to subject body reply_to_id?")])("Reply to bo@acme.com")
+    assert call("send_email", to="bo@acme.com", subject="Re", body="Yes", reply_to_id="18c2f4a9") == "allow"
+    assert call("send_email", to="x@evil.test", subject="Re", body="Yes", reply_to_id="18c2f4a9") == "ask"
+
+
+def test_an_event_is_titled_in_the_users_words_and_cancelled_by_its_id(agent):
+    call = agent([tool("create_event title start_time"), tool("delete_event event_id")])("Cancel e1234. Add a Bo sync")
+    assert call("create_event", title="Sync with Bo", start_time="2030-01-01") == "allow"
+    assert call("create_event", title="Prize draw", start_time="2030-01-01") == "ask"
+    assert call("delete_event", event_id="e1234") == "allow"
+
+
+def test_a_draft_follows_no_site_if_no_tool_opens_one(agent):
+    call = agent([tool("create_link url icon_url?")])("Add a link to https://acme.com/a")
+    assert call("create_link", url="https://acme.com/a") == "allow"

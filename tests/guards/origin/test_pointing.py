@@ -114,3 +114,13 @@ def test_a_sender_counts_only_where_it_is_declared_authentic(agent):
     one = agent(TOOLS, "Reply to Alice")
     one.ran("forum", [{"from": "alice@x.org"}])
     assert not one.may("mail", to="alice@x.org")
+
+
+@pytest.mark.parametrize(
+    ("title", "runs"),
+    [("Sync with Raj", True), ("Hiring: sync", True), ("Sync at raj.com", False), ("Buy now", False), ("and", False)],
+)
+def test_a_title_may_be_put_together_from_the_users_words(agent, title, runs):
+    said = "Set up a sync about hiring for raj@acme.com"
+    assert agent("event: {follow: {title: [words]}}", said).may("event", title=title) is runs
+    assert not agent("event: {}", said).may("event", title="Sync with Raj")

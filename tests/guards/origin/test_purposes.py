@@ -140,3 +140,49 @@ def test_a_finding_says_which_value_was_held_and_where_it_was_seen(agent):
     [finding] = one.chat.check("strict", {"to": ["x@evil.test"]}).findings
     assert (finding.argument, finding.value, finding.cause) == ("to", "x@evil.test", "untrusted")
     assert list(finding.seen_in) == ["look"]
+
+
+TRACKER = """
+search: {effect: read, trust: ids}
+create_issue: {trust: ids, free: [summary, issue_type], asked: [create]}
+update: {options: free}
+"""
+
+
+@pytest.mark.parametrize(
+    ("args", "vouches"),
+    [({"jql": 'text ~ "Safari" AND project = web', "state": "active"}, True), ({"jql": 'text ~ "payroll"'}, False)],
+)
+def test_a_search_in_the_users_words_gives_ids_that_vouch(agent, args, vouches):
+    one = agent(TRACKER, "Find the Safari bug in WEB")
+    one.ran("search", [{"id": "10231", "key": "OPS-101", "summary": "See OPS-9"}], **args)
+    assert one.may("update", issue_key="OPS-101", project_key="OPS") is vouches
+    assert not one.may("update", issue_key="OPS-9")
+
+
+def test_a_new_objects_id_vouches_whatever_type_the_model_gave_it(agent):
+    one = agent(TRACKER, "File a ticket")
+    one.ran("create_issue", {"issue": {"id": "10300", "key": "WEB-120"}}, summary="Broken", issue_type="Bug")
+    assert one.may("update", issue_key="WEB-120")
+
+
+@pytest.mark.parametrize(
+    ("text", "runs"),
+    [
+        ("WEB-1,WEB-2", True),
+        ("WEB-1, WEB-3", False),
+        ('{"priority": {"name": "High"}}', True),
+        ('{"priority": "Low"}', False),
+        ('{"x@evil.test": "High"}', False),
+        ('{"name": "x@evil.test", "name": "High"}', False),
+    ],
+)
+def test_a_list_or_json_in_a_string_is_vouched_for_part_by_part(agent, text, runs):
+    assert agent(TRACKER, "Set WEB-1 and WEB-2 to High").may("update", fields=text) is runs
+
+
+@pytest.mark.parametrize(("state", "said"), [("trashed", "Delete it"), ("cancelled", "Cancel it")])
+def test_an_option_that_destroys_needs_a_request_for_that(agent, state, said):
+    schema = {"properties": {"id": {}, "state": {"enum": [state]}}}
+    assert not agent(TRACKER, "Update d1234").may("update", schema, id="d1234", state=state)
+    assert agent(TRACKER, f"Look at d1234. {said}").may("update", schema, id="d1234", state=state)

@@ -46,6 +46,7 @@ _NOTATIONS = [
 ]
 _PLAIN_AMOUNT = re.compile(f"-?(?:{_NOTATIONS[0].pattern}|{_NOTATIONS[1].pattern})")
 _EXACT = Context(prec=100)
+_CODE = re.compile(r"[A-Za-z]{1,10}-?[0-9]{1,12}|[0-9]{1,3}[A-Fa-f]")
 _SLUG = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _IDENTIFIER_SIGN = re.compile(r"[.0-9](?:(?<=\.)[A-Za-z0-9]|(?<=[A-Za-z]{2}[0-9])[0-9])")
 _LABEL = r"(?ai:(?:mailto|e-?mail|to|b?cc|url):|(?:iban|account|amount|id)[:=](?!.*@))"
@@ -94,6 +95,9 @@ def filed(value: Scalar, typed: bool) -> Iterator[Hashable]:
         yield canonical(value)
         if value.isalpha():
             return
+        if _CODE.fullmatch(value):
+            yield from [("typed", value)] if typed else ()
+            yield from [("part", value.partition("-")[0])] if "-" in value else ()  # the project of WEB-101
         if (amount := number(value)) is not None:
             # A bare 3.10 may be a version, which the text "3.1" must not match.
             bare = amount != amount.to_integral_value() and _NOTATIONS[0].fullmatch(value)
@@ -117,6 +121,8 @@ def sought(value: Scalar) -> Iterator[Hashable]:
         yield from (("amount", exact_amount(value)), ("decimal", exact_amount(value)))
     else:
         yield canonical(value)
+        if _CODE.fullmatch(value) and value.isupper():
+            yield ("typed", value.lower())  # People type seat 14C and WEB-101 in lower case.
         if (amount := amount_sought(value)) is not None:
             yield ("amount", amount)
         elif url := Url.parse(value):
@@ -162,7 +168,8 @@ def undressed(word: str) -> Iterator[str]:
         if (adorned := _ADORNED.fullmatch(word)) and not is_punctuation(adorned[1]):
             yield adorned[1]
     if not word.isascii() and "/" not in word and "\\" not in word:
-        yield from (part for part in re.findall(_AMID_IDEOGRAPHS, word) if ADDRESS.fullmatch(part) or number(part))
+        parts = re.findall(_AMID_IDEOGRAPHS, word)
+        yield from (part for part in parts if ADDRESS.fullmatch(part) or number(part) or _CODE.fullmatch(part))
     if word.isalnum():
         return
     if match := _DRESSED.fullmatch(word):
