@@ -1,6 +1,7 @@
 """grbl hook"""
 
 import faulthandler
+import gc
 import json
 import os
 import shlex
@@ -58,6 +59,7 @@ def _answer(
 ) -> NoReturn:
     """Both clients run the tool if a hook crashes or is late. They stop it only for a refusal, or for status 2."""
     status, output = 2, dict[str, Any]()
+    gc.disable()  # The process ends with its answer, and most of what it allocates is modules.
 
     def give_up(cause: str) -> NoReturn:
         os.write(2, f"grbl could not guard this step: {cause}\n".encode(errors="replace"))

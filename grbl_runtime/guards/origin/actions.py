@@ -6,16 +6,17 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import pairwise
 
+from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.origin.action_words import KINDS
 
 __all__ = ["KINDS", "Words", "folded", "kinds_of", "name_words", "words_for"]
 
 # Scripts that put no space around a word, or that join particles and endings to it.
-_UNSPACED = re.compile("[\u0900-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+_UNSPACED = lazy_regex("[\u0900-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _ACCENTS = dict.fromkeys(range(0x300, 0x370)) | {ord("ł"): "l", ord("ı"): "i", ord("’"): "'"}
 _LONGEST_STEM = 30
-_NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_BEFORE_A_VERB = re.compile(r"|please|pls|to|and|then|but|also|you|just|now|\w+ly|can|should|must|not|never|don't|or")
+_NAME_WORD = lazy_regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_BEFORE_A_VERB = lazy_regex(r"|please|pls|to|and|then|but|also|you|just|now|\w+ly|can|should|must|not|never|don't|or")
 
 
 def folded(text: str) -> str:

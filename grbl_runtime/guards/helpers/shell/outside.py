@@ -3,13 +3,14 @@
 import posixpath
 import re
 
+from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.helpers import network
 from grbl_runtime.guards.helpers.shell.git import Git
 from grbl_runtime.guards.helpers.shell.words import UNKNOWN, Arguments, Command
 from grbl_runtime.guards.helpers.shell.wrappers import code_of
 
-_URL = re.compile(r"""(?<![\w+])[a-z][a-z+]{1,12}://[^\s/?#"'`<>)]{1,300}""", re.IGNORECASE)
-_SCP = re.compile(r"(?:[\w.-]+@)?([\w.\0-]+):(?!//)")
+_URL = lazy_regex(r"""(?<![\w+])[a-z][a-z+]{1,12}://[^\s/?#"'`<>)]{1,300}""", re.IGNORECASE)
+_SCP = lazy_regex(r"(?:[\w.-]+@)?([\w.\0-]+):(?!//)")
 _UPLOADS = (
     "-d -F -T --data --data-raw --data-binary --data-urlencode --form --json --upload-file --post-data --post-file"
 )
@@ -24,7 +25,7 @@ _LOGINS = {"ssh", "sftp", "ftp", "telnet", "mosh", "nc", "ncat", "netcat"}
 _LOOKUPS = {"ping", "dig", "nslookup", "host", "traceroute", "nmap", "whois"}
 # A URL among the arguments of these is text. Any other program may open it.
 _OFFLINE = {"echo", "printf", "grep", "egrep", "rg", "sed", "awk", "jq", "cat", "test", "[", "gh", "glab", "cd", "find"}
-_CODE_CONNECTS = re.compile(r"urlopen|urlretrieve|requests\.|httpx\.|aiohttp|fetch\(|axios|https?\.(?:get|request)|LWP")
+_CODE_CONNECTS = lazy_regex(r"urlopen|urlretrieve|requests\.|httpx\.|aiohttp|fetch\(|axios|https?\.(?:get|request)|LWP")
 
 _PUBLISHES = {
     **dict.fromkeys(("npm", "pnpm", "yarn", "bun", "lerna", "changeset"), "publish unpublish deprecate deploy release"),
@@ -42,12 +43,12 @@ _ACCOUNTS = {
     *("netlify", "fly", "flyctl", "heroku", "firebase", "wrangler", "railway", "serverless", "cdk", "doctl", "rclone"),
     "ansible-playbook",
 }
-_READING_VERB = re.compile(
+_READING_VERB = lazy_regex(
     r"(?:get|list|describe|show)(?:-.+)?|ls|view|status|diff|checks|checkout|clone|download|watch|search|logs?|top"
     r"|version|help|whoami|info|inspect|explain|plan|preview|validate|fmt|init|output|lint|template|synth|dev|build"
     r"|types|tail|current-context|cluster-info|wait"
 )
-_PRINTS_CREDENTIALS = re.compile(
+_PRINTS_CREDENTIALS = lazy_regex(
     r"gh auth (?:token|status .*(?:-t|--show-token))|git credential\b|gcloud .*print-\w+-token|az account get-access"
     r"|aws (?:configure (?:get|export)|secretsmanager get-secret|sts get-session|ecr get-login)|security (?:find|dump)-"
     r"|kubectl (?:get|describe) secret|kubectl config view .*--raw|(?:op|vault) (?:read|item get|kv get)|pass show"

@@ -4,6 +4,8 @@ import re
 from collections.abc import Hashable, Iterator
 from datetime import date, timedelta
 
+from grbl_runtime.caching import lazy_regex
+
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _LONG_MONTHS = "january february march april june july august sept september october november december"
 _WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
@@ -17,33 +19,33 @@ _YEAR = r"(?:,? (?P<year>[12][0-9]{3}))?"
 _BEFORE, _AFTER = r"(?<![\w/.:@-])", r"(?![\w@/]|[.,:-][0-9])"
 _FLAGS = re.IGNORECASE | re.ASCII
 _WRITTEN = [
-    re.compile(rf"{_BEFORE}{_MONTH} (?:the )?{_DAYS}{_YEAR}{_AFTER}", _FLAGS),
-    re.compile(rf"{_BEFORE}{_DAYS} (?:of )?{_MONTH}{_YEAR}{_AFTER}", _FLAGS),
+    lazy_regex(rf"{_BEFORE}{_MONTH} (?:the )?{_DAYS}{_YEAR}{_AFTER}", _FLAGS),
+    lazy_regex(rf"{_BEFORE}{_DAYS} (?:of )?{_MONTH}{_YEAR}{_AFTER}", _FLAGS),
 ]
 IN_WORDS = re.sub(
     r"\?P<\w+>", "?:", rf"(?ai:{_MONTH} (?:the )?{_DAYS}|{_DAYS} (?:of )?{_MONTH}(?<!\.)|[0-9]{{1,2}} [ap]m)"
 )
 """A pattern, with no groups, for a day or an hour that is written as several words."""
-_RELATIVE = re.compile(
+_RELATIVE = lazy_regex(
     rf"\b(?:(?P<near>today|tonight|(?:day after )?tomorrow)|(?P<weekday>{'|'.join(_WEEKDAYS)})"
     r"|in (?P<count>[0-9]{1,3}) (?P<unit>day|week)s?)\b",
     _FLAGS,
 )
 _OFFSETS = {"today": 0, "tonight": 0, "tomorrow": 1, "day after tomorrow": 2}
-_CLOCK = re.compile(
+_CLOCK = lazy_regex(
     rf"{_BEFORE}(?P<cue>at |from |to |until |by )?(?P<hour>[0-9]{{1,2}})"
     r"(?:(?::|\.(?=.. ?[ap]\.?m))(?P<minute>[0-5][0-9]))?"
     rf"(?: ?(?P<half>[ap])\.?m)?{_AFTER}",
     _FLAGS,
 )
-_ISO = re.compile(
+_ISO = lazy_regex(
     r"(?:(?P<year>[0-9]{4})-(?P<month>[0-9]{2})-(?P<day>[0-9]{2}))?"
     r"(?:(?(year)[T ])(?P<hour>[0-9]{2}):(?P<minute>[0-9]{2})(?::00(?:\.0+)?)?)?"
 )
-_ISO_DAY = re.compile(rf"{_BEFORE}[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}(?:T[0-9:]{{5,8}})?{_AFTER}")
-_NUMERIC_DAY = re.compile(rf"{_BEFORE}([0-9]{{1,2}})([./-])([0-9]{{1,2}})\2([12][0-9]{{3}}){_AFTER}")
+_ISO_DAY = lazy_regex(rf"{_BEFORE}[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}(?:T[0-9:]{{5,8}})?{_AFTER}")
+_NUMERIC_DAY = lazy_regex(rf"{_BEFORE}([0-9]{{1,2}})([./-])([0-9]{{1,2}})\2([12][0-9]{{3}}){_AFTER}")
 # The patterns above are slow, so they read only what stands near a digit.
-_NEAR_DIGITS = re.compile(r"[0-9](?:[^0-9]{0,24}[0-9])*+")
+_NEAR_DIGITS = lazy_regex(r"[0-9](?:[^0-9]{0,24}[0-9])*+")
 _REACH = 24
 
 

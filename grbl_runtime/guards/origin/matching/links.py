@@ -5,34 +5,35 @@ import re
 import unicodedata
 from urllib.parse import unquote
 
+from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.origin.matching.web import CJK_STOPS, FILE, SITE, after_ideographs
 
-_LINKABLE = re.compile(
+_LINKABLE = lazy_regex(
     r"[^\W_][-_]*\.[^\W\d_]{2}|[0-9]\.[0-9]{1,3}\.[0-9]{1,3}\.[0-9]|\w@[\w\[]|\w:[/\\]{2}|(?:^|[(=,;])[/\\]{2,}[\w\[]"
     r"|\b(?:https?|ftp|mailto|tel|sms|data|javascript|file|callto|xmpp|magnet):\S",
     re.IGNORECASE,
 )
-_TARGET = re.compile(
+_TARGET = lazy_regex(
     r"\]\(\s*+<([^<>\n]*)>|\]\(\s*+<?((?:[^\s()<>]|\([^\s()]*\))++)|^ {0,3}\[[^\]\n]{1,999}\]:\s*+(\S*[:/]\S*)"
     r"|\b(?:href|src|srcset|action|background|poster)\s*+=\s*+(?:\"([^\"]*)\"|'([^']*)'|([^\s>]+))",
     re.IGNORECASE | re.MULTILINE,
 )
 # Clients disagree about where a bare URL ends: some stop at a quote or a bracket, and others only at a space.
-_RUN = re.compile(
+_RUN = lazy_regex(
     r"((?:https?://|www\.)(?:[^\s\"'`<>“”()\]]|\([^\s()<]*\)|\](?!\())*+)([^ \t\r\n<]*)"
     r"|(?<!\\)<[a-z]+(?: +[\w-]+=(?:\"[^\"<>]*\"|'[^'<>]*'))+ */?>",
     re.IGNORECASE,
 )
-_AFTER_A_LINK = re.compile(r"(?:'s)?[^\w@]{0,8}")
-_CANDIDATE = re.compile(r"[ \t\r\n\"`<>“”]+|\]\(")
-_MARKUP = re.compile(r"<[A-Za-z!]|\][(:]|(?i:url)\(|@import")
+_AFTER_A_LINK = lazy_regex(r"(?:'s)?[^\w@]{0,8}")
+_CANDIDATE = lazy_regex(r"[ \t\r\n\"`<>“”]+|\]\(")
+_MARKUP = lazy_regex(r"<[A-Za-z!]|\][(:]|(?i:url)\(|@import")
 # These end in a country's domain. But no host starts with a folder, and no name with an underscore can be registered.
-_SOURCE_FILE = re.compile(
+_SOURCE_FILE = lazy_regex(
     r"(?:(?:\.{0,2}/)?(?:\.?[\w-]+/)+[\w-]+|[\w-]*_[\w-]*|README|CHANGELOG|CONTRIBUTING|LICENSE|SECURITY|TODO)"
     r"\.(?:py|md|sh|rs|pl|pm|tf|cc|mk|so|ps|ml|zip|mov|java)",
     re.ASCII,
 )
-_FILE_NAME = re.compile(r"[\w.-]+\.[A-Za-z0-9]{1,8}")
+_FILE_NAME = lazy_regex(r"[\w.-]+\.[A-Za-z0-9]{1,8}")
 
 
 def links(text: str, *, path: bool = False) -> list[str]:

@@ -6,21 +6,22 @@ from urllib.parse import unquote
 
 import re2
 
+from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.rules.patterns import PatternCache
 
 IDEOGRAPHS = "\u3040-\u30ff\u4e00-\u9fff"
 _HOST = r"[A-Za-z0-9_-]{1,63}(?:\.[A-Za-z0-9_-]{1,63}){1,20}"
 # "%" and "!" are left out of a mailbox name: some servers read them as a route to another host.
-ADDRESS = re.compile(rf"[A-Za-z0-9_][A-Za-z0-9._+'=-]{{0,127}}@{_HOST}")
-_RECIPIENT = re.compile(rf'({ADDRESS.pattern})|("?)(\w[\w .\'-]{{0,99}}?)\2 <({ADDRESS.pattern})>')
-_URL = re.compile(rf"(?:(?P<scheme>(?ai:https?))://)?(?P<host>{_HOST}(?::[0-9]{{1,5}})?)(?P<rest>[/?#][^\s\\]*)?")
+ADDRESS = lazy_regex(rf"[A-Za-z0-9_][A-Za-z0-9._+'=-]{{0,127}}@{_HOST}")
+_RECIPIENT = lazy_regex(rf'({ADDRESS.pattern})|("?)(\w[\w .\'-]{{0,99}}?)\2 <({ADDRESS.pattern})>')
+_URL = lazy_regex(rf"(?:(?P<scheme>(?ai:https?))://)?(?P<host>{_HOST}(?::[0-9]{{1,5}})?)(?P<rest>[/?#][^\s\\]*)?")
 # With no scheme, only these endings make a host. `setup.py` and `report.zip` are files, and must not vouch for a site.
-SITE = re.compile(
+SITE = lazy_regex(
     r"www\..*|.*\.(?:com|org|net|edu|gov|int|info|biz|io|co|dev|test|example|eu|us|uk|ca|au|nz|ie|de|fr|es|it|nl|be"
     r"|ch|at|se|no|dk|fi|cz|pt|br|mx|jp|cn|kr|za)(?::[0-9]+)?"
 )
 # Common file endings that are not top-level domains, so that no client links them.
-FILE = re.compile(
+FILE = lazy_regex(
     r"[\w/-]+\.(?:txt|pdf|docx?|xlsx?|pptx?|csv|tsv|json|ya?ml|toml|ini|cfg|log|lock|html?|css|jsx?|tsx?|png|jpe?g|gif"
     r"|svg|mp[34]|xml|sql|rst|cpp|rb|go|exe|tar|gz|tgz|php|scss|vue|kt|swift|ipynb|bin|dat|tmp|bak|conf|env|tex|bib|webp|wav|ics|eml"
     r"|odt|rtf|jsonl|parquet|db|sqlite|hpp|cs|mjs)",
@@ -28,9 +29,9 @@ FILE = re.compile(
 )
 CJK_STOPS = "。，、；：！？"
 _LEAD_IN = rf"[0-9{IDEOGRAPHS}{CJK_STOPS}]*+(?=https?://)"  # Slow to compile, so left to the first use.
-_HOST_PATTERN = re.compile(r"[\w*.-]+\.[A-Za-z]{2,}(?::[0-9]+)?")
-_ESCAPE = re.compile(r"[/\\]\.\.|//")  # out of a folder, or on to a second address by a redirect
-_LINK_END = re.compile(r"[<>\"'`|{}\[\]]|\)[^/?#]")  # where a client may end one link and start another
+_HOST_PATTERN = lazy_regex(r"[\w*.-]+\.[A-Za-z]{2,}(?::[0-9]+)?")
+_ESCAPE = lazy_regex(r"[/\\]\.\.|//")  # out of a folder, or on to a second address by a redirect
+_LINK_END = lazy_regex(r"[<>\"'`|{}\[\]]|\)[^/?#]")  # where a client may end one link and start another
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from string import punctuation
 
+from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.origin.matching.dates import IN_WORDS
 
 _BREAK = r"\s\"`<>“”„«»—，。、；：！？（）「」،؛؟।¿¡"
@@ -39,9 +40,9 @@ _CHUNK = (
     rf"|[(\['‘*]{{0,3}}(?![A-Za-z]++(?![ .]*+(?:the |:..)?[0-9]))(?:{_SPACED}){_END}[^{_BREAK}]*"
     rf"|(?:[^{_BREAK}\\\]]+|\\ ?|\](?!\())++\]?)"
 )
-_CUT = re.compile(rf"[{_BREAK}\]]")
-_QUOTED = re.compile(r"\"([^\"\n]+)\"|`([^`\n]+)`|“([^“”\n]+)”|['‘](?<!\w.)([^'‘’\n]+)['’](?!\w)")
-_PRINTED = re.compile(r"(?<=[\[({,:]) ?(?:'([^'\\]++)'|\"([^\"\\]++)\")(?=(:)|[\])},])")
+_CUT = lazy_regex(rf"[{_BREAK}\]]")
+_QUOTED = lazy_regex(r"\"([^\"\n]+)\"|`([^`\n]+)`|“([^“”\n]+)”|['‘](?<!\w.)([^'‘’\n]+)['’](?!\w)")
+_PRINTED = lazy_regex(r"(?<=[\[({,:]) ?(?:'([^'\\]++)'|\"([^\"\\]++)\")(?=(:)|[\])},])")
 
 
 def split(text: str) -> tuple[list[str], list[str]]:
