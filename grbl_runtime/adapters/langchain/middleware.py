@@ -1,9 +1,10 @@
 """Which of LangChain's middleware hooks does what."""
 
 import asyncio
+import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse, ToolCallRequest
 from langchain.agents.middleware.types import TracePolicy, omit_payload
@@ -23,6 +24,13 @@ from grbl_runtime.runtime import Run, Runtime
 
 Request = ModelRequest[Any]
 Response = ModelResponse[Any]
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def _with_signature(hook: F) -> F:
+    """LangSmith asks for a hook's signature at every call, even with tracing off."""
+    vars(hook)["__signature__"] = inspect.signature(hook)
+    return hook
 
 
 class GrblMiddleware(AgentMiddleware[AgentState[Any], Any]):
@@ -64,10 +72,12 @@ class GrblMiddleware(AgentMiddleware[AgentState[Any], Any]):
     # Requests to the model. The async hooks are no `async def`, since LangChain would wrap that in a task and two
     # thread hops, even with tracing off.
 
+    @_with_signature
     def wrap_model_call(self, request: Request, handler: Callable[[Request], Response]) -> Response:
         run = self.runs.current(request.state["messages"], agent=True)
         return self.call_model(run, request, handler, innermost=internals.sends_to_model(handler))
 
+    @_with_signature
     def awrap_model_call(
         self, request: Request, handler: Callable[[Request], Awaitable[Response]]
     ) -> Coroutine[Any, Any, Response]:
@@ -106,6 +116,7 @@ class GrblMiddleware(AgentMiddleware[AgentState[Any], Any]):
 
     # Tool calls
 
+    @_with_signature
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         invocation = GraphInvocation(self._watched(request) or self._adopted(request), request, handler)
         with invocation.gated() as gated:
@@ -113,6 +124,7 @@ class GrblMiddleware(AgentMiddleware[AgentState[Any], Any]):
         run_steps(invocation.settle(output))
         return output
 
+    @_with_signature
     def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Coroutine[Any, Any, Any]:

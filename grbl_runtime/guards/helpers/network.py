@@ -4,10 +4,12 @@ import ipaddress
 import re
 from functools import lru_cache
 
-_URL = re.compile(r"(?:(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://|//)?(?P<authority>[^/?#]*)(?P<rest>.*)", re.DOTALL)
-_AUTHORITY = re.compile(r"(?P<user>[^@\\\s\[\]]*@)?(?P<host>\[[0-9A-Fa-f:.]+\]|[^@\\\s:%\[\],;]+)(?::[0-9]{0,5})?")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]")
-_HOST = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*|\[[0-9a-f:]+\]")
+from grbl_runtime.caching import lazy_regex
+
+_URL = lazy_regex(r"(?:(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://|//)?(?P<authority>[^/?#]*)(?P<rest>.*)", re.DOTALL)
+_AUTHORITY = lazy_regex(r"(?P<user>[^@\\\s\[\]]*@)?(?P<host>\[[0-9A-Fa-f:.]+\]|[^@\\\s:%\[\],;]+)(?::[0-9]{0,5})?")
+_CONTROL = lazy_regex(r"[\x00-\x1f\x7f\x85\u2028\u2029]")
+_HOST = lazy_regex(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*|\[[0-9a-f:]+\]")
 _LONGEST_HOST = 253
 _LOCAL_SUFFIXES = ["localhost", "local", "localdomain", "internal", "intranet", "lan", "home", "corp", "arpa", "svc"]
 _EMBEDS_IPV4 = ipaddress.IPv6Network("64:ff9b::/96")
@@ -15,7 +17,7 @@ _GLOBAL_UNICAST = ipaddress.IPv6Network("2000::/3")
 
 # No quoted local parts, and neither "%" nor "!": some servers route by what those contain.
 _ADDRESS = r"""[^\s@<>()\[\]\\,;:"%!]++@([^\s@<>()\[\]\\,;:"%/?#]++)"""
-_MAILBOX = re.compile(rf""" *+(?:{_ADDRESS}|(?:"[^"\\]*+" *+|[^@<>()\[\]\\,;:"]*+)<{_ADDRESS}>) *+(?:[,;] *+|\Z)""")
+_MAILBOX = lazy_regex(rf""" *+(?:{_ADDRESS}|(?:"[^"\\]*+" *+|[^@<>()\[\]\\,;:"]*+)<{_ADDRESS}>) *+(?:[,;] *+|\Z)""")
 
 
 def host(url: str) -> str:

@@ -169,9 +169,7 @@ def regex(pattern: str | bytes) -> Any:
 @cache
 def _environment(*, running: bool) -> cel.Env:
     """One environment checks expressions. Another runs them, as it may not declare what the engine already has."""
-    functions = [_declare(name, helper, _marking(helper)) for name, helper in HELPERS.items()]
-    functions += [_declare(name, method, _on_history(method), 1) for name, method in HISTORY_FUNCTIONS.items()]
-    functions += [_declare(function.__name__, function, function) for function in (_matches, *FUNCTIONS)]
+    functions = list(_declarations())
     if running:
         # Excluding an operator drops only what the checker knows of it. The engine still runs its own forms.
         config = f"stdlib: {{exclude_functions: {[{'name': name} for name in ARITHMETIC]}}}"
@@ -190,6 +188,15 @@ def _environment(*, running: bool) -> cel.Env:
     ]
     return cel.NewEnv(
         config=cel.NewEnvConfigFromYaml(config), variables=VARIABLES, extensions=extensions, functions=functions
+    )
+
+
+@cache
+def _declarations() -> tuple[cel.FunctionDecl, ...]:
+    return (
+        *(_declare(name, helper, _marking(helper)) for name, helper in HELPERS.items()),
+        *(_declare(name, method, _on_history(method), 1) for name, method in HISTORY_FUNCTIONS.items()),
+        *(_declare(function.__name__, function, function) for function in (_matches, *FUNCTIONS)),
     )
 
 

@@ -5,6 +5,7 @@ import string
 from collections.abc import Iterator
 from typing import Any
 
+from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.secrets.names import (
     HINT,
     TELLING,
@@ -32,7 +33,7 @@ _LINE = r"(?:\r?\n|\\n)"
 
 # What may stand between a name and its value, and how much the name can then say.
 _FORMS = [
-    (re.compile(form, re.VERBOSE), at_most)
+    (lazy_regex(form, re.VERBOSE), at_most)
     for form, at_most in (
         # name: DB_PASSWORD, value: ...     <add key="Password" value="..."/>
         (
@@ -54,23 +55,23 @@ _FORMS = [
     )
 ]
 # Braces, a block of Terraform, or a section of an INI file.
-_OPENS_MEMBERS = re.compile(
+_OPENS_MEMBERS = lazy_regex(
     rf"""(?:{_GIVES}(?:\{{|dict\()|"[ ]\{{|\](?={_LINE}))(?P<members>(?:(?!\n\[)[^{{}}]){{0,1000}})""", re.VERBOSE
 )
-_OPENS_LIST = re.compile(
+_OPENS_LIST = lazy_regex(
     rf"""{_GIVES}(?:[\[(](?P<quoted>(?:[\s,]*+["'][^"'\n]*+["'])++)
     |(?P<dashed>(?:\r?\n[ ]*+-[ ][^\s:]++(?=\r?\n|\Z))++))""",
     re.VERBOSE,
 )
-_ITEM = re.compile(r"""[^\s"',-][^\s"']*+""")
-_OPENS_BLOCK = re.compile(rf"""["']?:[ ]*(?P<members>(?P<indent>{_LINE}[ ]++).*+(?:(?P=indent).*+){{0,20}})""")
-_MEMBER = re.compile(rf"(?<![\w.-])(?P<name>[\w.-]++){_GIVES}{_VALUE}", re.VERBOSE)
-_ENDS_SETTING = re.compile(r"""[\s"'\\]""")
+_ITEM = lazy_regex(r"""[^\s"',-][^\s"']*+""")
+_OPENS_BLOCK = lazy_regex(rf"""["']?:[ ]*(?P<members>(?P<indent>{_LINE}[ ]++).*+(?:(?P=indent).*+){{0,20}})""")
+_MEMBER = lazy_regex(rf"(?<![\w.-])(?P<name>[\w.-]++){_GIVES}{_VALUE}", re.VERBOSE)
+_ENDS_SETTING = lazy_regex(r"""[\s"'\\]""")
 _TYPES = frozenset(["string", "bytes", "bool", "boolean", "number", "object", "undefined", "required", "optional"])
-_TECHNICAL = re.compile(r"(?i:oauth|sha|md|base|utf|[hre]s|argon|pbkdf)\d{1,3}|[Tt]est[A-Z_]\w*[A-Za-z]\w*")
-_VARIABLE = re.compile(r"[a-z]+(?:_[a-z]+)+")
-_ENDS_ENTRY = re.compile(r"""[\r\n;&"']|\\[nr]|[ ]+\#|\Z""")
-_EXPRESSION = re.compile(
+_TECHNICAL = lazy_regex(r"(?i:oauth|sha|md|base|utf|[hre]s|argon|pbkdf)\d{1,3}|[Tt]est[A-Z_]\w*[A-Za-z]\w*")
+_VARIABLE = lazy_regex(r"[a-z]+(?:_[a-z]+)+")
+_ENDS_ENTRY = lazy_regex(r"""[\r\n;&"']|\\[nr]|[ ]+\#|\Z""")
+_EXPRESSION = lazy_regex(
     r"//|/\^|\w{1,3}[-+*]\d\b|[-+*!~@]*+[\w$.?#]*+(?:[(\[]|::|->)|[\w$]+\?[\w$]+:|[-+*!@]*+[A-Za-z_$][\w$]*+(?:\??\.[A-Za-z_$#][\w$]*+)+!?\Z"
 )
 

@@ -7,6 +7,8 @@ import re
 from enum import IntEnum
 from functools import lru_cache
 
+from grbl_runtime.caching import lazy_regex
+
 
 class Suspicion(IntEnum):
     """How strongly a name says that its value is a credential."""
@@ -39,13 +41,13 @@ HINT = rf"(?i:{_LONG})|(?i:{_SHORT})[^a-z]|{_VENDORS_KEY}|(?i:{'|'.join(FLAGS)})
 """The same within JSON, where something follows each name. It passes over `passenger` and `author`."""
 
 _MAX_NAME = 80
-_WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
-_TELLING_WORD = re.compile(
+_WORD = lazy_regex(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
+_TELLING_WORD = lazy_regex(
     rf"(?:(?P<sure>{_PASSWORD}|secret|secure ?string|(?:{_KEY_KINDS}) ?key)|(?:{_AMBIGUOUS}))s?\b"
     rf"|\b(?:db|pg|smtp|ftp|ssh|mail|admin|root|user|require)?(?:{_SHORT})\b"
 )
-_NARROWING = re.compile(r"(?:(?:access|refresh|auth|api|bearer|session|bot|private) ?token|. (?:pwd|pass|pw))\Z")
-_OTHER_MEANING = re.compile(
+_NARROWING = lazy_regex(r"(?:(?:access|refresh|auth|api|bearer|session|bot|private) ?token|. (?:pwd|pass|pw))\Z")
+_OTHER_MEANING = lazy_regex(
     r"\b(?:(?:page|paging|pagination|next|prev|previous|continuation|cursor|sync|resume|idempotency|cancell?(?:ation)?"
     r"|progress|request|client|change|max|per|first|last|start|stop|end|[be]os|pad|unk|sep|cls|mask|input|output"
     r"|special|design|jsonweb) ?tokens?|(?:boarding|day|season|first|second|render) pass|prior authorization)\Z"
@@ -111,24 +113,24 @@ def label_suspicion(label: str) -> Suspicion:
     return suspicion(_WIDGET.sub("", label))
 
 
-_WIDGET = re.compile(r"(?i)[-_ ]?(?:field|input|box|textbox)\W*\Z")
-_PLACEHOLDER = re.compile(
+_WIDGET = lazy_regex(r"(?i)[-_ ]?(?:field|input|box|textbox)\W*\Z")
+_PLACEHOLDER = lazy_regex(
     r"[$%#]?\{.*\}|[$%][({]|\$[A-Za-z_]+\Z|%\w+%?\Z|<[\w -]+>|\[.*\]\Z|(.)\1*\Z|.{0,16}([xX*.•])\2{2,}\Z"
     r"|(?i:your[-_ ]|redacted|(?:bearer|basic) *(?:[$%{<\[]|\Z)|(?:placeholder|none|null|true|false|string)\Z)"
     r"|[A-Z]+(?:_[A-Z]+)+\Z|#[0-9A-Fa-f]{6}\Z|.*%[sd](?![A-Za-z0-9])|[A-Za-z.]+\[[A-Za-z |,.]+\](?: \| None)?\Z",
     re.DOTALL,
 )
-_VERSION = re.compile(
+_VERSION = lazy_regex(
     r"(?:workspace:|npm:[\w@/.-]+@)?[\^~<>=v ]*\d{1,4}(?:\.(?:\d{1,4}|[x*])){1,3}(?:[-+ ,].*)?|latest"
 )
-_PLACE = re.compile(
+_PLACE = lazy_regex(
     r"[a-z][a-z+]*://[^@]*|(?:[~.]{0,2}|[A-Z]:)(?:[/\\][a-z_.][a-z0-9_.-]*)+/?|\.[a-z0-9_.]+"
     r"|(?:~|[A-Z]:|/(?:Users|home|root|tmp|var|opt|srv|mnt|etc|usr|app|workspace))[/\\][\w ./\\-]*"
 )
-_DOTTED_OR_ESCAPED = re.compile(r"[a-z]+(?:\.[a-z]{1,12}\d{0,2}){2,}|\\x\d\d.*")
-_SENTENCE = re.compile(r"(?i)\b(?:is|are|the|to|your|must|not|for|of|or|and|be|an?|enter|please)\b|[.:?]\Z")
-_PLAIN = re.compile(r"[A-Za-z_./:@| -]*+(?:\d{1,5}+(?!\d)[A-Za-z_./:@| -]*+){0,2}")
-UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_DOTTED_OR_ESCAPED = lazy_regex(r"[a-z]+(?:\.[a-z]{1,12}\d{0,2}){2,}|\\x\d\d.*")
+_SENTENCE = lazy_regex(r"(?i)\b(?:is|are|the|to|your|must|not|for|of|or|and|be|an?|enter|please)\b|[.:?]\Z")
+_PLAIN = lazy_regex(r"[A-Za-z_./:@| -]*+(?:\d{1,5}+(?!\d)[A-Za-z_./:@| -]*+){0,2}")
+UUID = lazy_regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _JUDGED = 200
 
 

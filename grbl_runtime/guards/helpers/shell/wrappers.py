@@ -5,6 +5,7 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
+from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.helpers.shell.git import Git
 from grbl_runtime.guards.helpers.shell.grammar import unreadable
 from grbl_runtime.guards.helpers.shell.words import UNKNOWN, Arguments, Command
@@ -40,8 +41,8 @@ _INTERPRETERS = {
     "|".join(SHELLS): _Interpreter("", "-o -O --rcfile --init-file"),
     r"source|\.": _Interpreter("", ""),
 }
-_INTERPRETER = re.compile("|".join(f"({names})" for names in _INTERPRETERS))
-_STREAM = re.compile(r"-|\0+|/+(?:\./+)*(?:dev|proc)/.*")
+_INTERPRETER = lazy_regex("|".join(f"({names})" for names in _INTERPRETERS))
+_STREAM = lazy_regex(r"-|\0+|/+(?:\./+)*(?:dev|proc)/.*")
 
 
 class Code(NamedTuple):

@@ -28,7 +28,7 @@ FILE = lazy_regex(
     re.IGNORECASE | re.ASCII,
 )
 CJK_STOPS = "。，、；：！？"
-_LEAD_IN = rf"[0-9{IDEOGRAPHS}{CJK_STOPS}]*+(?=https?://)"  # Slow to compile, so left to the first use.
+_LEAD_IN = lazy_regex(rf"[0-9{IDEOGRAPHS}{CJK_STOPS}]*+(?=https?://)")
 _HOST_PATTERN = lazy_regex(r"[\w*.-]+\.[A-Za-z]{2,}(?::[0-9]+)?")
 _ESCAPE = lazy_regex(r"[/\\]\.\.|//")  # out of a folder, or on to a second address by a redirect
 _LINK_END = lazy_regex(r"[<>\"'`|{}\[\]]|\)[^/?#]")  # where a client may end one link and start another
@@ -74,7 +74,7 @@ def recipients(text: str) -> list[str]:
 
 def after_ideographs(word: str) -> str:
     """`word` without any Chinese or Japanese that leads up to a URL, as those languages put no space before one."""
-    lead_in = re.match(_LEAD_IN, word) if "://" in word else None
+    lead_in = _LEAD_IN.match(word) if "://" in word else None
     return word[lead_in.end() :] if lead_in else word
 
 

@@ -33,7 +33,7 @@ _QUOTED_PATH = "|".join(
     rf"(?<={opening})(?:[~.]{{0,2}}/|[A-Za-z]:\\)[^{opening}{closing}\n]{{1,4096}}(?={closing})"
     for opening, closing in ('""', "``", "“”")
 )
-_CHUNK = (
+_CHUNK = lazy_regex(
     r"(?! )([A-Za-z]++(?= (?!the )[A-Za-z])"  # Only a short cut, for a plain word before another.
     rf"|{_QUOTED_PATH}|'(?:[~.]{{0,2}}/|[A-Za-z]:\\)[^'\n]{{1,4096}}'{_END}"
     # The look-ahead lets a plain word with no digit after it skip the alternatives.
@@ -47,7 +47,7 @@ _PRINTED = lazy_regex(r"(?<=[\[({,:]) ?(?:'([^'\\]++)'|\"([^\"\\]++)\")(?=(:)|[\
 
 def split(text: str) -> tuple[list[str], list[str]]:
     """The words of `text`, and the spaces and punctuation around them: one gap more than there are words."""
-    parts = re.split(_CHUNK, text.replace("\r\n", "\n"))  # Slow to compile, so left to the first use.
+    parts = _CHUNK.split(text.replace("\r\n", "\n"))
     words, gaps = parts[1::2], parts[0::2]
     trimmed = {chunk: _trim(chunk) for chunk in set(words) if not chunk.isalnum()}
     for position, chunk in enumerate(words):
