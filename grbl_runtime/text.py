@@ -1,7 +1,7 @@
 """Text for a person to read: an outsider's words made safe to show, and the parts that messages share."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 _BLANKS = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0")
@@ -23,6 +23,11 @@ def call_text(tool: str, args: Mapping[str, object] | None) -> str:
     if args is None:
         return f"{tool}(erased)"
     return f"{tool}({', '.join(f'{name}={json.dumps(value, ensure_ascii=False)}' for name, value in args.items())})"
+
+
+def listed(items: Sequence[str], conjunction: str = "and") -> str:
+    """The items as a sentence lists them."""
+    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def did_you_mean(word: str, options: Iterable[str], otherwise: str = "", *, cutoff: float = 0.6) -> str:

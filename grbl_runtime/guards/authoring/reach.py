@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from grbl_runtime import text
 from grbl_runtime.guards.authoring.definition import ToolDefinition
 from grbl_runtime.guards.schema.base import names_tool
 from grbl_runtime.guards.schema.constitution import Constitution
@@ -123,4 +124,4 @@ def listed(items: Sequence[str], conjunction: str = "and", limit: int = _NAMED) 
     """The items as a sentence lists them. Past `limit`, the rest are counted."""
     if len(items) > limit + 1:
         items = [*items[:limit], f"{len(items) - limit} more"]
-    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return text.listed(items, conjunction)

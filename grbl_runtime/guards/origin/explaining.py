@@ -1,13 +1,12 @@
 """Says why a value has no voucher: where it came from, and where it would have to come from."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from grbl_runtime.guards.origin.matching import Scalar, links
 from grbl_runtime.guards.origin.purposes import Purpose
 from grbl_runtime.guards.origin.trust import Trust
 from grbl_runtime.guards.schema.tools import Vouch
-from grbl_runtime.text import visible
+from grbl_runtime.text import listed, visible
 from grbl_runtime.values import Cause
 
 _SOURCE_NAMES = {"user": "the user", "operator": "the system prompt"}
@@ -52,10 +51,6 @@ def _needs(spec: Vouch | None) -> str:
     if spec.when:
         ways.append(f"satisfy `{spec.when.strip()}`")
     return ", or ".join(ways)
-
-
-def listed(items: Sequence[str], conjunction: str) -> str:
-    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def shown(value: Scalar) -> str:

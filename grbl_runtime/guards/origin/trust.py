@@ -146,7 +146,7 @@ class Trust:
         for (name, steered), source in self._sources.items():
             if not steered if sources is None else name in sources:
                 for spelling in spellings:
-                    for statement in islice(self._standing(source, spelling, seen, purpose), MAX_TRIES):
+                    for statement in islice(self._statements(source, spelling, seen, purpose), MAX_TRIES):
                         if not statement.voucher.echoes(spelling) and statement.means(spelling, purpose):
                             return statement.voucher
         return None
@@ -165,7 +165,7 @@ class Trust:
     def holders(self, value: Scalar, seen: int) -> list[Statement]:
         """The first trusted statement of each source that holds the value, whether or not it may vouch for it."""
         self._catch_up()
-        firsts = (next(self._standing(source, value, seen), None) for source in self._sources.values())
+        firsts = (next(self._statements(source, value, seen), None) for source in self._sources.values())
         return [statement for statement in firsts if statement]
 
     def readings(self, value: Scalar, seen: int, sources: Collection[str] | None = None) -> Iterator[ShownRecord]:
@@ -173,7 +173,7 @@ class Trust:
         self._catch_up()
         for name, source in self._readings.items():
             if sources is None or name in sources:
-                yield from (statement.record for statement in self._standing(source, value, seen))
+                yield from (statement.record for statement in self._statements(source, value, seen))
 
     def results(self, tools: Collection[str], seen: int) -> Iterator[ResultRecord]:
         shown = ResultRecord.among(self.shown)
@@ -187,7 +187,7 @@ class Trust:
                     self._written[call.id] = squeezed(composed(call))
                 yield self._written[call.id]
 
-    def _standing(self, source: Source, value: Scalar, seen: int, purpose: Purpose = ANYTHING) -> Iterator[Statement]:
+    def _statements(self, source: Source, value: Scalar, seen: int, purpose: Purpose = ANYTHING) -> Iterator[Statement]:
         for statement in source.find(value, part=purpose.takes_parts):
             if statement.voucher.seq <= seen and statement.voucher.record not in self._withdrawn:
                 yield statement

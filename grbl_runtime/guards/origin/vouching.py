@@ -13,7 +13,7 @@ from grbl_runtime.guards.origin.actions import words_for
 from grbl_runtime.guards.origin.arguments import Argument, Choice, arguments, unpacked
 from grbl_runtime.guards.origin.commands import deletes_rows, holds, parts_of
 from grbl_runtime.guards.origin.deletions import is_about
-from grbl_runtime.guards.origin.explaining import explain, listed, shown
+from grbl_runtime.guards.origin.explaining import explain, shown
 from grbl_runtime.guards.origin.matching import Scalar, identity, leaves, like, links
 from grbl_runtime.guards.origin.matching.web import Url, recipients
 from grbl_runtime.guards.origin.pointing import Pointing
@@ -22,6 +22,7 @@ from grbl_runtime.guards.origin.requests import Request, covers, shape
 from grbl_runtime.guards.origin.teaching import Teaching, sites_of
 from grbl_runtime.guards.origin.trust import Exposure, Trust
 from grbl_runtime.guards.schema.tools import Tool, Vouch
+from grbl_runtime.text import listed
 from grbl_runtime.values import Call, Cause, Finding, Json
 
 _OPTION = {"source": "option"}

@@ -18,6 +18,7 @@ from grbl_runtime.learning.repairs.backtest import Backtester, Stops
 from grbl_runtime.learning.repairs.columns import literal
 from grbl_runtime.learning.repairs.precedents import Label, Precedents
 from grbl_runtime.records.conversation import ResultRecord
+from grbl_runtime.text import listed
 
 MAX_WORKFLOWS = 40
 MAX_STEPS = 40
@@ -54,7 +55,7 @@ def overlaps(stops: Mapping[str, Stops], repairs: Collection[str]) -> Iterator[R
         others = {other: found for other, found in calls.items() if other != id and found & calls[id]}
         if not calls[id] - set[Case]().union(*others.values()):
             whole = [other for other, found in others.items() if calls[id] <= found][:1] or list(others)
-            yield Relation("redundant", (id, *whole), f"{id} stops nothing beyond {_listed(whole)}.")
+            yield Relation("redundant", (id, *whole), f"{id} stops nothing beyond {listed(whole)}.")
         for other in (other for other, found in others.items() if found < calls[id]):
             yield Relation("subsuming", (id, other), f"{id} stops all that {other} does, and more.")
 
@@ -93,7 +94,7 @@ def deadlocks(tester: Backtester, precedents: Precedents, stops: Mapping[str, St
                 if stuck(rest := [other for other in culprits if other != id]):
                     culprits = rest
             where = f" in {context}" if context else ""
-            detail = f"Under {_listed(culprits)}, no recorded way to use {precedents.tool}{where} is left."
+            detail = f"Under {listed(culprits)}, no recorded way to use {precedents.tool}{where} is left."
             yield Relation("deadlock", tuple(culprits), detail)
 
 
@@ -152,7 +153,3 @@ def _varied(cases: Sequence[Case], denied: Collection[Case], stops: Mapping[str,
 
 def _scopes(member: Restriction) -> list[tuple[str, ...] | None]:
     return [clause.tools for clause in (*member.rules, *member.limits)] + [(vouch.tool,) for vouch in member.vouches]
-
-
-def _listed(ids: Sequence[str]) -> str:
-    return ids[0] if len(ids) == 1 else f"{', '.join(ids[:-1])} and {ids[-1]}"

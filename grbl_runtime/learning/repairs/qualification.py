@@ -63,7 +63,7 @@ class GateRunner:
         return next((case for case in self.precedents.labels if case.id in first), None) if first else None
 
     @cached_property
-    def standing(self) -> list[Restriction]:
+    def existing(self) -> list[Restriction]:
         """All that restricts already: the constitution's clauses, and live repairs."""
         return [*written(self.book), *(repair.restrict(repair.id) for repair in self.others if repair.clause)]
 
@@ -71,7 +71,7 @@ class GateRunner:
     def stopped(self) -> dict[str, Stops]:
         """What each of those stops. The constitution's asks are left out: a reviewer may have been the failure."""
         tool, repairs = self.precedents.tool, {repair.id for repair in self.others}
-        stops = Backtester(self.runtime.ledger, self.book, bearing_on(tool, self.standing)).stops(
+        stops = Backtester(self.runtime.ledger, self.book, bearing_on(tool, self.existing)).stops(
             self.precedents.episodes, tool
         )
         return {
@@ -238,7 +238,7 @@ class GateRunner:
         return [regression.capsule for regression in found if regression.example not in without]
 
     def _compatibility(self, draft: Draft, stops: Stops) -> Gate:
-        members = [*(r for r in self.standing if r.id not in draft.replaces), draft.restrict(CANDIDATE)]
+        members = [*(r for r in self.existing if r.id not in draft.replaces), draft.restrict(CANDIDATE)]
         together = {id: found for id, found in self.stopped.items() if id not in draft.replaces} | {CANDIDATE: stops}
         relations = [
             *deadlocks(Backtester(self.runtime.ledger, self.book, members), self.precedents, together),

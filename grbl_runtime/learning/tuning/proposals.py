@@ -15,7 +15,6 @@ from grbl_runtime.guards.authoring.reach import POINTERS
 from grbl_runtime.guards.authoring.reading import Argument, reads_outsiders, topic
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.origin.actions import folded, name_words, words_for
-from grbl_runtime.guards.origin.explaining import listed
 from grbl_runtime.guards.origin.ids import assigned_ids, is_id_key
 from grbl_runtime.guards.origin.matching import identity, leaves
 from grbl_runtime.guards.origin.matching.web import Url
@@ -23,6 +22,7 @@ from grbl_runtime.guards.schema.tools import Tool
 from grbl_runtime.learning.tuning.edits import Change, Edit
 from grbl_runtime.learning.tuning.evidence import Evidence, Hold
 from grbl_runtime.records.conversation import ContentRecord, ResultRecord, ShownRecord
+from grbl_runtime.text import listed
 from grbl_runtime.values import Finding, Json
 
 Place = tuple[str | int, ...]
