@@ -216,7 +216,7 @@ class Proposer:
         """An outsider cannot choose an id, but can point at one. That is harmless only where the user has asked."""
         names = self.evidence.constitution.tools.keys() | self.evidence.called.keys()
         open_to_ids = sorted(name for name in names if self._takes_any_id(name))
-        risk = f"It could pick any id that {source} returns"
+        risk = f"It could pick any id that {source} returns, even that of an outsider's item"
         risk += (
             f", also for {listed(open_to_ids[:5], 'and')}."
             if open_to_ids
@@ -225,14 +225,11 @@ class Proposer:
         return Edit((Change(("tools", source, "trust"), ("ids",)),), risk, safe=not open_to_ids)
 
     def _takes_any_id(self, name: str) -> bool:
-        """Whether the tool destroys or hands over by id, or lacks a guard that `grbl init` would have drafted."""
-        tool, guess = self._declared(name), self.evidence.reading(name)
-        drafted = entry_for(guess).keys
+        """Whether the tool lacks a request or a named source that `grbl init` would have drafted for it."""
+        tool, drafted = self._declared(name), entry_for(self.evidence.reading(name)).keys
         if tool.effect == "read" or tool.free == "all":
             return False
-        grave = guess.is_grave and not known.GRAVE.isdisjoint(tool.asked)
-        ids = [each.name for each in guess.arguments if grave and is_id_key(each.name)]
-        unpinned = [each for each in (*drafted.get("vouch", ()), *ids) if not (each in tool.vouch or tool.frees(each))]
+        unpinned = [each for each in drafted.get("vouch", ()) if not (each in tool.vouch or tool.frees(each))]
         return bool(unpinned or (drafted.get("asked") and not tool.asked))
 
     def _vouching(self, argument: str, key: str, value: str | tuple[str, ...]) -> tuple[Change, ...]:
