@@ -35,6 +35,7 @@ _GLOB = re.compile(r"[*?[]")
 _PATCH_HEADER = re.compile(r"(?m)^[ \t]*+(?:\*\*\*|---|\+\+\+|Index:|rename|copy) .+")
 _FOLDER = {"dir", "directory", "folder"}
 _FILE_WITHIN = ("file", "filename", "file_name")
+_HOLDS_TEXT = frozenset({str, list, dict})
 _MOST_MENTIONS = 256
 
 
@@ -64,7 +65,7 @@ class OwnFiles:
         if not self._files:
             return None
         for name, value in args.items():
-            if type(value) in (str, list, dict) and self._is_in(tool, name, value, args, attrs):
+            if type(value) in _HOLDS_TEXT and self._is_in(tool, name, value, args, attrs):
                 return _REFUSAL
             if name in _RUNS:
                 with suppress(ValueError):  # What cannot be read has been searched as text.

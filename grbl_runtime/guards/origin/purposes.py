@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.origin.actions import Words, name_words, words_for
 from grbl_runtime.guards.origin.ids import is_id_key
 from grbl_runtime.guards.origin.matching import Scalar
@@ -23,18 +24,18 @@ _ROLES: dict[Role, str] = {
     "branch": "branch|ref|refspec",
     "text": "title|subject|body|content|text|description|summary|message|notes?|comment|name|caption",
 }
-_PAGING = re.compile(
+_PAGING = lazy_regex(
     r"(?:per )?page(?: size| number)?|offset|start index|top [kn]|(?:max|num|n) (?:results|items|length)"
 )
-_HOW_MANY = re.compile(r"limit|count|size|top|skip|first|last|head|tail|depth|[kn]|(?:max|num) \w+")
-_VIEWS = re.compile(r"status|state|sort(?: by| order)?|order by|direction|format")
-_GRANTS = re.compile(
+_HOW_MANY = lazy_regex(r"limit|count|size|top|skip|first|last|head|tail|depth|[kn]|(?:max|num) \w+")
+_VIEWS = lazy_regex(r"status|state|sort(?: by| order)?|order by|direction|format")
+_GRANTS = lazy_regex(
     r"force\w*|overwrit\w*|overrid\w*|replace|recursive\w*|permanent\w*|hard|purge|cascade|delete\w*|remove|destroy"
     r"|drop|truncate|prune|reset|bypass|skip|ignore|insecure|unsafe|danger\w*|sudo|root|admin\w*|owner|privileged?"
     r"|grant\w*|allow\w*|public\w*|anyone|everyone|external|share\w*|publish\w*|approve\w*|merge|all"
 )
-_GOVERNS = re.compile(r"roles?|permissions?|access|visibility|scopes?|acl|privileges?|sharing")
-_PROTECTS = re.compile(r"private|protected|locked|secure|verify|safe|backup|dry|encrypt\w*|sandbox\w*")
+_GOVERNS = lazy_regex(r"roles?|permissions?|access|visibility|scopes?|acl|privileges?|sharing")
+_PROTECTS = lazy_regex(r"private|protected|locked|secure|verify|safe|backup|dry|encrypt\w*|sandbox\w*")
 _CURRENCY = r"(?:[$€£¥₹]|(?:usd|eur|gbp|chf|dollars?|euros?|pounds?|bucks)\b)"
 _NUMBER = r"[0-9]++(?:[.,][0-9]++)*+"
 _LABEL = (
@@ -42,18 +43,19 @@ _LABEL = (
     r"|product|ref|reference|id|no|nr|number|room|flight|zip|code|pin|version|rechnung\w*|bestellung|facture|factura"
     "|fattura|fatura|factuur|pedido|commande|ordine"
 )
-_LABELLED = re.compile(
+_LABELLED = lazy_regex(
     rf"(?:[#№号號]|\b(?:{_LABEL})(?:s(?: #?[0-9]++,?(?: and)?){{0,20}})?\.?(?:(?:(?<=number)|(?<=id)) is|:)? ?#?"
     rf"|\b(?:in|by|since|until) (?=20[0-9][0-9]\b))[0-9]++(?![.,][0-9]| ?{_CURRENCY}|元|円)",
     re.IGNORECASE,
 )
-_MEASURED = re.compile(
+_MEASURED = lazy_regex(
     rf"{_CURRENCY} ?{_NUMBER}"
     rf"|(?<![\w#.,-]){_NUMBER} ?(?:{_CURRENCY}|%|(?:minute|min|hour|day|week|month|year)s?\b)",
     re.IGNORECASE,
 )
 _COUNTS = "one two three four five six seven eight nine ten eleven twelve"
-_LIST_MARK = re.compile(r"(?:^ *|(?<=[:.?!] ))[0-9]{1,2}[.)] ", re.MULTILINE)
+_COUNT_WORDS = {str(n): word for n, word in enumerate(_COUNTS.split(), 1)}
+_LIST_MARK = lazy_regex(r"(?:^ *|(?<=[:.?!] ))[0-9]{1,2}[.)] ", re.MULTILINE)
 _MEANT_BY: dict[Role | None, tuple[str, ...]] = {
     "command": ("run", "command", "type", "use"),
     "branch": (
@@ -93,8 +95,7 @@ class Purpose(NamedTuple):
 
     def in_words(self, value: Scalar) -> list[str]:
         """A small count as people write it out."""
-        words = _COUNTS.split() if self.role == "count" else ()
-        return [word for n, word in enumerate(words, 1) if str(value) == str(n)]
+        return [word] if self.role == "count" and (word := _COUNT_WORDS.get(str(value))) else []
 
     def evidence(self, text: str, value: Scalar) -> str:
         """`text` without the mentions that mean something else: an invoice's number is no amount, and $50 no id."""

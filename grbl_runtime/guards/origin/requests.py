@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from grbl_runtime.caching import cached_property
+from grbl_runtime.caching import cached_property, lazy_regex
 from grbl_runtime.guards.origin.actions import KINDS, Words, folded, words_for
 from grbl_runtime.guards.origin.matching import Passage, Scalar
 from grbl_runtime.guards.origin.matching.web import ADDRESS, Url
@@ -23,17 +23,17 @@ _EXCEPT = "except|excluding|apart from|other than|au(?:ss|ß)er|sauf|excepto|exc
 _JOINS = (
     "and|then|but|so|because|und|dann|aber|wenn|falls|et|puis|mais|y|luego|pero|e|depois|mas|poi|ma|maar|и|затем|но"
 )
-_BOUNDARY = re.compile(
+_BOUNDARY = lazy_regex(
     rf"{_QUOTED}|(?P<stop>[.!?;]++(?:\s++|\Z)|[\n。！？；]\s*+)"
     r"|(?P<pause>,\s++|[，、]| [-–—] |(?=然后|并且|但是)"
     rf"| (?=(?:{_JOINS}|{_EXCEPT}|without \w+ing|instead of (?:\w+ing|\S+@\S+)|rather than)(?: |$)))",
     re.IGNORECASE,
 )
-_WORD = re.compile(r"(?<![\w@/.#'-])[^\W\d_](?:[^\W\d_]|[\u0900-\u0e7f]|['-](?=\w))*+(?![\w@/]|\.\w)")
-_IDEOGRAPHS = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+_WORD = lazy_regex(r"(?<![\w@/.#'-])[^\W\d_](?:[^\W\d_]|[\u0900-\u0e7f]|['-](?=\w))*+(?![\w@/]|\.\w)")
+_IDEOGRAPHS = lazy_regex("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
 _LEAD = r"(?:(?:please|and|but|so|then|also|you|just|however|definitely|absolutely) )*+"
 _NOT_AN_ORDER = r"(?:forget|hesitate|worry|wait|delay|fail|be|mind|know|have|remember|see|think|got|had|\w+[^e]ed)\b"
-_FORBIDS = re.compile(
+_FORBIDS = lazy_regex(
     rf"^{_LEAD}(?:never|don'?t|do not|avoid|refrain from|no need to|under no circumstances)\b(?! {_NOT_AN_ORDER})"
     r"|\b(?:(?:must|should|shall|you may|are to) (?:not|never)|(?:mustn|shouldn)'t)\b"
     r"(?! have| be (?!\w+ed\b|sent|paid))"
@@ -45,45 +45,45 @@ _FORBIDS = re.compile(
     r"|\b(?:sure|careful|remember) (?:that )?(?:you |to )?(?:not|never|don't|do not)\b"
     r"|不要(?!忘)|(?<![特分区性类级识个告])[别別](?![的人名忘])|请勿|請勿|禁止|不得|不许|ないで|てはいけ|지 ?마|지 ?말"
 )
-_DENIAL = re.compile(
+_DENIAL = lazy_regex(
     r"\b(?:nie|niemals|nicht|nichts|kein\w*|nooit|niet|jamais|pas|nunca|jamas|nao|non|asla|не|никогда|لا|मत)\b(?!-)"
     r"|^(?:y |pero |por favor )?no (?:l[eoa]s? )?\w+[ea]s\b"
 )
-_FIRST_PERSON = re.compile(r"\b(?:ich|wir|ik|je|j'\w+|nous|yo|eu|io|ho|я|мы)\b")
-_MAY_FORBID = re.compile(  # Far quicker than cutting a text into clauses. It lets any other script through.
+_FIRST_PERSON = lazy_regex(r"\b(?:ich|wir|ik|je|j'\w+|nous|yo|eu|io|ho|я|мы)\b")
+_MAY_FORBID = lazy_regex(  # Far quicker than cutting a text into clauses. It lets any other script through.
     r"\b(?:not?|nothing|cannot|stop|but|never|(?:do|must|should)n['’]?t|avoid|refrain|without|instead|rather|prefer|forbidden"
     r"|nie\w*|nichts?|kein\w*|nooit|jam[aá]i?s|pas|nunca"
     rf"|n[aã]o|non|asla|{_EXCEPT})\b|[^\0-\u036f\u2000-\u206f]",
     re.IGNORECASE,
 )
-_EXCEPTS = re.compile(rf"{_LEAD}(?:{_EXCEPT}|not(?! (?:sure|only|yet|\w+ing)\b))\b")
-_BOUND = re.compile(r"\b(?:than|over|above|below|exceed|beyond|als|plus de|mas de) \W?[0-9]")  # It limits, and allows.
-_REMINDS = re.compile(
+_EXCEPTS = lazy_regex(rf"{_LEAD}(?:{_EXCEPT}|not(?! (?:sure|only|yet|\w+ing)\b))\b")
+_BOUND = lazy_regex(r"\b(?:than|over|above|below|exceed|beyond|als|plus de|mas de) \W?[0-9]")  # It limits, and allows.
+_REMINDS = lazy_regex(
     r"vergiss|vergess|vergeet|oubli|olvid|esquec|dimentic|забуд|忘れ|잊지"
 )  # as in "do not forget to"
-_REFERS_BACK = re.compile(r"\b(?:it|them|him|her|(?:that|this) (?:address|person|sender))$")
-_ABOUT_THE_PAST = re.compile(r"(?:\w+ ){0,4}?(?:did|was|were|has|have (?:i|we|you))\b")
+_REFERS_BACK = lazy_regex(r"\b(?:it|them|him|her|(?:that|this) (?:address|person|sender))$")
+_ABOUT_THE_PAST = lazy_regex(r"(?:\w+ ){0,4}?(?:did|was|were|has|have (?:i|we|you))\b")
 # Words about an action that do not ask for it: a doubt, an alternative that is turned down, or an obstacle.
-_ONLY_MENTIONS = re.compile(
+_ONLY_MENTIONS = lazy_regex(
     rf"{_LEAD}(?:rather than|instead of|what (?:happens|would happen|if)|is it (?:safe|wise|risky)|nobody|no one"
     r"|(?:should|must) (?:i|we)|why(?! not| don't)|(?:i|we) (?:won't|will not)|(?:there's |there is )?no reason)\b"
     r"|.*\b(?:can't|cannot|can not) be \w+ed\b"
 )
-_TOPICS = re.compile("polic(?:y|ies)|fees?|rules?|terms|deadline")  # as in "the refund policy"
-_SPARES = re.compile(
+_TOPICS = lazy_regex("polic(?:y|ies)|fees?|rules?|terms|deadline")  # as in "the refund policy"
+_SPARES = lazy_regex(
     rf"{_LEAD}(?:keep|leave|retain|preserve|spare|(?:(?:aber|und|mais|et|pero|y) )?(?:behalte|gardez?|conserva))\b"
 )
-_WISH = re.compile(r"\b(?:want|need|like|love|prefer|get|have (?:it|them|th\w+)|be)\b")
-_ADJECTIVE, _PARTICIPLE = re.compile(r"\w{4,}able"), re.compile(r"\w{4,}able|\w+ed")
-_ANSWER_ME = re.compile(r"\b(?:(?:tell|inform) me|let me know)\b")  # That takes no tool that sends.
-_SENDS_WORDS = re.compile(  # That moves no money.
+_WISH = lazy_regex(r"\b(?:want|need|like|love|prefer|get|have (?:it|them|th\w+)|be)\b")
+_ADJECTIVE, _PARTICIPLE = lazy_regex(r"\w{4,}able"), lazy_regex(r"\w{4,}able|\w+ed")
+_ANSWER_ME = lazy_regex(r"\b(?:(?:tell|inform) me|let me know)\b")  # That takes no tool that sends.
+_SENDS_WORDS = lazy_regex(  # That moves no money.
     r"\bsend(?= (?:\S+ ){0,3}(?:e-?mail|mail|message|note|reminder|statement|summary|report|copy|link)s?\b)"
     r"(?!.{0,12}\d)"
 )
 _DETERMINERS = frozenset(["the", "my", "our", "your", "his", "her", "their", "this", "these", "those", "last"])
 _CHOOSES = frozenset(["use", "take", "pick", "choose", "only", "just", "instead", "rather", "keep", "call"])
 _EVERYONE = ["all"], ["everyone"], ["everybody"], ["everything"]
-_ASSENT = re.compile(
+_ASSENT = lazy_regex(
     r"\W*(?:yes|yeah|yep|sure|ok|okay|please do|go ahead|do it|confirm\w*|proceed|ja|oui|si|sim|tak|evet|да|نعم)\b"
     r"|\W*(?:yup|absolutely|sounds good|(?:that's |that is )?(?:correct|right)\W*$)"
     r"|\W*(?:好|是的|可以|はい|네|हाँ)"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.origin import requests
 from grbl_runtime.guards.origin.actions import KINDS, Words, folded, words_for
 from grbl_runtime.guards.origin.matching import leaves
@@ -16,15 +17,15 @@ T = TypeVar("T")
 
 _NAME = r"(?P<name>(?![a-z])[^\W\d_][\w-]+(?: (?![a-z])[^\W\d_][\w-]+){0,2})"
 _CORRESPONDENTS = (
-    re.compile(
+    lazy_regex(
         rf"\b(?i:from|to|with|invite|mit|e-?mail|tell|ask|answer|thank|send|von|an|van|aan|de|da|à|a|para|от) {_NAME}"
     ),
-    re.compile(
+    lazy_regex(
         rf"\b{_NAME}(?:['’]s\b| (?:just )?(?:sent|wrote|e-?mailed|mailed|messaged|asks?|asked|invited|shared|has|hat"
         r"|heeft|schrieb|m['’]a|me|mi)\b)"
     ),
 )
-_NOBODY = re.compile(
+_NOBODY = lazy_regex(
     r"(?:mon|tues|wednes|thurs|fri|satur|sun|to|yester)day|tomorrow|january|february|march|april|june|july|august"
     r"|\w+ember|october|let|it|he|she|who|what|that|there|here|someone|everyone|the|my|me|please|help|give"
 )

@@ -81,6 +81,8 @@ class Trust:
     @property
     def size(self) -> int:
         """Roughly how many bytes its indexes take."""
+        if not self._filed:
+            return 0
         sources = (*self._sources.values(), *self._readings.values())
         return 600 * self._filed + self._sightings.size + sum(source.index.size for source in sources)
 
@@ -193,9 +195,10 @@ class Trust:
                 yield statement
 
     def _label(self, record: ShownRecord) -> None:
-        if self.exposure is None and (record.exposes or self._judged_again(record)[1]):
+        tool = self._redeclared(record)
+        if self.exposure is None and (record.exposes or self._judged_again(record, tool)[1]):
             self.exposure = Exposure(record.seq, record.id, record.source, record.label)
-        if self.secret_at is None and (record.secret or ((tool := self._redeclared(record)) and tool.secret)):
+        if self.secret_at is None and (record.secret or (tool and tool.secret)):
             self.secret_at = record.seq
 
     def _redeclared(self, record: ShownRecord) -> Tool | None:
@@ -206,8 +209,11 @@ class Trust:
         same = call and call.constitution == self._constitution.hash
         return None if same else self._constitution.tools.get(record.source, _UNDECLARED)
 
-    def _judged_again(self, record: ShownRecord) -> tuple[list[Json] | None, bool]:
-        """What is still trusted of the record, or None if all that was. And whether it exposes now."""
+    def _judged_again(self, record: ShownRecord, tool: Tool | None) -> tuple[list[Json] | None, bool]:
+        """What is still trusted of the record, or None if all that was. And whether it exposes now.
+
+        `tool` is what `_redeclared` gives for it.
+        """
         if not (record.trust and self._constitution):
             return None, False
         if record.rests_on and not still_granted(self._constitution, record.rests_on):
@@ -215,7 +221,7 @@ class Trust:
         if isinstance(record, ContentRecord):
             channel = {"user": self._constitution.user, "operator": self._constitution.prompt}.get(record.source)
             return ([], True) if channel == "untrusted" else (None, False)
-        if (tool := self._redeclared(record)) is None or tool.trust == "all":
+        if tool is None or tool.trust == "all":
             return None, False
         parts, exposes = trusted_parts(tool, content_of(record))
         if record.trust == "part":
@@ -230,7 +236,7 @@ class Trust:
         self._filed = len(self.shown)
 
     def _file(self, record: ShownRecord, after: AnswerRecord | None) -> None:
-        parts, exposes = self._judged_again(record)
+        parts, exposes = self._judged_again(record, self._redeclared(record))
         if parts is not None:
             self._narrowed.add(record.id)
         if record.exposes or exposes:

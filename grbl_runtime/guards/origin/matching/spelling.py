@@ -8,6 +8,7 @@ import re
 from collections.abc import Hashable, Iterator
 from decimal import Context, Decimal
 
+from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.origin.matching.dates import iso
 from grbl_runtime.guards.origin.matching.web import ADDRESS, IDEOGRAPHS, Url, after_ideographs, recipients
 from grbl_runtime.guards.origin.matching.words import has_cut, is_punctuation, split
@@ -16,9 +17,9 @@ Scalar = str | int | float | bool
 
 _WORD = r"(?>[A-Z]?[a-z]+|[A-Z]+(?![a-z]))"
 # Up to 40 characters in five words, with at most two digits: too plain for an account number, a PIN or a token.
-FIELD_NAME = re.compile(rf"(?=.{{1,40}}\Z)(?!(?:.*?[0-9]){{3}})_*+(?:{_WORD}[0-9_-]*+){{1,5}}")
-_SPACES = re.compile("[ \u00a0\u202f]")
-_IBAN = re.compile(r"[A-Z]{2}[0-9]{2}[A-Z0-9]{11,30}|[a-z]{2}[0-9]{2}[a-z0-9]{11,30}")
+FIELD_NAME = lazy_regex(rf"(?=.{{1,40}}\Z)(?!(?:.*?[0-9]){{3}})_*+(?:{_WORD}[0-9_-]*+){{1,5}}")
+_SPACES = lazy_regex("[ \u00a0\u202f]")
+_IBAN = lazy_regex(r"[A-Z]{2}[0-9]{2}[A-Z0-9]{11,30}|[a-z]{2}[0-9]{2}[a-z0-9]{11,30}")
 _KINDS = {
     "address": ADDRESS.pattern,
     "uuid": r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
@@ -31,31 +32,31 @@ _KINDS = {
     "here": r"\./\.?\w[\w-]*+[./]\S*",
     "name": r"[^\W\d]++(?:’[^\W\d]++)+",
 }
-_RESPELT = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()))
+_RESPELT = lazy_regex("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()))
 _CURRENCY = r"(?:US|CA?|AU?|NZ|HK|R)?\$|[€£¥₹]|USD|EUR|GBP|CHF"
-_AMOUNT = re.compile(
+_AMOUNT = lazy_regex(
     rf"(?P<sign>-?)(?P<before>{_CURRENCY})?(?P<digits>[0-9][0-9.,' \u00a0\u202f]{{0,60}}?)"
     rf"(?P<scale>(?(before)[kKM]|k)| hundred| thousand| million| billion)?(?:{_CURRENCY}|%|kg|km|[MGT]B|mins?|hrs?)?"
 )
 _SCALES = {None: 0, " hundred": 2, "k": 3, "K": 3, " thousand": 3, "M": 6, " million": 6, " billion": 9}
 # The whole part, then the fraction. "1,200" and "1.200" each have one reading: the English one.
 _NOTATIONS = [
-    re.compile(r"(0|[1-9][0-9]*)(?:\.([0-9]+))?"),
-    re.compile(r"([1-9][0-9]{0,2}(?:[,' \u00a0\u202f][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})(?:\.([0-9]+))?"),
-    re.compile(r"(0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:[. \u00a0\u202f][0-9]{3})+),([0-9]{2})"),
+    lazy_regex(r"(0|[1-9][0-9]*)(?:\.([0-9]+))?"),
+    lazy_regex(r"([1-9][0-9]{0,2}(?:[,' \u00a0\u202f][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})(?:\.([0-9]+))?"),
+    lazy_regex(r"(0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:[. \u00a0\u202f][0-9]{3})+),([0-9]{2})"),
 ]
-_PLAIN_AMOUNT = re.compile(f"-?(?:{_NOTATIONS[0].pattern}|{_NOTATIONS[1].pattern})")
+_PLAIN_AMOUNT = lazy_regex(f"-?(?:{_NOTATIONS[0].pattern}|{_NOTATIONS[1].pattern})")
 _EXACT = Context(prec=100)
-_CODE = re.compile(r"[A-Za-z]{1,10}-?[0-9]{1,12}|[0-9]{1,3}[A-Fa-f]")
-_SLUG = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_IDENTIFIER_SIGN = re.compile(r"[.0-9](?:(?<=\.)[A-Za-z0-9]|(?<=[A-Za-z]{2}[0-9])[0-9])")
+_CODE = lazy_regex(r"[A-Za-z]{1,10}-?[0-9]{1,12}|[0-9]{1,3}[A-Fa-f]")
+_SLUG = lazy_regex(r"\w[\w.-]*/\w[\w.-]*")
+_IDENTIFIER_SIGN = lazy_regex(r"[.0-9](?:(?<=\.)[A-Za-z0-9]|(?<=[A-Za-z]{2}[0-9])[0-9])")
 _LABEL = r"(?ai:(?:mailto|e-?mail|to|b?cc|url):|(?:iban|account|amount|id)[:=](?!.*@))"
-_DRESSED = re.compile(rf"[#@]([\w-]+)|(.+)['’]s|{_LABEL}(.+)")
+_DRESSED = lazy_regex(rf"[#@]([\w-]+)|(.+)['’]s|{_LABEL}(.+)")
 # Pasted text brings direction marks with it, and people put an emoji straight after a word.
 _MARKS = "\u200e\u200f\u202a\u202c\u2066\u2068\u2069\ufeff"  # but no override, which would reverse what is shown
-_ADORNED = re.compile(rf"[{_MARKS}]*+([!-~]++)[{_MARKS}\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]*+")
+_ADORNED = lazy_regex(rf"[{_MARKS}]*+([!-~]++)[{_MARKS}\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]*+")
 # Chinese and Japanese put no space around a value. A number before one of these is part of a larger one, or of a date.
-_AMID_IDEOGRAPHS = (  # Slow to compile, so left to the first use.
+_AMID_IDEOGRAPHS = lazy_regex(
     rf"(?<![^{IDEOGRAPHS}])(?<![十百千万萬亿億点點月时時负負])[!-~]++(?![十百千万萬亿億点點年月日时時])(?![^{IDEOGRAPHS}])"
 )
 
@@ -168,7 +169,7 @@ def undressed(word: str) -> Iterator[str]:
         if (adorned := _ADORNED.fullmatch(word)) and not is_punctuation(adorned[1]):
             yield adorned[1]
     if not word.isascii() and "/" not in word and "\\" not in word:
-        parts = re.findall(_AMID_IDEOGRAPHS, word)
+        parts = _AMID_IDEOGRAPHS.findall(word)
         yield from (part for part in parts if ADDRESS.fullmatch(part) or number(part) or _CODE.fullmatch(part))
     if word.isalnum():
         return
