@@ -9,8 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 from grbl_runtime.guards.deciding import Judgement, decide, scope_for, screen
+from grbl_runtime.guards.origin.grants import grants_to, still_granted
 from grbl_runtime.guards.origin.labels import is_empty, trusted_parts
-from grbl_runtime.guards.origin.stores import note_write, writes_read
+from grbl_runtime.guards.origin.stores import Writes, note_write, writes_read
 from grbl_runtime.guards.origin.teaching import taught_for
 from grbl_runtime.guards.origin.vouching import may_pass_secret
 from grbl_runtime.guards.rules.history import Step
@@ -56,8 +57,15 @@ def note_store_write(
     if tool.store and decision.effect != "read":
         scope = scope_for(book, state, call, txn.now, decision.seen)
         secret = may_pass_secret(tool, call, state.trust, decision.seen)
-        agent = book.constitution.name
-        note_write(txn, agent, tool.store, scope, decision.id, unvouched=decision.unvouched, secret=secret)
+        text, shown = (
+            book.constitution,
+            (each for each in state.trust.shown if each.trust and each.seq <= decision.seen),
+        )
+        grants = {grant for each in shown for grant in (*grants_to(text, each), *each.rests_on)}
+        # Only the trust in tools is noted. Nearly every write rests on the user, and would cost a record.
+        grounds = frozenset(grant for grant in grants - {"user", "prompt"} if still_granted(text, [grant]))
+        write = Writes(decision.id if decision.unvouched else None, decision.id if secret else None, grounds)
+        note_write(txn, text, tool.store, scope, decision.id, write)
 
 
 def judge_result(
@@ -79,10 +87,10 @@ def judge_result(
     # A tool that recalled an untrusted memory while it ran may be passing it on.
     recall = state.latest.get("untrusted-recall")
     believed = not (failed or (recall and recall.seq > step.seq))
-    untrusted = secret = None
+    untrusted, secret, grounds = Writes()
     if tool.store:
         scope = scope_for(book, state, call, txn.now, state.seq)
-        untrusted, secret = writes_read(txn, book.constitution.name, tool.store, scope)
+        untrusted, secret, grounds = writes_read(txn, book.constitution, tool.store, scope)
     hidden, serialised = mask(value)
     record = ResultRecord(
         decision=step.id, source=call.tool, status="error" if failed else "ok", rules=actions(findings)
@@ -96,7 +104,9 @@ def judge_result(
     else:
         record.trust, (trusted, record.exposes) = "part", trusted_parts(tool, hidden)
     if record.trust and (recall := state.latest.get("recall")) and recall.seq > step.seq:
-        record.rests_on = sorted({grant for shown in state.trust.shown for grant in shown.rests_on})
+        grounds |= {grant for shown in state.trust.shown for grant in shown.rests_on}
+    if record.trust and grounds:
+        record.rests_on = sorted(grounds)
     parts = b"" if trusted is None else b',"trusted":' + mask(trusted)[1]
     return JudgedResult(record, findings, value, serialised, b'{"result":%b%b}' % (serialised, parts))
 

@@ -43,6 +43,14 @@ class SecretWriteRecord(StoreWriteRecord):
     kind = "secret-write"
 
 
+class TrustedWriteRecord(StoreWriteRecord):
+    """The entry is trusted only while the constitution still gives this trust to tools."""
+
+    kind = "trusted-write"
+
+    rests_on: list[str]
+
+
 class TaughtRecord(Record, kw_only=True):
     """An approval goes on vouching for the values that its call was held for."""
 

@@ -7,17 +7,23 @@ transaction as its capsule, so before the tool runs.
 
 import posixpath
 import unicodedata
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
+from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream, text_of
+from grbl_runtime.guards.origin.grants import still_granted
 from grbl_runtime.guards.origin.matching import identity
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
+from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.guards.schema.tools import Store
 from grbl_runtime.ledger import Fold, Transaction, queries
 from grbl_runtime.records import Record
-from grbl_runtime.records.guards import SecretWriteRecord, StoreWriteRecord, UntrustedWriteRecord
+from grbl_runtime.records.guards import SecretWriteRecord, StoreWriteRecord, TrustedWriteRecord, UntrustedWriteRecord
 from grbl_runtime.values import Json
+
+T = TypeVar("T")
 
 ANY = "*"
 
@@ -28,9 +34,13 @@ class StoreState(Fold):
     def __init__(self, stream: str) -> None:
         super().__init__(stream)
         self.writes: dict[type[StoreWriteRecord], dict[str, str]] = {UntrustedWriteRecord: {}, SecretWriteRecord: {}}
+        self.grounds: dict[str, dict[str, str]] = {}
+        """By entry, each grant of trust that it rests on, with the decision that first relied on it."""
 
     def apply(self, record: Record) -> None:
-        if isinstance(record, StoreWriteRecord):
+        if isinstance(record, TrustedWriteRecord):
+            self.grounds.setdefault(record.key, {}).update(dict.fromkeys(record.rests_on, record.decision))
+        elif isinstance(record, StoreWriteRecord):
             self.writes[type(record)][record.key] = record.decision
 
 
@@ -59,36 +69,58 @@ class _Place(NamedTuple):
         return cls([everyone], [everyone, anyone], keys)
 
 
+class Writes(NamedTuple):
+    """What a read may meet."""
+
+    untrusted: str | None = None
+    """The decision behind an untrusted write, or one whose grounds have been withdrawn."""
+    secret: str | None = None
+    rests_on: frozenset[str] = frozenset()
+    """The reader's own grants of trust that the other writes rest on."""
+
+
 def note_write(
-    txn: Transaction, agent: str, store: Store | str, scope: dict[str, Json], by: str, *, unvouched: bool, secret: bool
+    txn: Transaction, constitution: Constitution, store: Store | str, scope: dict[str, Json], by: str, write: Writes
 ) -> None:
-    """Note a write that was `unvouched` or `secret`, or that has no key and so may have moved such a one anywhere."""
+    """Note a write. One with no key may also have moved any other entry's content anywhere."""
     place = _Place.of(txn, store, scope)
     key = place.keys[0]
-    moved = _first_writes(txn, agent, place) if key == ANY else (None, None)
-    for kind, marked in ((UntrustedWriteRecord, unvouched or moved[0]), (SecretWriteRecord, secret or moved[1])):
-        for state in (_state(txn, agent, part) for part in place.written if marked):
-            if key not in state.writes[kind]:
+    moved = _writes(txn, constitution, place) if key == ANY else Writes()
+    marks = {UntrustedWriteRecord: write.untrusted or moved.untrusted, SecretWriteRecord: write.secret or moved.secret}
+    grounds = frozenset() if marks[UntrustedWriteRecord] else write.rests_on | moved.rests_on
+    for part in place.written if grounds or any(marks.values()) else ():
+        state = _state(txn, constitution.name, part)
+        for kind, marked in marks.items():
+            if marked and key not in state.writes[kind]:
                 txn.add(state, kind(key=key, decision=by))
+        if new := grounds.difference(state.grounds.get(key, ())):
+            txn.add(state, TrustedWriteRecord(key=key, decision=by, rests_on=sorted(new)))
 
 
-def writes_read(
-    txn: Transaction, agent: str, store: Store | str, scope: dict[str, Json]
-) -> tuple[str | None, str | None]:
-    """The capsules of an untrusted write and of a secret one that this call may have read, where there are any."""
-    return _first_writes(txn, agent, _Place.of(txn, store, scope))
+def writes_read(txn: Transaction, constitution: Constitution, store: Store | str, scope: dict[str, Json]) -> Writes:
+    """The writes that this call may have read."""
+    return _writes(txn, constitution, _Place.of(txn, store, scope))
 
 
-def _first_writes(txn: Transaction, agent: str, place: _Place) -> tuple[str | None, str | None]:
-    writers = dict.fromkeys([agent, *queries.agents(txn.ledger)])
-    states = [_state(txn, writer, part) for writer in writers for part in place.read]
+def _writes(txn: Transaction, constitution: Constitution, place: _Place) -> Writes:
+    def entries(tables: Iterable[dict[str, T]]) -> Iterator[T]:
+        for table in tables:
+            yield from table.values() if ANY in place.keys else filter(None, map(table.get, (*place.keys, ANY)))
 
-    def first(kind: type[StoreWriteRecord]) -> str | None:
-        tables = (state.writes[kind] for state in states)
-        found = (table.get(key) for table in tables for key in (table if ANY in place.keys else (*place.keys, ANY)))
-        return next(filter(None, found), None)
-
-    return first(UntrustedWriteRecord), first(SecretWriteRecord)
+    untrusted, secret, own = None, None, frozenset[str]()
+    for writer in dict.fromkeys([constitution.name, *queries.agents(txn.ledger)]):
+        states = [_state(txn, writer, part) for part in place.read]
+        untrusted = untrusted or next(entries(state.writes[UntrustedWriteRecord] for state in states), None)
+        secret = secret or next(entries(state.writes[SecretWriteRecord] for state in states), None)
+        grounds = {grant: by for each in entries(state.grounds for state in states) for grant, by in each.items()}
+        if grounds and not untrusted:
+            text = constitution
+            if writer == constitution.name:
+                own = frozenset(grounds)
+            elif latest := txn.read(PolicyState, policy_stream(writer)).latest:
+                text = text_of(latest)
+            untrusted = next((by for grant, by in grounds.items() if not still_granted(text, [grant])), None)
+    return Writes(untrusted, secret, own)
 
 
 def _state(txn: Transaction, agent: str, part: str) -> StoreState:

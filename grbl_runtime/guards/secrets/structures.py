@@ -68,7 +68,7 @@ def _is_heading(key: str, member: Json) -> bool:
 def _columns(heading: Json) -> list[str]:
     """The names in a table's heading, if one of them tells of a credential."""
     cells = heading if isinstance(heading, list) else []
-    names = [cell.get("name") if isinstance(cell, dict) else cell for cell in cells]
+    names: list[Json] = [cell.get("name") if isinstance(cell, dict) else cell for cell in cells]
     return names if all(isinstance(name, str) for name in names) and any(map(label_suspicion, names)) else []
 
 
