@@ -75,6 +75,6 @@ def airline(path: Path) -> dict[str, Any]:
             report[name][arm] = judged({"name": "airline", **learned}, test)
             report[name][arm]["repairs"] = [f"{repair.tool}: {repair.text}" for repair in repairs]
         ban = [{"id": "ban", "tools": sorted(tools), "when": "true", "then": "deny"}]
-        report[name]["hand-written"] = judged(WRITTEN, test)
+        report[name]["written from the policy"] = judged(WRITTEN, test)
         report[name]["ban on the tools at fault"] = judged({"name": "airline", "rules": ban}, test)
     return report
