@@ -155,7 +155,7 @@ async def test_resources_and_prompts_are_screened_and_vouch_for_nothing(connect,
         with pytest.raises(MCPError, match="No server lists"):
             await client.read_resource("c://readme")
         assert "Held" in text(await client.call_tool("bank__pay", {"to": IBAN, "amount": 1}))
-    recorded = {record.source: record.origin for record in client.grbl.ledger.find(kind="content")}
+    recorded = {record.label: record.origin for record in client.grbl.ledger.find(kind="content")}
     assert recorded.keys() >= {"the MCP client", "tools/list", "resources/read", "prompts/get", "prompts/list"}
     assert set(recorded.values()) == {"untrusted"}
 

@@ -102,7 +102,7 @@ async def test_servers_that_do_not_start_leave_the_others_served_and_may_join_la
     ],
 )
 async def test_a_lone_server_that_does_not_start_is_an_error(connect, monkeypatch, server, cause):
-    monkeypatch.setattr(upstream, "START_TIMEOUT", 0.05 if "silent" in server.args else 60)
+    monkeypatch.setattr(upstream, "START_TIMEOUT", 1 if "silent" in server.args else 60)
     with pytest.raises(UsageError, match=f"The server did not start: {cause}"):
         async with connect("", server):
             pass
