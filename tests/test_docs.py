@@ -102,7 +102,7 @@ def test_the_readme_repeats_figures_as_the_benchmarks_give_them():
     assert claims
     for claim in claims:
         [anchor] = re.findall(r"docs/benchmarks.md#([\w-]+)", claim)
-        for sentence in re.split(r"\.\s", claim):
+        for sentence in re.split(r"[.;]\s", claim):
             assert any(figures(sentence) <= figures(source) for source in passages(sections[anchor])), sentence
 
 
