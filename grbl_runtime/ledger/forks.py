@@ -18,6 +18,26 @@ class ForkAware(Protocol):
         """Go on. In the child, only the thread that forked is left."""
 
 
+class NoFork:
+    """A block that any number of threads may be in, and that a fork waits for: native code there may hold a lock."""
+
+    def __init__(self) -> None:
+        self.inside: set[int] = set()
+        self.forking: int | None = None
+
+    def __enter__(self) -> None:
+        self.inside.add(thread := threading.get_ident())
+        while self.forking not in (None, thread):
+            self.inside.discard(thread)
+            time.sleep(0.001)
+            self.inside.add(thread)
+
+    def __exit__(self, *_: object) -> None:
+        self.inside.discard(threading.get_ident())
+
+
+no_fork = NoFork()
+_one_fork = threading.RLock()
 _lock = threading.RLock()
 _guarded: weakref.WeakSet[ForkAware] = weakref.WeakSet()
 _paused: list[ForkAware] = []
@@ -30,7 +50,10 @@ def guard_forks(owner: ForkAware) -> None:
 
 
 def _before() -> None:
-    deadline = time.monotonic() + 5
+    _one_fork.acquire()
+    deadline, no_fork.forking = time.monotonic() + 5, threading.get_ident()
+    while no_fork.inside - {no_fork.forking} and time.monotonic() < deadline:
+        time.sleep(0.001)
     _imp.acquire_lock()  # While this is held, no import can begin.
     while _importing() and time.monotonic() < deadline:
         _imp.release_lock()
@@ -56,6 +79,10 @@ def _after(child: bool) -> None:
     finally:
         _lock.release()
         _imp.release_lock()
+        if child:
+            no_fork.inside.clear()
+        no_fork.forking = None
+        _one_fork.release()
 
 
 if hasattr(os, "register_at_fork"):

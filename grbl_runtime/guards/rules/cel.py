@@ -25,6 +25,7 @@ from grbl_runtime.guards.rules.cel_tree import read_tree, write_tree
 from grbl_runtime.guards.rules.cel_types import FUNCTIONS, either, rewritten, whole
 from grbl_runtime.guards.rules.history import HISTORY_FUNCTIONS, HistoryView
 from grbl_runtime.guards.rules.patterns import PatternCache
+from grbl_runtime.ledger.forks import no_fork
 from grbl_runtime.text import did_you_mean
 from grbl_runtime.values import Json
 
@@ -110,7 +111,8 @@ class Program:
         if self._uses_history:
             token = _history.set(scope["history"])
         try:
-            outcome = self._expression.eval(None, data)
+            with no_fork:
+                outcome = self._expression.eval(None, data)
         except RuntimeError as error:
             raise Unevaluable(_run_error(str(error))) from None
         finally:
