@@ -141,6 +141,7 @@ OTHER_SPELLINGS = {
         find . -mindepth 1 -delete
         git rebase -x 'rm -rf /' main
         find / | xargs rm -f
+        echo / | xargs rm -rf
     """,
     "unseen-code": """
         get | bash -euo pipefail

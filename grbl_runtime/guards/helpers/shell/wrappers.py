@@ -118,6 +118,8 @@ def wrapped(command: Command, before: list[Command]) -> list[Command]:
         elif command.program == "xargs" and before and before[0].program == "find":
             files = _found_by(before[0])
             guess = [word.replace("{}", files) for word in guess] if "{}" in guess else [*guess, files]
+        elif command.program == "xargs" and before and before[0].program in ("echo", "printf"):
+            guess = [*guess, *before[0].likely[1:]]
         inner = command._replace(words=_filled_in(words, start), likely=guess, wrapped=True)
         found += [inner, *wrapped(inner, [])]
         if len(found) > _MOST_WRAPPERS**2:
