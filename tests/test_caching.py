@@ -1,6 +1,6 @@
 import copy
-import gc
 import re
+import sys
 
 import pytest
 
@@ -18,6 +18,7 @@ def test_a_lazy_regex_is_compiled_at_its_first_use():
 
 def test_every_lazy_regex_of_the_package_compiles():
     kind = type(lazy_regex(""))
-    patterns = [each for each in gc.get_objects() if type(each) is kind and each.pattern != "("]
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("grbl_runtime.")]
+    patterns = [each for module in modules for each in vars(module).values() if type(each) is kind]
     assert len(patterns) > 20
     assert all(pattern.groups >= 0 for pattern in patterns)

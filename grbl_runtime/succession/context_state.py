@@ -7,6 +7,7 @@ deadline counts as the succession's `missing` says. So the timing of a score can
 from collections import OrderedDict
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Literal, NamedTuple, TypeAlias
 
 from grbl_runtime.records.succession import Order, Side
@@ -35,8 +36,7 @@ class Ticket:
     assigned_at: float = 0.0
 
     def waits(self, now: float) -> bool:
-        """One that was assigned over a day from now has a wrong clock's deadline, and must not hold up the queue."""
-        return not self.scored and self.assigned_at - 86_400 <= now <= self.deadline
+        return not self.scored and now <= self.deadline
 
 
 class Usage(NamedTuple):
@@ -160,6 +160,9 @@ class ContextState:
         at: float = 0.0,
     ) -> None:
         """Queue an observation before anything is known about how it will turn out."""
+        # Tickets from over a day ahead were assigned under a wrong clock, and must not hold up the queue.
+        for ticket in takewhile(lambda ticket: ticket.assigned_at > at + 86_400, reversed(self.pending.values())):
+            ticket.deadline = at - 1
         self.pending[number] = Ticket(deadline, by_successor, probability, self.baseline, assigned_at=at)
 
     def awaits(self, number: int, now: float) -> bool:
