@@ -98,9 +98,13 @@ class OwnFiles:
 
     def _is_mentioned(self, text: str, start: str, *, bare: bool) -> bool:
         """Whether a name stands in a text. Unless `bare`, one without a dot or a folder is taken for a word."""
-        unquoted = re.sub(r"""["']|(?:(?<=--- |\+\+\+ )|(?<=--- "|\+\+\+ "))[ab]/""", "", text)
-        for reading in {text, paths.decoded(unquoted), paths.decoded(unquoted.replace("\\", ""))}:
+        unquoted = text.replace('"', "").replace("'", "")
+        for side in ("--- a/", "--- b/", "+++ a/", "+++ b/"):  # A diff puts these before its paths.
+            unquoted = unquoted.replace(side, side[:4])
+        for reading in {text, *map(paths.decoded, {unquoted, unquoted.replace("\\", "")})}:
             lower = reading.lower()
+            if not any(name in lower for name in self._folders):
+                continue
             for count, found in enumerate(self._mention.finditer(lower)):
                 before = (reading if len(lower) == len(reading) else lower)[
                     max(0, found.start() - 1024) : found.start()
