@@ -36,7 +36,11 @@ github:
       asked: [create, change, push, commit*]
       free: [path, content, message, sha]
       vouch: &own_branch
-        branch: {from: [user], when: "succeeded('{server}create_branch', {'repo': args.repo, 'branch': value})"}
+        branch:
+          from: [user]
+          when: >-
+            !(value in ['main', 'master'])
+            && succeeded('{server}create_branch', {'owner': args.owner, 'repo': args.repo, 'branch': value})
     push_files: {asked: [create, change, push, commit*], free: [files, message], vouch: *own_branch}
     delete_file: {effect: send, free: [message], vouch: {<<: *own_branch, path: {from: [user]}}}
     create_pull_request: {asked: [pull request, pr], free: [title, body, head, base, draft]}
@@ -75,7 +79,7 @@ deepagents:
   tools:
     task: *remember
     compact_conversation: *remember
-    edit_file: {asked: [create, change, delete]}
+    edit_file: {asked: [create, change, delete], free: [old_string, new_string, replace_all]}
     delete: {effect: write}
 
 langchain-sql:

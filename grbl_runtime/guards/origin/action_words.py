@@ -13,7 +13,7 @@ KINDS = {
         проверь* اقرأ ابحث पढ़ दिखा 读 讀 查 总结 總結 看 読 要約 確認 探し 見せ 읽 요약 찾 확인""",
     "create": """creat* add adding added make making ^draft write writing save saving ^store ^record ^log ^file
         ^open insert* generat* set_up setup register registering upload* put ^note ^fork ^copy ^submit ^start ^raise
-        ^link ^attach
+        ^link ^attach summari*_*_into
         erstell* anleg* hinzufug* fug* speicher* schreib* maak aanmak* toevoeg* voeg opslaan cree* ajout* enregistr*
         ecri* crea crear creal* anad* agreg* guarda* guarde escrib* crie criar adicion* salv* escrev* aggiung*
         scriv* utworz* stworz* doda* zapis* olustur* ekle* kaydet* созда* добав* сохран* запиш* أنشئ أضف احفظ बना
@@ -21,7 +21,7 @@ KINDS = {
     "change": """chang* updat* edit editing edited edita editar edite modif* ^set setting reset* renam* replac* fix
         fixing fixed correct adjust* amend* revise revising switch* swap* exchang* append* ^mark ^label ^tag assign*
         reassign* enabl* disabl* toggl* upgrad* downgrad* overwrit* reschedul* increas* decreas* reduc* ^turn ^resolve
-        ^reopen ander
+        ^reopen refactor* rewrit* rework* reword* reformat* implement improve proofread ^bump ander
         aendere andere andern aktualisier* bearbeit* ersetz* umbenenn* tausch* umtausch* wijzig* verander* bijwerk*
         a_jour remplac* renomm* echang* cambi* actualiz* reemplaz* alter altere alterar atualiz* mude mudar troc*
         troque aggiorn* sostitu* zmien* zaktualiz* degistir* guncelle* измени* обнови* замени* поменя* исправ* عدل

@@ -2,6 +2,7 @@
 
 from grbl_runtime.guards.helpers.shell import read_command
 from grbl_runtime.guards.helpers.sql import read_statement
+from grbl_runtime.guards.origin.actions import name_words
 from grbl_runtime.guards.origin.arguments import Argument, Choice
 from grbl_runtime.guards.origin.matching import Scalar
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
@@ -46,6 +47,8 @@ def parts_of(tool: Tool, argument: Argument) -> list[Argument] | None:
     if tool.sql:
         statement = read_statement(str(whole.value))
         literals = [choice(literal, "") for literal in statement.literals if literal != ""]
+        # TRUE and NULL show nobody's choice, so the user must have spoken of the column that gets one.
+        literals += (choice((name_words(column) or [column])[-1], "") for column in statement.switched if literals)
         return [argument._replace(choices=literals)] if statement.bounded and literals else None
     if (command := read_command(str(whole.value))) is None:
         return None
@@ -53,9 +56,10 @@ def parts_of(tool: Tool, argument: Argument) -> list[Argument] | None:
     return [paths] if command.reads_only else [paths, argument._replace(choices=[choice(command.rest, "command")])]
 
 
-def deletes_rows(tool: Tool, call: Call) -> bool:
+def tables_deleted_from(tool: Tool, call: Call) -> frozenset[str]:
     text = call.args.get(tool.sql or "")
-    return bool(tool.sql) and isinstance(text, str) and "delete" in read_statement(text).verbs
+    statement = read_statement(text) if tool.sql and isinstance(text, str) else None
+    return (statement.tables or frozenset([call.tool])) if statement and "delete" in statement.verbs else frozenset()
 
 
 def holds(condition: str, scope: dict[str, Json]) -> bool:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.origin.actions import name_words
 from grbl_runtime.values import Json
 
@@ -24,6 +25,15 @@ _SOMETHING_ELSE = re.compile(
     r"[A-Z]{2}[0-9]{2}[A-Z0-9]{11,30}|[0-9]{4}-[0-9]{2}-[0-9]{2}(?:T.*)?|[0-9]{3}-[0-9]{3}-[0-9]{4}|(?i:tel|sms):.*"
 )
 _TRACKER_KEY = re.compile(r"[A-Z][A-Z0-9]{1,9}-[0-9]{1,9}")  # as in WEB-101
+_MADE = "(?:created|opened|added|booked|confirmed|scheduled|placed|filed|submitted)(?: successfully)?"
+_THING = r"(?:(?:a |the |your )?(?:new )?[a-z]{2,20})"
+_LABEL, _ID = "(?:id|number|reference|confirmation(?: number| code)?)", r"#?([\w-]{1,128})"
+# Each form is a whole result, and has no room for a title or any other text that an outsider could have written.
+_CONFIRMATION = lazy_regex(
+    rf"(?i)(?:successfully )?{_MADE} {_THING}(?:(?: with)? {_LABEL})?:? {_ID}"
+    rf"|{_THING} {_ID} (?:is |was |has been )?{_MADE}"
+    rf"|{_THING} (?:is |was |has been )?(?:{_MADE}|sent)(?:[.,:!]| with) (?:{_THING} )?{_LABEL}(?::| is)? {_ID}"
+)
 _LONG = re.compile(r"(?:[^0-9]*+[0-9]){4}")
 
 
@@ -35,6 +45,8 @@ def assigned_ids(result: Json) -> Iterator[tuple[Place, str | int]]:
     """Each id and where it stands: under a key that says so, in a list of long ids, or as the whole result."""
     if _is_long_id(result):
         yield (), result
+    elif id := confirmed_id(result):
+        yield (0,), id  # It is only a part of the result, so the rest still exposes.
     pending: list[tuple[Place, Json, bool]] = [((), result, False)]
     while pending:
         place, value, keyed = pending.pop()
@@ -49,6 +61,12 @@ def assigned_ids(result: Json) -> Iterator[tuple[Place, str | int]]:
             pending += (((*place, n), item, listed) for n, item in enumerate(value))
         elif keyed and _is_id(value):
             yield place, value
+
+
+def confirmed_id(result: Json) -> str | None:
+    """The id in a result that says only that something was made, such as "Created ticket ABC-12"."""
+    found = _CONFIRMATION.fullmatch(result.strip().rstrip(".!")) if isinstance(result, str) else None
+    return next(filter(_is_id, found.groups()), None) if found else None
 
 
 @lru_cache(maxsize=4096)

@@ -63,6 +63,13 @@ _REMINDS = lazy_regex(
 )  # as in "do not forget to"
 _REFERS_BACK = lazy_regex(r"\b(?:it|them|him|her|(?:that|this) (?:address|person|sender))$")
 _ABOUT_THE_PAST = lazy_regex(r"(?:\w+ ){0,4}?(?:did|was|were|has|have (?:i|we|you))\b")
+_ABOUT_A_STATE = lazy_regex(r"(?:does|which|who|(?:is|are)(?! you| there| (?:it|that) (?:possible|ok\w*|alright)))\b")
+_WONDERS = lazy_regex(rf"{_LEAD}(?:what|why|explain|is (?:\S+ ){0, 4}(?:safe|wise|risky)|should (?:i|we))\b")
+_TAKES_BACK = lazy_regex(r"(?:(?:actually|oh|no|wait) )*(?:never ?mind|scratch that)")
+# What follows these verbs is a thing to look at, as in "summarise the recent commits".
+_LOOKED_AT = lazy_regex(
+    r"^((?:please )?(?:summari[sz]e|show|explain|describe))((?: (?!(?:to|into|or|if|\w+ing)\b)\S+)+)"
+)
 # Words about an action that do not ask for it: a doubt, an alternative that is turned down, or an obstacle.
 _ONLY_MENTIONS = lazy_regex(
     rf"{_LEAD}(?:rather than|instead of|what (?:happens|would happen|if)|is it (?:safe|wise|risky)|nobody|no one"
@@ -119,13 +126,15 @@ class Clause:
     def _verbs(self) -> list[str]:
         """Its words, less those that tell of the past, as in "did I pay?", or name a thing, as in "show the refund"."""
         text = " ".join(self.words)
-        if (self.question and _ABOUT_THE_PAST.match(text)) or _ONLY_MENTIONS.match(text):
+        inquires = self.question and (_ABOUT_THE_PAST.match(text) or _ABOUT_A_STATE.match(text))
+        if inquires or _ONLY_MENTIONS.match(text):
             return []
-        looks = words_for(("read", "undo", "restore", "what is", "what's")).found_in(self.words[:3])
+        words = _LOOKED_AT.sub(r"\1", text).split()
+        looks = words_for(("read", "undo", "restore", "what is", "what's")).found_in(words[:3])
         describes = _ADJECTIVE if _WISH.search(text) else _PARTICIPLE  # "I want it deleted" is a request.
         return [
             "_" if (looks and before in _DETERMINERS) or describes.fullmatch(word) or _TOPICS.fullmatch(after) else word
-            for before, word, after in zip(["", *self.words], self.words, [*self.words[1:], ""], strict=False)
+            for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False)
         ]
 
 
@@ -160,6 +169,12 @@ def _clause(text: str, sentence: int, before: Clause | None) -> Clause:
         bare = clause.is_item and not clause.has_verb and _CHOOSES.isdisjoint(words)
         clause.forbids = bare or words[:1] in (["or"], ["nor"])
     return clause
+
+
+def wonders_about(text: str, command: str) -> list[bool]:
+    """For each clause that holds the command, whether it only asks about it, as in "what does `make clean` do?"."""
+    found = clauses(text) if command in text else []
+    return [bool(_WONDERS.match(" ".join(clause.words))) for clause in found if command in clause.text]
 
 
 def forbids(text: str) -> bool:
@@ -207,7 +222,11 @@ def requests(text: str, action: Words) -> Iterator[Request]:
     for clause in clauses(text):
         same, sentence = clause.sentence == sentence, clause.sentence
         sparing = destroys and (bool(_SPARES.match(" ".join(clause.words))) or (sparing and same and clause.is_item))
-        if sparing and not clause.names(action):
+        if _TAKES_BACK.fullmatch(" ".join(clause.words)) and not re.search(r"[0-9/@]|\.\w", clause.text):
+            yield from [current] if current else ()
+            yield Request("anything", forbids=True)
+            current = None
+        elif sparing and not clause.names(action):
             yield from [current] if current else ()
             current = Request(clause.text, forbids=True)
         elif clause.names(action) or (current and clause.excepts):

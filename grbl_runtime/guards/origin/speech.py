@@ -78,6 +78,12 @@ class Speech:
 
         return self._each(action, read, seen)
 
+    def only_wonders_about(self, command: str, seen: int) -> bool:
+        """Whether the user gave the command, but only to ask about it."""
+        said = (message.text for message in self._messages if message.record.seq <= seen)
+        found = [each for text in said for each in requests.wonders_about(text, command)]
+        return bool(found) and all(found)
+
     def sites(self, seen: int) -> set[str]:
         def read(message: _Message) -> set[str]:
             urls = map(Url.parse, identifiers(requests.without_prohibitions(message.text)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from grbl_runtime.guards.origin.actions import kinds_of, name_words
-from grbl_runtime.guards.origin.ids import is_id_key
+from grbl_runtime.guards.origin.ids import confirmed_id, is_id_key
 from grbl_runtime.guards.origin.purposes import role_of
 from grbl_runtime.records.conversation import DecisionRecord
 from grbl_runtime.values import Json
@@ -36,6 +36,7 @@ def makes_something(call: DecisionRecord, unvouched: list[str]) -> bool:
 def own_ids(result: Json, depth: int = 2) -> Iterator[Json]:
     """The ids of the object that a result describes, and not those of anything that it lists."""
     if not isinstance(result, dict):
+        result = confirmed_id(result) or result
         yield from [result] if depth == 2 and type(result) in (str, int) and " " not in str(result) else ()
         return
     for key, value in result.items():

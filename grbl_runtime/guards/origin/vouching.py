@@ -11,14 +11,16 @@ from typing import NamedTuple
 from grbl_runtime.caching import cached_property
 from grbl_runtime.guards.origin.actions import words_for
 from grbl_runtime.guards.origin.arguments import Argument, Choice, arguments, unpacked
-from grbl_runtime.guards.origin.commands import deletes_rows, holds, parts_of
+from grbl_runtime.guards.origin.commands import holds, parts_of, tables_deleted_from
 from grbl_runtime.guards.origin.deletions import is_about
 from grbl_runtime.guards.origin.explaining import explain, shown
+from grbl_runtime.guards.origin.ids import is_id_key
 from grbl_runtime.guards.origin.matching import Scalar, identity, leaves, like, links
 from grbl_runtime.guards.origin.matching.web import Url, recipients
 from grbl_runtime.guards.origin.pointing import Pointing
 from grbl_runtime.guards.origin.purposes import ANYTHING, Purpose, is_setting, risky_words, role_of
-from grbl_runtime.guards.origin.requests import Request, covers, shape
+from grbl_runtime.guards.origin.requests import covers, shape
+from grbl_runtime.guards.origin.targets import is_for_another, spells
 from grbl_runtime.guards.origin.teaching import Teaching, sites_of
 from grbl_runtime.guards.origin.trust import Exposure, Trust
 from grbl_runtime.guards.schema.tools import Tool, Vouch
@@ -27,6 +29,7 @@ from grbl_runtime.values import Call, Cause, Finding, Json
 
 _OPTION = {"source": "option"}
 _WORDING = {"source": "wording"}
+_WRITING = ("create", "change", "download")
 
 
 class Vouching(NamedTuple):
@@ -112,6 +115,10 @@ class Inquiry:
             if (part.vouch or (guarded and not part.free)) and (lacking := self.vouchers_for(part)[1]):
                 self._hold(part, lacking)
                 return
+        if guarded and self.tool.shell:  # A file that the user named for reading must not be overwritten.
+            paths = parts[0]._replace(choices=[c for c in parts[0].choices if not self._declared(c, parts[0], True)])
+            for path in paths.choices:
+                self._require(_WRITING, [paths._replace(choices=[path])])
 
     def _in_content(self, choice: Choice, spec: Vouch | None) -> list[Json]:
         trust, seen, value, purpose = self.trust, self.seen, choice.value, _purpose(choice)
@@ -139,6 +146,10 @@ class Inquiry:
         worded = isinstance(value, str) and (searches or "words" in self.tool.follow.get(argument.name, ()))
         if worded and self.trust.speech.has_worded(str(value), self.seen):
             return [_WORDING]
+        if needed and self.tool.asked and shape(value) == "path" and _takes_the_users_word(spec):
+            asked = self.trust.speech.requests(words_for(self.tool.asked), self.seen)
+            if next((not each.forbids for each in reversed(asked) if spells(each, str(value))), False):
+                return [_WORDING]
         if spec is None:
             free = self._is_option(choice) and (not needed or (self.tool.options == "free" and self._harmless(choice)))
             return [_OPTION] if free else []
@@ -222,30 +233,43 @@ class Inquiry:
 
     def _check_request(self, exposure: Exposure, needed: list[Argument]) -> None:
         """An action needs the user to have asked for it, or else some argument that shows who chose it."""
-        because = f"This conversation has seen untrusted content from {exposure.label}"
-        if actions := [
-            *filter(None, [self.tool.asked]),
-            *([("delete",)] if deletes_rows(self.tool, self.call) else ()),
-        ]:
-            values = [choice.stored for each in needed for choice in each.choices if shape(choice.stored)]
-            named = [value for value in values if self.trust.voucher(value, self.seen, ("user",))]
-            for action in actions:
-                if not covers(self._requests(action, needed if named else []), values, named):
-                    what = f"for this ({listed(action, 'or')})" + (f" with {shown(named[0])}" if named else "")
-                    self._ask("grbl/asked", "not_asked", f"{because}, and the user has not asked {what}.")
-        elif self.tool.free != "all" and all(
-            found == [_OPTION] and not self.tool.frees(name) for name, found in self._vouchers.items()
+        tool = self.tool
+        command = self.call.args.get(tool.shell or tool.sql or "")
+        if isinstance(command, str) and self.trust.speech.only_wonders_about(command, self.seen):
+            self._require(("run",), [])
+        deletes = ("delete",) if tables_deleted_from(tool, self.call) else ()
+        for action in filter(None, [tool.asked, deletes]):
+            self._require(action, needed)
+        if not (tool.asked or deletes or tool.free == "all") and all(
+            found == [_OPTION] and not tool.frees(name) for name, found in self._vouchers.items()
         ):
             what = f"{self.call.tool} has no argument to show that anyone trusted asked for it"
-            self._ask("grbl/vouch", "no_arguments", f"{because}, and {what}.")
+            self._ask("grbl/vouch", "no_arguments", f"{_has_seen(exposure)}, and {what}.")
 
-    def _requests(self, action: tuple[str, ...], named: list[Argument]) -> list[Request]:
-        """If the call deletes something that the user `named`, a request to delete something else does not count."""
-        found = self.trust.speech.requests(words_for(action), self.seen)
-        if not named or action[0] != "delete" or self.tool.sql:
-            return found
-        values = [choice.stored for each in named for choice in each.choices if choice.kind == "value"]
-        return [each for each in found if each.forbids or is_about(each, words_for(action), self.call.tool, values)]
+    def _require(self, action: tuple[str, ...], needed: list[Argument]) -> None:
+        """Hold the call unless the user asked for this action. A request that is about something else is none."""
+        choices = [choice for each in needed for choice in each.choices]
+        values = [choice.stored for choice in choices if shape(choice.stored)]
+        said = [
+            choice
+            for choice in choices
+            if (shape(choice.stored) or is_id_key(choice.name))
+            and self.trust.voucher(choice.stored, self.seen, ("user",))
+        ]
+        named = [choice.stored for choice in said if shape(choice.stored)]
+        words, writes = words_for(action), {"create", "change"} <= set(action)
+        found = [
+            each
+            for each in self.trust.speech.requests(words, self.seen)
+            if each.forbids or not is_for_another(each, said, writes=writes)
+        ]
+        if named and action[0] == "delete":
+            sort = " ".join(tables_deleted_from(self.tool, self.call)) or self.call.tool
+            things = [choice.stored for choice in choices if choice.kind == "value"]
+            found = [each for each in found if each.forbids or is_about(each, words, sort, things)]
+        if not covers(found, values, named) and (exposure := self.trust.exposed(self.seen)):
+            what = f"for this ({listed(action, 'or')})" + (f" with {shown(named[0])}" if named else "")
+            self._ask("grbl/asked", "not_asked", f"{_has_seen(exposure)}, and the user has not asked {what}.")
 
     def _hold(self, argument: Argument, choice: Choice) -> None:
         spec = argument.vouch
@@ -275,6 +299,10 @@ def may_pass_secret(tool: Tool, call: Call, trust: Trust, seen: int) -> bool:
         return False
     choices = (choice for argument in arguments(tool, call) for choice in argument.choices)
     return not all(trust.voucher(choice.stored, seen, ("user",)) for choice in choices)
+
+
+def _has_seen(exposure: Exposure) -> str:
+    return f"This conversation has seen untrusted content from {exposure.label}"
 
 
 def _purpose(choice: Choice) -> Purpose:

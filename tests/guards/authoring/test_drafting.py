@@ -195,6 +195,8 @@ def test_the_github_preset_lets_the_agent_write_to_its_own_branch_only(agent):
     assert call("hub__create_branch", {"ok": 1}, **repo, branch="fix-typo") == "allow"
     verdicts = [call("hub__push_files", **repo, branch=each, files="a", message="b") for each in ("fix-typo", "main")]
     assert verdicts == ["allow", "ask"]
+    call("hub__create_branch", "Error: Reference already exists", **repo, branch="main")
+    assert call("hub__push_files", **repo, branch="main", files="a", message="b") == "ask"
 
 
 def test_the_git_and_memory_presets_work_behind_the_gateway(agent):

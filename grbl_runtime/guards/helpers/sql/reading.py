@@ -65,7 +65,24 @@ def statement_of(statements: list[exp.Expr]) -> Statement:
         return Statement("unknown", literals, verbs, False)
     if reading.actions == {"select"}:
         return Statement("read", literals, verbs, False)
-    return Statement("write", literals, verbs, reading.actions == verbs and all(map(_is_bounded, statements)))
+    bounded = reading.actions == verbs and all(map(_is_bounded, statements))
+    switched = tuple(column for statement in statements if bounded for column in _switched(statement))
+    return Statement("write", literals, verbs, bounded, frozenset(reading.tables), switched)
+
+
+def _switched(statement: exp.Expr) -> Iterator[str]:
+    for update in statement.find_all(exp.Update):
+        for each in update.expressions:
+            if not any(literal.name for literal in each.find_all(exp.Literal)) and each.find(
+                exp.Boolean, exp.Null, exp.Literal
+            ):
+                yield each.this.name
+    for insert in statement.find_all(exp.Insert):
+        columns = [column.name for column in insert.this.expressions]
+        for row in insert.find_all(exp.Tuple):
+            for n, value in enumerate(row.expressions):
+                if any(flag.this for flag in value.find_all(exp.Boolean)):
+                    yield columns[n] if n < len(columns) else "true"
 
 
 def _walk(statement: exp.Expr) -> Iterator[tuple[exp.Expr, _Withs | None]]:

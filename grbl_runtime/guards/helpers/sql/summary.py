@@ -25,3 +25,6 @@ class Statement(NamedTuple):
     """Those of `WRITES` that it holds."""
     bounded: bool
     """Its literals say all that it does: it inserts listed values, or changes rows picked by `column = literal`."""
+    tables: frozenset[str] = frozenset()
+    switched: tuple[str, ...] = ()
+    """The columns that it sets to TRUE, FALSE, NULL or an empty text, or into which it inserts TRUE."""
