@@ -62,7 +62,8 @@ class Reports:
                 return latest
             if key not in self._running:
                 order = pickle.dumps((name, grbl.constitution.text, grbl.ledger.location))
-                child = subprocess.Popen(_CHILD, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+                # Its own group keeps Ctrl-C from it. In a session of its own, Linux would ignore its low priority.
+                child = subprocess.Popen(_CHILD, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
                 waiter = threading.Thread(target=self._collect, args=(key, child, order), daemon=True)
                 self._running[key] = child, waiter
                 waiter.start()
@@ -92,7 +93,7 @@ def _make(name: str, grbl: Runtime) -> Report:
 
 def _serve_parent() -> None:
     if hasattr(os, "nice"):
-        os.nice(5)  # The processors are for whatever a person is waiting for.
+        os.nice(15)  # The processors are for whatever a person is waiting for.
     name, text, location = pickle.load(sys.stdin.buffer)
     with Runtime.attached(Constitution.model_validate(text), Ledger(location, create=False)) as grbl:
         pickle.dump(_make(name, grbl), sys.stdout.buffer)
