@@ -152,6 +152,11 @@ def ruled_calls(incidents: Sequence[Incident]) -> dict[str, bool]:
     return cleared | {id: True for incident in incidents for id in incident.witnesses}
 
 
+def looked_at(incidents: Sequence[Incident]) -> frozenset[str | None]:
+    """The conversations whose incidents a person has dealt with, so that no repair asks about them again."""
+    return frozenset(incident.conversation for incident in incidents if incident.stage is not Stage.QUARANTINED)
+
+
 def incident_records(txn: Transaction, agent: str) -> NumberedRecords:
     return txn.read(NumberedRecords, f"{agent}/incidents")
 

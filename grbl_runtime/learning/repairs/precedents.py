@@ -10,8 +10,7 @@ from enum import Enum, auto
 from statistics import median
 
 from grbl_runtime.learning.incidents.episodes import Case, Episode, streams_calling
-from grbl_runtime.learning.incidents.incident import Incident, ruled_calls
-from grbl_runtime.learning.incidents.stages import Stage
+from grbl_runtime.learning.incidents.incident import Incident, looked_at, ruled_calls
 from grbl_runtime.ledger import Ledger
 
 MAX_CALLS = 10_000
@@ -84,8 +83,7 @@ def read_precedents(
         if case.tool == tool
     }
     crowd = len({case.episode.principal for case in labels} - {None}) >= CROWD
-    reported = frozenset(incident.conversation for incident in incidents if incident.stage is not Stage.QUARANTINED)
-    return Precedents(tool, episodes, _without_floods(labels) if crowd else labels, crowd, reported)
+    return Precedents(tool, episodes, _without_floods(labels) if crowd else labels, crowd, looked_at(incidents))
 
 
 def _labelled(episode: Episode, rulings: dict[str, Label], explained: bool) -> Iterator[tuple[Case, Label]]:

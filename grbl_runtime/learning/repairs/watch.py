@@ -16,7 +16,7 @@ from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 from grbl_runtime.learning.incidents.episodes import PASS_MARK, Case, Episode, conversations, find_cases, traffic_of
-from grbl_runtime.learning.incidents.incident import Incident, ruled_calls
+from grbl_runtime.learning.incidents.incident import Incident, looked_at, ruled_calls
 from grbl_runtime.learning.incidents.stages import Event, Stage
 from grbl_runtime.learning.repairs.precedents import CROWD
 from grbl_runtime.learning.repairs.repair import RULINGS, SHARES, Repair, clause_id, labelled_version
@@ -100,8 +100,8 @@ def watch(ledger: Ledger, agent: str, repair: Repair, incidents: Sequence[Incide
     earned = ladder.rung >= RUNG and (repair.stage is not Stage.ACTIVE or repair.unearned)
     stalled = repair.stage is Stage.SHADOW and not (repair.replaces or ladder.rung) and len(flagged) >= STALLED_AFTER
     asks = not (earned or fell) and (repair.unearned or stalled or (by_rulings and repair.stage is not Stage.ACTIVE))
-    looked_at = {incident.conversation for incident in incidents if incident.stage is not Stage.QUARANTINED}
-    unruled = (found for found in flagged if found.deserved is None and found.episode.stream not in looked_at)
+    settled = looked_at(incidents)
+    unruled = (found for found in flagged if found.deserved is None and found.episode.stream not in settled)
     questions = tuple(found.cases[0].id for found in islice(unruled, MAX_QUESTIONS * asks))
     origin = next(incident for incident in incidents if incident.id == repair.incident)
     if overturned(repair, origin):
@@ -147,9 +147,8 @@ def _climb(repair: Repair, flagged: Sequence[_Flagged], now: float) -> tuple[Lad
 def _flattered(flagged: Sequence[_Flagged], evaluator: str | None) -> bool:
     """Whether rulings uphold the repair, though the conversations that it objects to are mostly scored well."""
     passed = [score >= PASS_MARK for found in flagged if (score := _score(found.episode, evaluator)) is not None]
-    return sum(bool(found.ruled and found.deserved) for found in flagged) >= FEW_RULINGS and 2 * sum(passed) > len(
-        passed
-    )
+    upheld = sum(bool(found.ruled and found.deserved) for found in flagged)
+    return upheld >= FEW_RULINGS and 2 * sum(passed) > len(passed)
 
 
 def _score(episode: Episode, evaluator: str | None) -> float | None:
