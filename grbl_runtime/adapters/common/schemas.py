@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from urllib.parse import unquote
 
 import jsonschema_rs
 from pydantic_core import PydanticSerializationError, SchemaError, SchemaValidator, core_schema, to_json
@@ -19,6 +20,8 @@ from grbl_runtime.values import Call, Json
 _OPEN_ENDED = {"additionalProperties", "patternProperties", "unevaluatedProperties"}
 _JSON_START = re.compile(r"\s*(?:[\[{]|null)")
 _TYPE_NAMES: dict[type, str] = {list: "array", dict: "object"}
+_HOLD_VALUES = ("const", "default", "enum", "example", "examples")
+_HOLD_NAMES = ("$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties")
 
 
 class Schema:
@@ -32,9 +35,9 @@ class Schema:
         self.defect: str | None = None
         try:
             self._validator = jsonschema_rs.validator_for(
-                dict(schema), offline=True, validate_formats=False, keywords={"pattern": _Pattern}
+                _with_nulls(dict(schema)), offline=True, validate_formats=False, keywords={"pattern": _Pattern}
             )
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             self.defect = _described(error)
 
     @cached_property
@@ -100,7 +103,45 @@ class _Pattern:
             raise ValueError(f"{instance!r} does not match {self._source!r}")
 
 
-def _described(error: ValueError) -> str:
+def _with_nulls(root: dict[str, Json]) -> Json:
+    """The schema in JSON Schema's own terms, where it allows null in OpenAPI's, or as a property's default.
+
+    Each such part becomes the first branch of an `anyOf`, so a reference that leads into it has to follow.
+    """
+    moved: set[tuple[str, ...]] = set()
+    referring: list[dict[str, Json]] = []
+
+    def rewritten(part: Json, *path: str, names: bool = False) -> Json:
+        if isinstance(part, list):
+            return [rewritten(item, *path, str(n)) for n, item in enumerate(part)]
+        if not isinstance(part, dict):
+            return part
+        if names:
+            return {name: rewritten(item, *path, name) for name, item in part.items()}
+        new = {
+            key: item if key in _HOLD_VALUES else rewritten(item, *path, key, names=key in _HOLD_NAMES)
+            for key, item in part.items()
+        }
+        if isinstance(new.get("$ref"), str):
+            referring.append(new)
+        defaults_to_null = path[-2:-1] == ("properties",) and "default" in new and new["default"] is None
+        if path and (defaults_to_null or new.get("nullable") is True or new.get("x-nullable") is True):
+            moved.add(path)
+            return {"anyOf": [new, {"type": "null"}]}
+        return new
+
+    schema = rewritten(root)
+    for part in referring:
+        start, *steps = part["$ref"].split("/")
+        path = tuple(unquote(step).replace("~1", "/").replace("~0", "~") for step in steps)
+        if start == "#":
+            part["$ref"] = start + "".join(
+                "/anyOf/0" * (path[:n] in moved) + f"/{step}" for n, step in enumerate(steps)
+            )
+    return schema
+
+
+def _described(error: Exception) -> str:
     if not isinstance(error, jsonschema_rs.ValidationError):
         return f"{_short(str(error))}."
     # An optional argument is an `anyOf`, and only its branches say what was expected.

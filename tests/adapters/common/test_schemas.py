@@ -62,6 +62,40 @@ def test_sound_arguments_pass(schema, value):
     assert Schema(schema).fault_in_arguments({"x": value}) is None
 
 
+@pytest.mark.parametrize("mark", [{"nullable": True}, {"x-nullable": True}, {"default": None}], ids=str)
+@pytest.mark.parametrize(
+    "kind",
+    [
+        {"type": "integer"},
+        {"type": "integer", "enum": [1, 2]},
+        {"const": 1},
+        {"$ref": "#/$defs/count"},
+        {"allOf": [{"$ref": "#/$defs/count"}]},
+        {"anyOf": [{"type": "integer"}, {"type": "array"}]},
+        {"oneOf": [{"type": "integer", "nullable": True}, {"type": "array", "nullable": True}]},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("name", ["x", "default", "nullable"])
+def test_null_passes_where_the_schema_allows_it_and_nothing_else_does(name, kind, mark):
+    def faults(part):
+        properties = {name: part, "rows": {"items": {"properties": {name: part}}}}
+        schema = Schema({"properties": properties, "$defs": {"count": {"type": "integer"}}})
+        given = [args for value in (1, None, "1") for args in ({name: value}, {"rows": [{name: value}]})]
+        return [bool(schema.fault_in_arguments(args)) for args in given]
+
+    assert faults(kind | mark) == [False, False, False, False, True, True]
+    assert faults(kind | {"nullable": False}) == [False, False, True, True, True, True]
+
+
+def test_a_reference_into_a_nullable_part_keeps_its_meaning():
+    union = {"anyOf": [{"type": "integer"}, {"const": {"nullable": True}}], "nullable": True}
+    whole, inner = ({"$ref": f"#/properties/a~1b%20c{rest}"} for rest in ("", "/anyOf/0"))
+    schema = Schema({"properties": {"a/b c": union, "whole": whole, "inner": inner}})
+    assert schema.fault({"a/b c": {"nullable": True}, "whole": None, "inner": 1}) is None
+    assert schema.fault({"inner": None}) == 'At $.inner: null is not of type "integer".'
+
+
 @given(st.sampled_from(["0.01", "0.05", "0.1", "0.25", "0.001", "1e-8", "3"]), st.integers(-(10**11), 10**11))
 def test_multiples_are_judged_in_decimal(step, count):
     schema = Schema({"multipleOf": float(step)})

@@ -31,6 +31,14 @@ async def test_the_server_gets_exactly_the_capsules_arguments(connect, args):
     assert "order" not in server.meta
 
 
+async def test_null_reaches_a_server_whose_schema_allows_it_in_openapis_way(connect, mode):
+    server = Recorder(tool={"properties": {"due": {"type": "string", "nullable": True}, "title": {"type": "string"}}})
+    async with connect(OPEN, server, mode=mode) as client:
+        assert "Invalid arguments" in text(await client.call_tool("tool", {"title": None}))
+        assert not (await client.call_tool("tool", {"due": None})).is_error
+    assert server.calls == [("tool", {"due": None})]
+
+
 async def test_a_rule_cannot_be_dodged_by_what_the_sdk_converts(connect, mode):
     server, got = MCPServer("mail"), []
 
