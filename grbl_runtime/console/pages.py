@@ -9,11 +9,12 @@ from grbl_runtime.console.visit import Data, Visit
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.constitution import revisions
 from grbl_runtime.guards.constitution.protection import protected_parts
+from grbl_runtime.guards.holds import Status
 from grbl_runtime.history import timeline
 from grbl_runtime.history.clauses import clause_statuses, clauses_of
 from grbl_runtime.history.decisions import capsules, story
 from grbl_runtime.history.explaining import explain_call
-from grbl_runtime.history.held import Filter, Status
+from grbl_runtime.history.held import Filter
 from grbl_runtime.learning import Incidents, Repairs
 from grbl_runtime.learning.envelope import MEASURES, history
 from grbl_runtime.learning.incidents.stages import LIVE, NEXT_STAGE, Event

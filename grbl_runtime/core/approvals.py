@@ -17,13 +17,13 @@ from typing import TYPE_CHECKING, get_args
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.constitution.people import folded, named, same_person
 from grbl_runtime.guards.constitution.policy import Policy, PolicyState, text_of
-from grbl_runtime.guards.holds import Hold, lacking
+from grbl_runtime.guards.holds import Hold, Status, lacking
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.guards.origin.teaching import Scope, Teachings, teach
 from grbl_runtime.guards.schema import approvals as schema
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
-from grbl_runtime.history.held import Filter, HeldCall, Queue, Status, held_calls, held_record, needs_text, trail_of
+from grbl_runtime.history.held import Filter, HeldCall, Queue, held_calls, held_record, hold_of, needs_text
 from grbl_runtime.ledger import Ledger, Transaction
 from grbl_runtime.records.conversation import AbandonedRecord, DecisionRecord, ReviewRecord
 from grbl_runtime.records.guards import UntaughtRecord
@@ -65,8 +65,8 @@ class Approvals:
 
     def get(self, id: str) -> HeldCall:
         """Raises ApprovalError if the agent has no such held call."""
-        trail = trail_of(self._ledger, held_record(self._ledger, self._agent, id))
-        return next(held_calls(self._ledger, [trail], self.terms.expire))
+        hold = hold_of(self._ledger, held_record(self._ledger, self._agent, id))
+        return next(held_calls(self._ledger, [hold], self.terms.expire))
 
     def find(
         self, status: Status, wanted: Filter, *, after: str | None = None, limit: int | None = None
@@ -74,15 +74,15 @@ class Approvals:
         if not (limit is None or (isinstance(limit, int) and limit >= 0)):
             raise UsageError("`limit` must be a whole number.")
         lifetime = self.terms.expire
-        trails = islice(self._queue.matching(status, wanted, lifetime, after), limit)
-        return list(held_calls(self._ledger, trails, lifetime))
+        holds = islice(self._queue.matching(status, wanted, lifetime, after), limit)
+        return list(held_calls(self._ledger, holds, lifetime))
 
     def count(self, status: Status, wanted: Filter) -> int:
         return sum(1 for _ in self._queue.matching(status, wanted, self.terms.expire))
 
     def waiting_since(self) -> list[float]:
         """When each call that waits was held."""
-        return [trail.held.at for trail in self._queue.matching("waiting", Filter(), self.terms.expire)]
+        return [hold.held.at for hold in self._queue.matching("waiting", Filter(), self.terms.expire)]
 
     def backlog(self) -> tuple[int, int]:
         """How many of the webhook's events are still being tried, and how many were given up on in the last day."""
@@ -91,7 +91,7 @@ class Approvals:
     def approve(self, id: str, by: str | Reviewer, note: str = "", teach: Scope | None = None) -> HeldCall:
         if teach not in (None, *get_args(Scope)):
             raise UsageError("`teach` must be none, conversation or principal.")
-        return self._answer(id, by, {"note": note}, approves=True, statuses=("pending",), scope=teach)
+        return self._answer(id, by, {"note": note}, approves=True, statuses=("waiting",), scope=teach)
 
     def revoke(self, id: str, by: str | Reviewer) -> None:
         held, name = held_record(self._ledger, self._agent, id), named(by.name if isinstance(by, Reviewer) else by)
@@ -111,7 +111,7 @@ class Approvals:
     ) -> HeldCall:
         """Without `withdraws`, a call that someone has approved meanwhile raises ApprovalError and stays approved."""
         words = {"note": note, "message": message} if message else {"note": note}
-        return self._answer(id, by, words, approves=False, statuses=("pending", "approved")[: 1 + withdraws])
+        return self._answer(id, by, words, approves=False, statuses=("waiting", "approved")[: 1 + withdraws])
 
     def abandon(self, id: str) -> None:
         """Take a call out of the queue because nothing would run it any more. One that was answered stays as it is."""
@@ -119,7 +119,7 @@ class Approvals:
 
         def commit(txn: Transaction) -> None:
             state = txn.read(ConversationState, held.stream)
-            if (hold := state.holds.by_id.get(held.id)) and hold.status == "pending":
+            if (hold := state.holds.by_id.get(held.id)) and hold.status == "waiting":
                 txn.add(state, AbandonedRecord(decision=held.id))
 
         self._ledger.transact(commit)
@@ -185,8 +185,7 @@ class Approvals:
         def commit(txn: Transaction) -> bool:
             state = txn.read(ConversationState, held.stream)
             hold = state.holds.by_id[held.id]
-            expires = min(hold.expires, held.at + lifetime) if hold.status == "pending" else hold.expires
-            if hold.status not in statuses or txn.now >= expires:
+            if hold.status not in statuses or txn.now >= hold.expires(lifetime):
                 return False
             review = ReviewRecord(
                 decision=held.id,

@@ -24,7 +24,7 @@ _NAMELESS = "the application"
 _REJECTED = "Denied: this call did not run. A reviewer rejected this call. Instead: Do not try it again."
 _EXPIRED = "This call waited too long for approval and did not run. Propose it again if it is still wanted."
 _REPEATED = "This call did not run again: the same edit has been resumed before."
-_OPEN = ("pending", "approved")
+_OPEN = ("waiting", "approved")
 
 
 class _Answer(BaseModel):
@@ -77,10 +77,12 @@ def holds_of(chat: Journal, call_id: str) -> tuple[dict[str, str], bool]:
 
     def read(txn: Transaction) -> tuple[dict[str, str], bool]:
         state = chat.state(txn)
-        holds = [hold for hold in state.holds.by_id.values() if hold.call_id == key]
+        holds = {id: hold for id, hold in state.holds.by_id.items() if hold.held.call_id == key}
         ran = state.by_call.get(key)
-        expired = {hold.id: "expired" for hold in holds if hold.status == "pending" and hold.expires <= txn.now}
-        return {hold.id: str(hold.status) for hold in holds} | expired, bool(ran and ran.paused)
+        expired = {
+            id: "expired" for id, hold in holds.items() if hold.status == "waiting" and hold.expires() <= txn.now
+        }
+        return {id: str(hold.status) for id, hold in holds.items()} | expired, bool(ran and ran.paused)
 
     return chat.ledger.transact(read)
 
@@ -101,7 +103,7 @@ def file_answers(chat: Journal, call_id: str, values: Iterable[object]) -> Steps
         except (ApprovalError, UsageError) as error:
             answers.problem = str(error)
         holds, _ = yield from step(holds_of, chat, call_id)
-    if holds and holds[latest := next(reversed(holds))] == "pending":
+    if holds and holds[latest := next(reversed(holds))] == "waiting":
         answers.waiting = latest
     elif holds and holds[latest] == "expired" and answers.problem:
         answers.refusal = answers.refusal or _EXPIRED  # What was not understood may have been a no.
@@ -126,8 +128,8 @@ def _has_succeeded(chat: Journal, call_id: str, since: str) -> bool:
 
     def read(txn: Transaction) -> bool:
         state = chat.state(txn)
-        ran = state.by_call.get(chat.call_key(call_id))
-        return bool(ran and ran.result_id and ran.seq >= state.holds.by_id[since].seq)
+        ran, hold = state.by_call.get(chat.call_key(call_id)), state.holds.by_id[since]
+        return bool(ran and ran.result_id and ran.seq >= (hold.answer or hold.held).seq)
 
     return chat.ledger.transact(read)
 
@@ -151,7 +153,7 @@ def _read(value: object, holds: Mapping[str, str]) -> _Answer:
 
 def _file(chat: Journal, answer: _Answer, status: str, answers: Answers) -> Steps[None]:
     if answer.type == "approve":
-        if status == "pending":
+        if status == "waiting":
             call = yield from step(chat.runtime.approve, answer.id, by=answer.by, note=answer.note)
             if call.needs:
                 raise ApprovalError(f"That approval counts, and the call still needs {call.needs_text}.")

@@ -20,8 +20,9 @@ import standardwebhooks
 
 from grbl_runtime.errors import GrblError, UsageError
 from grbl_runtime.guards.constitution.policy import Policy
+from grbl_runtime.guards.holds import Hold
 from grbl_runtime.guards.schema.approvals import Approvals, Webhook
-from grbl_runtime.history.held import Queue, Trail, held_calls
+from grbl_runtime.history.held import Queue, held_calls
 from grbl_runtime.ledger import Ledger, Transaction
 from grbl_runtime.ledger.folds import Tail
 from grbl_runtime.ledger.recent import Recent
@@ -45,7 +46,7 @@ class Event(NamedTuple):
     type: str
     status: str
     at: float
-    trail: Trail
+    hold: Hold
 
 
 class _Failing(NamedTuple):
@@ -145,8 +146,8 @@ class Announcer:
 
     def _never_accepted(self, terms: Approvals, now: float) -> Iterator[Event]:
         sent = {id for record in SentRecord.among(self._sent.records(_REMEMBERED)) for id in record.events}
-        trails = (trail for trail in self._queue.trails(_REMEMBERED + 2 * terms.expire) if trail.held.announce)
-        return (event for trail in trails for event in _events(trail, now, terms.expire) if event.id not in sent)
+        holds = (hold for hold in self._queue.holds(_REMEMBERED + 2 * terms.expire) if hold.held.announce)
+        return (event for hold in holds for event in _events(hold, now, terms.expire) if event.id not in sent)
 
     def _unsent(self, terms: Approvals) -> list[Event]:
         now = self._ledger.clock()
@@ -186,13 +187,13 @@ class Announcer:
     def _failed(self, events: list[Event], cause: str, asked_to_wait: float) -> None:
         """Try again after a quarter of the time that the failure has lasted, so that a short outage delays little."""
         now = time.time()
-        log.warning("The approval webhook failed for call %s, and will be retried: %s.", events[0].trail.held.id, cause)
+        log.warning("The approval webhook failed for call %s, and will be retried: %s.", events[0].hold.held.id, cause)
         for event in events:
             since = self._failing.get(event.id, _Failing(now, now)).since
             self._failing[event.id] = _Failing(since, now + max(min((now - since) / 4, 600), asked_to_wait, 0.5))
 
     def _body(self, event: Event, terms: Approvals, webhook: Webhook) -> bytes:
-        [call] = held_calls(self._ledger, [event.trail], terms.expire)
+        [call] = held_calls(self._ledger, [event.hold], terms.expire)
         data = {name: getattr(call, name) for name in ("id", "agent", "tool", "rules")}
         data |= {"status": event.status, "link": terms.link(call.id)}
         if webhook.content:
@@ -201,17 +202,17 @@ class Announcer:
         return orjson.dumps({"type": event.type, "timestamp": datetime.fromtimestamp(event.at, UTC), "data": data})
 
 
-def _events(trail: Trail, now: float, lifetime: float) -> Iterator[Event]:
+def _events(hold: Hold, now: float, lifetime: float) -> Iterator[Event]:
     """All that has happened to a held call so far."""
-    held, answered = trail.held, False
-    yield Event(held.id, "approval.requested", "waiting", held.at, trail)
-    for record in trail.sequels:
+    held, answered = hold.held, False
+    yield Event(held.id, "approval.requested", "waiting", held.at, hold)
+    for record in hold.sequels:
         if isinstance(record, ReviewRecord) and record.status != "partial":
             answered = True
-            yield Event(record.id, "approval.decided", record.status, record.at, trail)
+            yield Event(record.id, "approval.decided", record.status, record.at, hold)
         elif isinstance(record, AbandonedRecord | DecisionRecord) and not answered:
             status = "abandoned" if isinstance(record, AbandonedRecord) else "ran"
-            yield Event(f"{held.id}-abandoned", "approval.abandoned", status, record.at, trail)
-    status, expires = trail.status_at(now, lifetime)
+            yield Event(f"{held.id}-abandoned", "approval.abandoned", status, record.at, hold)
+    status, expires = hold.status_at(now, lifetime)
     if status == "expired":
-        yield Event(f"{held.id}-expired", "approval.expired", status, expires, trail)
+        yield Event(f"{held.id}-expired", "approval.expired", status, expires, hold)

@@ -5,8 +5,8 @@ its reviewers were shown, expires, and is used once.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from math import inf
+from typing import Literal, NamedTuple, TypeAlias
 
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.approvals import Approver
@@ -16,34 +16,63 @@ from grbl_runtime.records.conversation import AbandonedRecord, DecisionRecord, Q
 from grbl_runtime.records.integrity import ErasedRecord
 from grbl_runtime.values import Call, Finding, Json, Verdict
 
+Status: TypeAlias = Literal["waiting", "approved", "rejected", "expired", "abandoned", "ran"]
+
 _REJECTED = Finding("grbl/rejected", "deny", "A reviewer rejected this call.", "Do not try it again.", True)
 
 
-@dataclass(slots=True)
-class Hold:
-    """One held call, as far as a later check needs to know it."""
+class Hold(NamedTuple):
+    """The record of a held call, and the later records that bear on it."""
 
-    id: str
-    call_id: str | None
-    objections: list[str]
-    expires: float
-    seq: int
-    """The position of its latest change."""
-    pauses: bool
-    """The agent's run is suspended on this very call."""
-    status: Literal["pending", "approved", "rejected", "abandoned", "closed"] = "pending"
-    reviews: list[ReviewRecord] = field(default_factory=list)
+    held: DecisionRecord
+    sequels: list[Record]
 
-    def is_open(self, now: float) -> bool:
-        """Whether it waits, or has an approval that can still be used."""
-        if self.status == "approved" and misdated(self.reviews[-1], now):
-            return False
-        return self.status in ("pending", "approved") and now < self.expires
+    @property
+    def reviews(self) -> list[ReviewRecord]:
+        return list(ReviewRecord.among(self.sequels))
+
+    @property
+    def answer(self) -> ReviewRecord | None:
+        """The latest review that approved or rejected it."""
+        return next((review for review in reversed(self.reviews) if review.status != "partial"), None)
+
+    @property
+    def status(self) -> Status:
+        """What has become of it, whatever the time."""
+        status: Status = "waiting"
+        for record in self.sequels:
+            match record:
+                case ReviewRecord() if record.status != "partial":
+                    status = record.status
+                case DecisionRecord():
+                    return "ran"
+                case AbandonedRecord() | ErasedRecord() if status == "waiting":
+                    status = "abandoned"
+        return status
+
+    def expires(self, lifetime: float = inf) -> float:
+        """When it stops waiting, or its answer lapses. `lifetime` is `approvals.expire`, which may have been cut."""
+        return answer.expires if (answer := self.answer) else min(self.held.expires, self.held.at + lifetime)
+
+    def status_at(self, now: float, lifetime: float = inf) -> tuple[Status, float]:
+        """Its status at this time, and when it expires."""
+        status, expires = self.status, self.expires(lifetime)
+        # An approval from a clock that runs far ahead would otherwise last for as long as that clock is wrong.
+        if (answer := self.answer) and answer.at > now + CLOCK_SKEW:
+            expires = now
+        return "expired" if status in ("waiting", "approved") and now >= expires else status, expires
 
 
-def misdated(review: ReviewRecord, now: float) -> bool:
-    """An approval from a clock that runs far ahead would otherwise last for as long as that clock is wrong."""
-    return review.at > now + CLOCK_SKEW
+def bears_on(record: Record) -> Sequence[str]:
+    """The ids of the held calls whose status a record may change."""
+    match record:
+        case ReviewRecord() | AbandonedRecord():
+            return [record.decision]
+        case DecisionRecord():  # Once a call has run, what was waiting for it must not let it run again.
+            return record.closes or ()
+        case ErasedRecord():
+            return record.records
+    return ()
 
 
 class Holds:
@@ -54,26 +83,16 @@ class Holds:
         self._by_digest: dict[str, list[Hold]] = {}
 
     def apply(self, record: Record) -> None:
-        match record:
-            case DecisionRecord(verdict=Verdict.ASK, digest=str(digest)):
-                new = Hold(record.id, record.call_id, record.objections, record.expires, record.seq, record.pauses)
-                self.by_id[new.id] = new
-                self._by_digest.setdefault(digest, []).append(new)
-            case _ if not self.by_id:
-                pass
-            case DecisionRecord():
-                # Once a call has run, what was waiting for it must not let it run again.
-                for id in self.by_id.keys() & (record.closes or ()):
-                    self.by_id[id].status = "closed"
-            case ReviewRecord() if hold := self.by_id.get(record.decision):
-                hold.reviews.append(record)
-                if record.status != "partial":
-                    hold.status, hold.expires, hold.seq = record.status, record.expires, record.seq
-            case AbandonedRecord() if hold := self.by_id.get(record.decision):
-                hold.status = "abandoned"
-            case ErasedRecord(records=ids):
-                for hold in self.by_id.values():
-                    hold.reviews = [each.without_payload() if each.id in ids else each for each in hold.reviews]
+        if isinstance(record, DecisionRecord) and record.verdict is Verdict.ASK and record.digest is not None:
+            new = self.by_id[record.id] = Hold(record.without_payload(), [])
+            self._by_digest.setdefault(record.digest, []).append(new)
+        elif self.by_id:
+            for id in self.by_id.keys() & bears_on(record):
+                self.by_id[id].sequels.append(record)
+            if isinstance(record, ErasedRecord):
+                erased = set(record.records)
+                for _, sequels in self.by_id.values():
+                    sequels[:] = [each.without_payload() if each.id in erased else each for each in sequels]
 
     def left_behind(self, user_spoke: int, now: float) -> list[AbandonedRecord]:
         """The records to add when the model replies.
@@ -81,9 +100,9 @@ class Holds:
         If a run was suspended on a call, and the user wrote again instead of resuming it, nothing will run that call.
         """
         return [
-            AbandonedRecord(decision=hold.id)
-            for hold in self.by_id.values()
-            if hold.pauses and hold.status == "pending" and hold.seq < user_spoke and now < hold.expires
+            AbandonedRecord(decision=id)
+            for id, hold in self.by_id.items()
+            if hold.held.pauses and hold.held.seq < user_spoke and now < hold.held.expires and hold.status == "waiting"
         ]
 
     def about(self, digest: str, call_id: str | None, now: float, user_spoke: int) -> list[Hold]:
@@ -91,15 +110,17 @@ class Holds:
 
         A rejection stands for good against the same call id, and against a new attempt until the user speaks again.
         """
-        live = []
-        for hold in self._by_digest.get(digest, ()):
-            own = call_id is not None and hold.call_id == call_id
-            if hold.status == "rejected":
-                if own or (now < hold.expires and hold.seq > user_spoke):
-                    live.append(hold)
-            elif hold.is_open(now):
-                live.append(hold)
-        return [hold for hold in live if call_id is not None and hold.call_id == call_id] or live
+
+        def is_own(hold: Hold) -> bool:
+            return call_id is not None and hold.held.call_id == call_id
+
+        def stands(hold: Hold) -> bool:
+            if (answer := hold.answer) and answer.status == "rejected":
+                return is_own(hold) or (now < answer.expires and answer.seq > user_spoke)
+            return hold.status_at(now)[0] in ("waiting", "approved")
+
+        standing = list(filter(stands, self._by_digest.get(digest, ())))
+        return list(filter(is_own, standing)) or standing
 
 
 class Settlement(NamedTuple):
@@ -132,19 +153,20 @@ def settle(
     objections = sorted(
         {f"{f.rule}{'' if f.self_approval else ' (reviewer)'}" for f in asks} | {str(each) for each in approvers}
     )
-    approval = next((h for h in holds if h.status == "approved" and set(objections) <= set(h.objections)), None)
+    approval = next((h.held for h in holds if h.status == "approved" and {*objections} <= {*h.held.objections}), None)
     fields: dict[str, Json] = {}
     if approval and verdict is not Verdict.DENY:
         verdict, findings, fields["approval"] = Verdict.ALLOW, [f for f in findings if f not in asks], approval.id
-    elif rejection := next((hold for hold in holds if hold.status == "rejected"), None):
-        verdict, findings = Verdict.DENY, [*findings, _rejected(rejection)]
+    elif rejection := next((hold.answer for hold in holds if hold.status == "rejected"), None):
+        instead = rejection.payload.get("message") or _REJECTED.instead
+        verdict, findings = Verdict.DENY, [*findings, _REJECTED._replace(instead=instead)]
 
     if verdict is Verdict.ALLOW and holds:
-        fields["closes"] = [hold.id for hold in holds if hold is approval or hold.status == "pending"]
+        fields["closes"] = [hold.held.id for hold in holds if hold.held is approval or hold.status == "waiting"]
     elif verdict is Verdict.ASK:
         for hold in holds:
-            if (hold.status, hold.call_id, hold.objections) == ("pending", call.call_id, objections):
-                return Settlement(verdict, findings, {}, hold.id)
+            if (hold.status, hold.held.call_id, hold.held.objections) == ("waiting", call.call_id, objections):
+                return Settlement(verdict, findings, {}, hold.held.id)
         terms = book.constitution.approvals
         fields["objections"] = objections
         fields["self_approval"] = not approvers and all(finding.self_approval for finding in asks)
@@ -169,8 +191,3 @@ def _approvers(book: Rulebook, tool: str, asks: list[Finding]) -> list[Approver]
     clauses = (book.rules.get(finding.rule) or book.limits.get(finding.rule) for finding in asks)
     named = [book.plan(tool).tool.approver, *(clause.approver for clause in clauses if clause)] if asks else []
     return list(dict.fromkeys(approver for approver in named if isinstance(approver, Approver)))
-
-
-def _rejected(hold: Hold) -> Finding:
-    words = hold.reviews[-1].payload.get("message")
-    return _REJECTED._replace(instead=words) if words else _REJECTED

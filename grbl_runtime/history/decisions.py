@@ -7,7 +7,7 @@ from functools import cache, partial
 from itertools import islice
 
 from grbl_runtime.errors import UsageError
-from grbl_runtime.history.held import Review, held_calls, trail_of
+from grbl_runtime.history.held import Review, held_calls, hold_of
 from grbl_runtime.history.search import Search
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.ledger.queries import agents, newest
@@ -126,7 +126,7 @@ def story(ledger: Ledger, id: str) -> Story:
     if capsule.exposed_by and isinstance(shown := ledger.get(capsule.exposed_by["record"]), ShownRecord):
         capsule.exposed_by["source"] = shown.label
     if record.verdict is Verdict.ASK:
-        [call] = held_calls(ledger, [trail_of(ledger, record)], lifetime=float("inf"))
+        [call] = held_calls(ledger, [hold_of(ledger, record)], lifetime=float("inf"))
         return Story(capsule, "released" if call.ran_as else call.status, None, call.reviews, call.ran_as)
     status = "missing" if record.verdict is Verdict.ALLOW else "denied"
     for later in ledger.stream(record.stream, after=record.seq) if status == "missing" else ():

@@ -1,24 +1,21 @@
 """Held calls as people see them: one call with its answers, and an agent's queue."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from grbl_runtime.errors import ApprovalError, UsageError
-from grbl_runtime.guards.holds import lacking, misdated
+from grbl_runtime.guards.holds import Hold, Status, bears_on, lacking
 from grbl_runtime.history.search import Search
 from grbl_runtime.ledger import Ledger, queries
 from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.recent import Recent
 from grbl_runtime.ledger.records import parse_id
 from grbl_runtime.records import Record
-from grbl_runtime.records.conversation import AbandonedRecord, DecisionRecord, ReviewRecord
-from grbl_runtime.records.integrity import ErasedRecord
+from grbl_runtime.records.conversation import DecisionRecord, ReviewRecord
 from grbl_runtime.values import Json, Verdict, explain
-
-Status: TypeAlias = Literal["waiting", "approved", "rejected", "expired", "abandoned", "ran"]
 
 _SEQUEL_TAGS = ("review", "partial", "abandoned", "released", "erased")
 
@@ -80,31 +77,6 @@ class Filter(NamedTuple):
     text: str | None = None
 
 
-class Trail(NamedTuple):
-    """The record of a held call, and the later records that bear on it."""
-
-    held: DecisionRecord
-    sequels: Sequence[Record]
-
-    @property
-    def reviews(self) -> list[ReviewRecord]:
-        return list(ReviewRecord.among(self.sequels))
-
-    def status_at(self, now: float, lifetime: float) -> tuple[Status, float]:
-        """The call's status, and when it expires. `lifetime` is `approvals.expire`, which may have been shortened."""
-        status: Status = "waiting"
-        expires = min(self.held.expires, self.held.at + lifetime)
-        for record in self.sequels:
-            match record:
-                case ReviewRecord() if record.status != "partial":
-                    status, expires = record.status, now if misdated(record, now) else record.expires
-                case DecisionRecord():
-                    return "ran", expires
-                case AbandonedRecord() | ErasedRecord() if status == "waiting":
-                    status = "abandoned"
-        return "expired" if status in ("waiting", "approved") and now >= expires else status, expires
-
-
 def needs_text(needs: dict[str, int]) -> str:
     """Such as "2 approvals from finance"."""
     return " and ".join(f"{n} approval{'s' * (n > 1)} from {group}" for group, n in needs.items())
@@ -123,21 +95,21 @@ def held_record(ledger: Ledger, agent: str, id: str) -> DecisionRecord:
     return record
 
 
-def trail_of(ledger: Ledger, held: DecisionRecord) -> Trail:
+def hold_of(ledger: Ledger, held: DecisionRecord) -> Hold:
     later = queries.tagged_after(ledger, held, _SEQUEL_TAGS)
-    return Trail(held, [record for record in later if held.id in _concerns(record)])
+    return Hold(held, [record for record in later if held.id in bears_on(record)])
 
 
-def held_calls(ledger: Ledger, trails: Iterable[Trail], lifetime: float) -> Iterator[HeldCall]:
-    """Fill in what the trails' payloads say."""
+def held_calls(ledger: Ledger, holds: Iterable[Hold], lifetime: float) -> Iterator[HeldCall]:
+    """Fill in what the holds' payloads say."""
     now = ledger.clock()
-    for some in batched(trails, 200):
-        whole = queries.by_id(ledger, [record.id for trail in some for record in (trail.held, *trail.reviews)])
-        openings = queries.openings_of(ledger, {trail.held.stream for trail in some})
-        for trail in some:
-            held, opening = trail.held, openings[trail.held.stream].payload
+    for some in batched(holds, 200):
+        whole = queries.by_id(ledger, [record.id for hold in some for record in (hold.held, *hold.reviews)])
+        openings = queries.openings_of(ledger, {hold.held.stream for hold in some})
+        for hold in some:
+            held, opening = hold.held, openings[hold.held.stream].payload
             [record] = DecisionRecord.among([whole[held.id]])
-            call, (status, expires) = record.call, trail.status_at(now, lifetime)
+            call, (status, expires) = record.call, hold.status_at(now, lifetime)
             asks = [finding for finding in record.findings if finding.then == "ask" and finding.enforced]
             yield HeldCall(
                 id=held.id,
@@ -153,11 +125,11 @@ def held_calls(ledger: Ledger, trails: Iterable[Trail], lifetime: float) -> Iter
                 reason=explain(asks),
                 rules=tuple(dict.fromkeys(finding.rule for finding in asks)),
                 self_approval=held.self_approval,
-                needs=lacking(held.approvers, trail.reviews),
-                reviews=tuple(_review(review, whole[review.id].payload) for review in trail.reviews),
+                needs=lacking(held.approvers, hold.reviews),
+                reviews=tuple(_review(review, whole[review.id].payload) for review in hold.reviews),
                 held_at=datetime.fromtimestamp(held.at, UTC),
                 expires=datetime.fromtimestamp(expires, UTC),
-                ran_as=next((ran.id for ran in DecisionRecord.among(trail.sequels)), None),
+                ran_as=next((ran.id for ran in DecisionRecord.among(hold.sequels)), None),
             )
 
 
@@ -168,53 +140,41 @@ class Queue:
         self._ledger, self._agent = ledger, agent
         self._recent = Recent(ledger, f"{agent}/conversation/", ("ask", *_SEQUEL_TAGS))
 
-    def trails(self, seconds: float) -> list[Trail]:
+    def holds(self, seconds: float) -> list[Hold]:
         """The calls that were held in the last so many seconds, oldest first. Their records have no payloads."""
         records, sequels = self._recent.records(seconds), defaultdict[str, list[Record]](list)
         for record in sorted((r for r in records if r.row.tag != "ask"), key=lambda r: r.seq):
-            for id in _concerns(record):
+            for id in bears_on(record):
                 sequels[id].append(record)
         held = (record for record in DecisionRecord.among(records) if record.verdict is Verdict.ASK)
-        return [Trail(record, sequels.get(record.id, ())) for record in held]
+        return [Hold(record, sequels[record.id]) for record in held]
 
-    def matching(self, status: Status, wanted: Filter, lifetime: float, after: str | None = None) -> Iterator[Trail]:
+    def matching(self, status: Status, wanted: Filter, lifetime: float, after: str | None = None) -> Iterator[Hold]:
         """The calls that have this status and were held after the given one, oldest first."""
         conversation, principal, tool, rule, group, text = wanted
         ledger, now, first = self._ledger, self._ledger.clock(), parse_id(after) if after else 0
         stream = conversation and f"{self._agent}/conversation/{ledger.pseudonym('conversation', conversation)}"
         pseudonym = principal and ledger.pseudonym("principal", principal)
         found = (
-            trail
-            for trail in self.trails(2 * lifetime)  # A call waits for one lifetime, and its approval lasts another.
-            if (held := trail.held).row.id > first
+            hold
+            for hold in self.holds(2 * lifetime)  # A call waits for one lifetime, and its approval lasts another.
+            if (held := hold.held).row.id > first
             and stream in (None, held.stream)
             and pseudonym in (None, held.principal)
             and tool in (None, held.tool)
             and (rule is None or rule in held.rules)
-            and (group is None or group in lacking(held.approvers, trail.reviews))
-            and trail.status_at(now, lifetime)[0] == status
+            and (group is None or group in lacking(held.approvers, hold.reviews))
+            and hold.status_at(now, lifetime)[0] == status
         )
         return self._mentioning(found, text) if text else found
 
-    def _mentioning(self, trails: Iterable[Trail], text: str) -> Iterator[Trail]:
+    def _mentioning(self, holds: Iterable[Hold], text: str) -> Iterator[Hold]:
         search, named = Search(text), self._ledger.pseudonym("conversation", text)
-        for some in batched(trails, 500):
-            payloads = queries.payloads_of(self._ledger, [trail.held.row.id for trail in some])
-            for trail in some:
-                if search.finds_in(payloads.get(trail.held.row.id)) or trail.held.stream.endswith(named):
-                    yield trail
-
-
-def _concerns(record: Record) -> Sequence[str]:
-    """The held calls that a later record bears on."""
-    match record:
-        case ReviewRecord() | AbandonedRecord():
-            return [record.decision]
-        case DecisionRecord():
-            return record.closes or ()
-        case ErasedRecord():
-            return record.records
-    return ()
+        for some in batched(holds, 500):
+            payloads = queries.payloads_of(self._ledger, [hold.held.row.id for hold in some])
+            for hold in some:
+                if search.finds_in(payloads.get(hold.held.row.id)) or hold.held.stream.endswith(named):
+                    yield hold
 
 
 def _review(record: ReviewRecord, payload: dict[str, Json]) -> Review:

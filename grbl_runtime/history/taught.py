@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from grbl_runtime.guards.origin.teaching import Teaching, Teachings, sites_of
-from grbl_runtime.history.held import held_calls, held_record, trail_of
+from grbl_runtime.history.held import held_calls, held_record, hold_of
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.values import Json
 
@@ -34,7 +34,7 @@ def taught(ledger: Ledger, agent: str) -> list[Taught]:
     for record in ledger.transact(lambda txn: list(Teachings.of(txn, agent).in_force(txn.now))):
         held = held_record(ledger, agent, record.decision)
         if values := Teaching.of(held).values:
-            call = next(held_calls(ledger, [trail_of(ledger, held)], 0))
+            call = next(held_calls(ledger, [hold_of(ledger, held)], 0))
             found.append(
                 Taught(
                     id=held.id,

@@ -10,8 +10,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator
 
 from grbl_runtime import Conversation, Runtime
 from grbl_runtime.errors import UsageError
+from grbl_runtime.guards.holds import Status
 from grbl_runtime.history.decisions import story
-from grbl_runtime.history.held import Status
 from grbl_runtime.ledger import offload
 from grbl_runtime.records.conversation import DecisionRecord, Traffic
 from grbl_runtime.values import Content, Decision, Origin, Verdict
