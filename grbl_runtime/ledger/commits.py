@@ -1,19 +1,23 @@
 """Committing transactions in groups, so that threads share one write and one flush of the disk.
 
-The first thread to arrive writes at once. Those that arrive meanwhile wait, and the first of them then writes for all.
+The first thread to arrive writes at once. Those that arrive meanwhile wait, and the next to write does so for all.
 Invariant: no caller's `work` runs here, so the database is never locked while a call is being decided.
 """
 
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from queue import SimpleQueue
+from time import perf_counter
+from typing import Any, NamedTuple, TypeAlias
 
 from grbl_runtime.errors import LedgerError
 from grbl_runtime.ledger.async_bridge import WouldWait, on_loop
 from grbl_runtime.ledger.folds import Fold, Slot
-from grbl_runtime.ledger.records import Ids, check_link, next_row
+from grbl_runtime.ledger.records import Ids, check_link, link
 from grbl_runtime.ledger.storage import Conflict, Storage, Write
 from grbl_runtime.records import Record, Row, read_record
 
@@ -36,88 +40,94 @@ class Activity:
 class Commit:
     """What one transaction asks to have stored."""
 
-    __slots__ = ("_done", "_error", "_turn", "durable", "expected", "now", "rows", "steps")
+    now: float
+    durable = False
+    """Set this to have the commit synced to disk."""
+    expected: dict[str, int]
+    """The id of the record at which each stream must still end, or 0 if it must be empty."""
+    rows: list[Row]
+    steps: list[tuple[Slot, Step]]
+    error: Exception | None = None
+    """Why it was not stored, if it was written in a group."""
 
-    def __init__(self, now: float) -> None:
-        self.now = now
-        self.durable = False
-        """Set this to have the commit synced to disk."""
-        self.expected: dict[str, int] = {}
-        """The id of the record at which each stream must still end, or 0 if it must be empty."""
-        self.rows: list[Row] = []
-        self.steps: list[tuple[Slot, Step]] = []
-        self._done = False
-        self._error: Exception | None = None
-        self._turn: threading.Lock
+
+class _Waiter(NamedTuple):
+    commit: Commit
+    done: SimpleQueue[bool]
+    """Gets True when another thread has dealt with the commit, and False when the way may be free."""
 
 
 class Committer:
     """One process's queue of commits."""
 
-    def __init__(self, storage: Storage, ids: Ids) -> None:
-        self._storage, self._ids = storage, ids
-        self._lock = threading.Lock()
-        self._writer: Commit | None = None
-        """The commit whose thread writes now, or has been told to."""
-        self._queue: list[Commit] = []
+    def __init__(self, storage: Storage, ids: Ids, activity: Activity) -> None:
+        self._storage, self._ids, self._activity = storage, ids, activity
+        self._writing = threading.Lock()
+        self._queue: deque[_Waiter] = deque()
         self._contended: set[str] = set()
         """The streams of the last steps, if another process was found to write to them too."""
 
     def commit(self, commit: Commit) -> None:
         """Returns once it is stored. Raises Conflict, WouldWait or LedgerError."""
-        with self._lock:
-            if waits := self._writer is not None:
-                if on_loop.get():
-                    raise WouldWait
-                commit._turn = threading.Lock()
-                commit._turn.acquire()
-                self._queue.append(commit)
+        began = perf_counter()
+        try:
+            if not self._writing.acquire(False):
+                self._wait(commit)
+            elif commit.steps or self._queue:
+                self._lead([commit])
             else:
-                self._writer = commit
-        if waits:
-            self._wait(commit)
-        if not commit._done:
-            self._lead(commit)
-        if commit._error:
-            raise commit._error
+                try:
+                    self._storage.insert(commit.rows, commit.expected, commit.durable)
+                finally:
+                    self._hand_over()
+        finally:
+            self._activity.seconds += perf_counter() - began
+        if commit.error:
+            raise commit.error
+        self._activity.commits += 1
 
     def _wait(self, commit: Commit) -> None:
+        """A waiter joins the queue before it tries the lock, and a writer looks there after letting go of it."""
+        if on_loop.get():
+            raise WouldWait
+        self._queue.append(waiter := _Waiter(commit, SimpleQueue()))
         try:
-            commit._turn.acquire()
+            while True:
+                if self._writing.acquire(False):
+                    self._lead([])
+                if waiter.done.get():
+                    return
         except BaseException:  # A signal's handler raised. The others must not wait for this thread.
-            with self._lock:
-                if commit in self._queue:
-                    self._queue.remove(commit)
-            if commit is self._writer:
+            with suppress(ValueError):
+                self._queue.remove(waiter)
+            if self._writing.acquire(False):
                 self._hand_over()
             raise
 
-    def _lead(self, own: Commit) -> None:
-        others: list[Commit] = []
+    def _lead(self, own: list[Commit]) -> None:
+        """Write for this thread and for all that wait."""
+        waiters: list[_Waiter] = []
         try:
-            if self._queue and not on_loop.get():
-                with self._lock:
-                    others, self._queue = self._queue, []
-            if others or own.steps:
-                self._write([own, *others])
-            else:
-                self._storage.insert(own.rows, own.expected, own.durable)
+            with suppress(IndexError):
+                while not on_loop.get():
+                    waiters.append(self._queue.popleft())
+            self._write(own + [waiter.commit for waiter in waiters])
         except BaseException as error:
             failure = error if isinstance(error, LedgerError | Conflict) else LedgerError("The commit was interrupted.")
-            for other in others:
-                other._error = copy(failure)
-            raise
+            for waiter in waiters:
+                waiter.commit.error = copy(failure)
+            if own or failure is not error:
+                raise
         finally:
             self._hand_over()
-            for other in others:
-                other._done = True
-                other._turn.release()
+            for waiter in waiters:
+                waiter.done.put(True)
 
     def _hand_over(self) -> None:
-        with self._lock:
-            self._writer = self._queue.pop(0) if self._queue else None
-            if self._writer:
-                self._writer._turn.release()
+        self._writing.release()
+        if self._queue:
+            with suppress(IndexError):
+                self._queue[0].done.put(False)
 
     def _write(self, commits: list[Commit]) -> None:
         """Try on the cached state first. If that is behind, lock the streams in the database and catch up there."""
@@ -137,11 +147,13 @@ class Committer:
         group.publish()
 
 
-def rehearse(commit: Commit, ids: Ids) -> None:
-    """Show the outcome of a commit's steps to their folds, and store nothing."""
-    group = _Group([commit], ids)
-    group.assemble({}, ())
-    group.publish()
+class Rehearser(Committer):
+    """Shows the outcome of a commit's steps to their folds, and stores nothing."""
+
+    def commit(self, commit: Commit) -> None:
+        group = _Group([commit], self._ids)
+        group.assemble({}, ())
+        group.publish()
 
 
 class _Group:
@@ -176,9 +188,9 @@ class _Group:
                     raise Conflict
                 added = commit.rows + self._run_steps(commit)
             except Conflict as conflict:
-                commit._error = conflict
+                commit.error = conflict
                 continue
-            commit._error = None
+            commit.error = None
             for stream, head in read.items():
                 ends[stream] = head
                 expected.setdefault(stream, head)
@@ -198,9 +210,7 @@ class _Group:
         for slot, step in commit.steps:
             fold = moved.get(slot) or self._folds[slot]
             if record := step(fold):
-                at, facts = int(commit.now * 1e6), record.encode()
-                record.row = next_row(self._ids, fold.stream, fold.seq, fold.head, record.kind, at, record.tag, facts)
-                rows.append(record.row)
+                rows.append(link(self._ids, record, fold.stream, fold.seq, fold.head, commit.now))
                 moved[slot] = fold.after([record])
         self._folds |= moved
         return rows

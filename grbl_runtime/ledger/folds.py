@@ -137,6 +137,12 @@ class FoldCache:
         self.weigh(present)
         return present
 
+    def give_back(self, slot: Slot) -> None:
+        """Let go of a fold, which may have grown."""
+        slot.lock.release()
+        if abs(slot.fold.size - slot.counted) > 8192:
+            self.weigh(slot)
+
     def weigh(self, slot: Slot) -> None:
         """Note the present size of a fold, and drop those that were not used lately while there is too much."""
         with self._lock:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import random
 import time
-from collections.abc import Callable, Container, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing
 from functools import cached_property
 from hashlib import blake2b
@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import orjson
+from msgspec.structs import replace
 
 from grbl_runtime.errors import GrblError, LedgerAltered, LedgerError
 from grbl_runtime.ledger.async_bridge import ON_LOOP_BYTES, WouldWait, on_loop
@@ -25,7 +26,7 @@ from grbl_runtime.ledger.folds import PATIENCE, Fold, FoldCache, Key, Slot
 from grbl_runtime.ledger.forks import guard_forks
 from grbl_runtime.ledger.keys import load_key
 from grbl_runtime.ledger.opening import Marker, is_empty, open_storage
-from grbl_runtime.ledger.records import COLUMNS, Ids, check_link, next_row, parse_id
+from grbl_runtime.ledger.records import COLUMNS, Ids, check_link, link, parse_id
 from grbl_runtime.ledger.storage import Conflict, is_url
 from grbl_runtime.records import Record, Row, read_record
 from grbl_runtime.records.integrity import ArchivedRecord
@@ -42,11 +43,9 @@ _jitter = random.SystemRandom()
 class Transaction(Commit):
     """What one attempt has read and wants to append. Folds show its appends only after the commit."""
 
-    __slots__ = ("_folds", "_held", "added", "ledger", "reads")
-
     def __init__(self, ledger: Ledger) -> None:
-        super().__init__(ledger.clock())
-        self.ledger = ledger
+        self.ledger, self.now = ledger, ledger.clock()
+        self.expected, self.rows, self.steps = {}, [], []
         self.reads: dict[Fold, Slot] = {}
         """The folds that were read, each with its place in the cache."""
         self.added: dict[Fold, list[Record]] = {}
@@ -79,17 +78,15 @@ class Transaction(Commit):
 
         Anything personal goes in `payload`, which may be serialised already. `tag` replaces the record's own.
         """
-        stored = orjson.dumps(payload) if isinstance(payload, dict) else payload
-        if stored and len(stored) > ON_LOOP_BYTES and on_loop.get():
+        if isinstance(payload, dict):
+            payload = orjson.dumps(payload)
+        if payload and len(payload) > ON_LOOP_BYTES and on_loop.get():
             raise WouldWait
-        before = self.added.get(fold)
-        seq, head = (before[-1].row.seq, before[-1].row.hash) if before else (fold.seq, fold.head)
-        at, record = int(self.now * 1e6), record.replace()
-        record.row = next_row(
-            self.ledger._ids, fold.stream, seq, head, record.kind, at, tag or record.tag, record.encode(), stored
-        )
+        added = self.added.get(fold)
+        seq, head = (added[-1].row.seq, added[-1].row.hash) if added else (fold.seq, fold.head)
+        record = replace(record)
+        self.rows.append(link(self.ledger._ids, record, fold.stream, seq, head, self.now, tag, payload))
         self.added.setdefault(fold, []).append(record)
-        self.rows.append(record.row)
         return record
 
     def at_commit(self, fold: Fold, step: Step) -> None:
@@ -101,27 +98,12 @@ class Transaction(Commit):
         self.expected.pop(fold.stream, None)
         self.steps.append((self.reads[fold], step))
 
-    def _let_go(self, keep: Container[Fold] = ()) -> None:
+    def _let_go_of_reads(self) -> None:
         """Folds that were appended to are held through the commit, so that threads which share one take turns."""
-        kept = []
-        for slot in self._held:
-            if slot.fold in keep:
-                kept.append(slot)
-                continue
-            slot.lock.release()
-            if abs(slot.fold.size - slot.counted) > 8192:
-                self.ledger._folds.weigh(slot)
-        self._held = kept
-
-    def _advance(self) -> None:
-        """Show the committed records to the folds that they were appended to."""
-        for fold, records in self.added.items():
-            slot = self.reads[fold]
-            try:
-                slot.fold = fold.after(records)
-            except BaseException:
-                self.ledger._folds.discard(slot.key)
-                raise
+        held, self._held = self._held, [slot for slot in self._held if slot.fold in self.added]
+        for slot in held:
+            if slot.fold not in self.added:
+                self.ledger._folds.give_back(slot)
 
 
 class Ledger:
@@ -256,7 +238,7 @@ class Ledger:
         self.activity = Activity()
         self._folds = FoldCache()
         self._ids = Ids()
-        self._committer = Committer(self.storage, self._ids)
+        self._committer = Committer(self.storage, self._ids, self.activity)
 
     def _select(self, where: str, params: list[Any]) -> Iterator[Record]:
         with closing(self.storage.query(f"SELECT {COLUMNS} FROM records WHERE {where}", params)) as rows:
@@ -269,35 +251,39 @@ class Ledger:
             try:
                 result = work(txn)
             except GrblError:
-                txn._let_go()
+                txn.added.clear()
                 self._confirm(txn)
                 raise
-            txn._let_go(keep=txn.added)
-            if not (txn.rows or (txn.steps and txn.durable)):
+            if txn.rows or (txn.steps and txn.durable):
+                self._commit(txn)
+            else:
                 self._confirm(txn)
-                return result
-            self._commit(txn)
-            if on_loop.get():
-                on_loop.set(False)  # Something is written now, so the caller must not be started again.
-            txn._advance()
+            return result
         finally:
-            txn._let_go()
-        if notify := self.after_commit:
-            notify()
-        return result
+            for slot in txn._held:
+                self._folds.give_back(slot)
 
     def _commit(self, txn: Transaction) -> None:
-        began, activity = time.perf_counter(), self.activity
+        if len(txn._held) > len(txn.added):
+            txn._let_go_of_reads()
         try:
             self._committer.commit(txn)
         except Conflict:
             self._mark_stale(txn)
             raise
-        finally:
-            activity.seconds += time.perf_counter() - began
-        activity.commits += 1
+        if on_loop.get():
+            on_loop.set(False)  # Something is written now, so the caller must not be started again.
+        for fold, records in txn.added.items():
+            slot = txn.reads[fold]
+            try:
+                slot.fold = fold.after(records)
+            except BaseException:
+                self._folds.discard(slot.key)
+                raise
         if self._marker:
             self._mark()
+        if notify := self.after_commit:
+            notify()
 
     def _mark(self) -> None:
         marker, self._marker = self._marker, None
@@ -306,6 +292,7 @@ class Ledger:
 
     def _confirm(self, txn: Transaction) -> None:
         """Raise Conflict unless what the transaction read is current, or its steps accept what is."""
+        txn._let_go_of_reads()
         if txn.reads and self._mark_stale(txn):
             raise Conflict
         for slot, step in txn.steps:

@@ -5,23 +5,22 @@ that it can be erased while the chain stays verifiable.
 """
 
 import os
-import threading
 import time
 from hashlib import sha256
 
 from grbl_runtime.errors import LedgerAltered, UsageError
-from grbl_runtime.records.base import SALT_LENGTH, Row
+from grbl_runtime.records.base import SALT_LENGTH, Record, Row
 
 GENESIS = "0" * 64
 CLOCK_SKEW = 60.0
 """By how many seconds two clocks may differ without one of them being taken for wrong."""
-_BLANK = sha256()
+_SKEW_MICROSECONDS = int(CLOCK_SKEW * 1e6)
 COLUMNS = ", ".join(Row._fields)
 
 
 def commit_to(payload: str) -> str:
     """The commitment to a stored payload."""
-    return _sha256(payload)
+    return sha256(payload.encode()).hexdigest()
 
 
 def chain_hash(
@@ -38,13 +37,7 @@ def chain_hash(
     """SHA-256 over the previous hash and the columns, one to a line. None is written as a dash."""
     tag = "-" if tag is None else f"#{tag}"
     commitment = "-" if commitment is None else f"#{commitment}"
-    return _sha256(f"{previous}\n{id}\n{stream}\n{seq}\n{kind}\n{at}\n{tag}\n{facts}\n{commitment}")
-
-
-def _sha256(text: str) -> str:
-    digest = _BLANK.copy()  # OpenSSL 3 looks the algorithm up again for every new hash.
-    digest.update(text.encode())
-    return digest.hexdigest()
+    return sha256(f"{previous}\n{id}\n{stream}\n{seq}\n{kind}\n{at}\n{tag}\n{facts}\n{commitment}".encode()).hexdigest()
 
 
 def check_link(row: Row, seq: int, previous: str) -> None:
@@ -64,7 +57,6 @@ class Ids:
     """Record ids: the time in microseconds, then 11 bits that keep processes apart. A clash is only a retry."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self._last = 0
         self._suffix = int.from_bytes(os.urandom(2)) >> 5
         self._salts: list[str] = []
@@ -79,31 +71,29 @@ class Ids:
 
     def next(self) -> int:
         """Ids rise, unless the clock was set back by over a minute: one wrong reading must not date all later ids."""
-        with self._lock:
-            now = time.time_ns() // 1000
-            self._last = now = self._last + 1 if 0 <= self._last - now < CLOCK_SKEW * 1e6 else now
+        now = time.time_ns() // 1000
+        self._last = now = self._last + 1 if 0 <= self._last - now < _SKEW_MICROSECONDS else now
         return now << 11 | self._suffix
 
 
-def next_row(
+def link(
     ids: Ids,
+    record: Record,
     stream: str,
     seq: int,
     previous: str,
-    kind: str,
-    at: int,
-    tag: str | None,
-    facts: str,
+    now: float,
+    tag: str | None = None,
     payload: bytes | None = None,
 ) -> Row:
-    """The row that follows position `seq`, whose hash is `previous`."""
+    """Give the record the row that follows position `seq`, whose hash is `previous`."""
     stored = commitment = None
     if payload is not None:
         stored = ids.salt() + payload.decode()
-        commitment = _sha256(stored)
-    id, seq = ids.next(), seq + 1
-    hash = chain_hash(previous, id, stream, seq, kind, at, tag, facts, commitment)
-    return tuple.__new__(Row, (id, stream, seq, kind, at, tag, facts, commitment, stored, hash))
+        commitment = commit_to(stored)
+    hashed = ids.next(), stream, seq + 1, record.kind, int(now * 1e6), tag or record.tag, record.encode(), commitment
+    record.row = row = tuple.__new__(Row, (*hashed, stored, chain_hash(previous, *hashed)))
+    return row
 
 
 def first_id(seconds_ago: float) -> int:

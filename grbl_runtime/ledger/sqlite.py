@@ -215,17 +215,20 @@ class SQLiteStorage:
 
     def _write(self, durable: bool, work: Callable[..., T], *args: object, again: bool = False) -> T:
         """Run `work(connection, *args)` on the writing connection."""
-        self.upgrade()
-        if on_loop.get():
-            if durable or not self._lock.acquire(False):
+        if self.format < FORMAT:
+            self.upgrade()
+        if durable and on_loop.get():
+            raise WouldWait
+        if not self._lock.acquire(False):
+            if on_loop.get():
                 raise WouldWait
-        elif not self._lock.acquire(timeout=BUSY_TIMEOUT):
-            raise LedgerError(f"Cannot write to the ledger {self.name}: an earlier write is stuck.")
+            if not self._lock.acquire(timeout=BUSY_TIMEOUT):
+                raise LedgerError(f"Cannot write to the ledger {self.name}: an earlier write is stuck.")
         try:
-            if self.path and (durable or self._unwatched <= 0):
+            if (durable or self._unwatched <= 0) and self.path:
                 self._watch_files(self.path)
             self._unwatched -= 1
-            return work(self._tuned(durable), *args)
+            return work((durable is self._durable and self._writer) or self._tuned(durable), *args)
         except sqlite3.IntegrityError:
             raise Conflict from None
         except (sqlite3.Error, OSError) as error:
