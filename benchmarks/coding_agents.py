@@ -64,7 +64,7 @@ def cost():
             hooks = Hooks(grbl, folder, "codex", None)
             for n in range(499):
                 for name in ("PreToolUse", "PostToolUse"):
-                    hooks.answer(read_event(event(name, "long", n, folder)))
+                    hooks.respond(read_event(event(name, "long", n, folder)))
         hook = [*GRBL, "hook", "codex", "-c", text, "-l", ledger, "--timeout", "60"]
         times = {}
         for n in range(500, 500 + ROUNDS):

@@ -42,12 +42,12 @@ def grbl_hooks(
     folder = os.fspath(Path(project).resolve())
     hooks = Hooks(grbl, folder, "claude-code", reviewer, principal=principal, context=context, attrs=attrs or {})
 
-    async def answer(given: Json, tool_use_id: str | None, _: object) -> Json:
+    async def respond(given: Json, tool_use_id: str | None, _: object) -> Json:
         try:
             with anyio.fail_after(timeout):
-                return await anyio.to_thread.run_sync(hooks.answer, read_event(given), abandon_on_cancel=True)
+                return await anyio.to_thread.run_sync(hooks.respond, read_event(given), abandon_on_cancel=True)
         except Exception:
-            log.exception("The guard could not answer a hook.")
+            log.exception("The guard could not respond to a hook.")
         match given.get("hook_event_name"):
             case "PreToolUse":
                 return permission("deny", "Denied: this call did not run, because the guard could not check it.")
@@ -57,4 +57,4 @@ def grbl_hooks(
                 return {"decision": "block", "reason": "The guard could not record this prompt."}
         return {}
 
-    return {event: [HookMatcher(hooks=[answer], timeout=timeout + 10)] for event in _EVENTS}
+    return {event: [HookMatcher(hooks=[respond], timeout=timeout + 10)] for event in _EVENTS}

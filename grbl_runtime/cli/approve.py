@@ -44,7 +44,7 @@ def approve(
 ) -> None:
     """Let a held call run once or, with no ID, list the calls that wait."""
     if id is not None:
-        call = _answering(id, constitution, ledger).approve(id, by=by, note=note, teach=teach)
+        call = _reviewing(id, constitution, ledger).approve(id, by=by, note=note, teach=teach)
         then = "It runs once, when the agent resumes or makes the same call again."
         message = f"Approved {id} as {by}. " + (f"It still needs {call.needs_text}." if call.needs else then)
         done(message, as_json, id=id, status=call.status, by=by, needs=call.needs)
@@ -57,7 +57,7 @@ def approve(
         say(f"{call.id}  {call_text(call.tool, call.args)}")
         say(f"  {call.reason}" + (f" It needs {call.needs_text}." if call.needs else ""))
         say(f"  For {call.principal or 'nobody named'} in {call.conversation}, until {when(call.expires.timestamp())}.")
-    say("`grbl approve ID` or `grbl reject ID` answers one." if waiting else "No call is waiting.", err=True)
+    say("`grbl approve ID` or `grbl reject ID` decides one." if waiting else "No call is waiting.", err=True)
 
 
 @click.command()
@@ -69,7 +69,7 @@ def approve(
 @json_option
 def reject(id: str, by: str, note: str, message: str, constitution: str | None, ledger: str, as_json: bool) -> None:
     """Deny a held call, or withdraw an approval that is still unused."""
-    _answering(id, constitution, ledger).reject(id, by=by, note=note, message=message)
+    _reviewing(id, constitution, ledger).reject(id, by=by, note=note, message=message)
     done(f"Rejected {id} as {by}.", as_json, id=id, status="rejected", by=by)
 
 
@@ -96,8 +96,8 @@ def taught(revoke: str | None, by: str, constitution: str | None, ledger: str, a
     say("`grbl taught --revoke ID` takes one back." if found else "No approval has taught anything.", err=True)
 
 
-def _answering(id: str, constitution: str | None, ledger: str) -> Runtime:
-    """The runtime of the call's agent. If the webhook's secret is at hand, it announces the answer itself."""
+def _reviewing(id: str, constitution: str | None, ledger: str) -> Runtime:
+    """The runtime of the call's agent. If the webhook's secret is at hand, it announces the review itself."""
     grbl = open_runtime_of(id, constitution, ledger)
     grbl.approvals.start_announcing(secret_required=False)
     return grbl

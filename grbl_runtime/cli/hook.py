@@ -28,7 +28,7 @@ def hook() -> None:
     """Guard Claude Code or Codex through its hooks. Start with `grbl hook install`."""
 
 
-def _answering(command: Callable[..., None]) -> Callable[..., None]:
+def _event_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--timeout", type=click.FloatRange(0, 3600, min_open=True), default=8.0, metavar="SECONDS",
                      help="Refuse the call if checking it takes longer. Keep it below the client's own. Default: 8."),
@@ -41,25 +41,25 @@ def _answering(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @hook.command("claude-code")
-@_answering
+@_event_options
 def claude_code(**options: Any) -> None:
-    """Answer one of Claude Code's hook events, given on standard input."""
-    _answer("claude-code", os.environ.get("CLAUDE_PROJECT_DIR"), **options)
+    """Respond to one of Claude Code's hook events, given on standard input."""
+    _respond("claude-code", os.environ.get("CLAUDE_PROJECT_DIR"), **options)
 
 
 @hook.command()
-@_answering
+@_event_options
 def codex(**options: Any) -> None:
-    """Answer one of Codex's hook events, given on standard input."""
-    _answer("codex", None, **options)
+    """Respond to one of Codex's hook events, given on standard input."""
+    _respond("codex", None, **options)
 
 
-def _answer(
+def _respond(
     client: str, project: str | None, constitution: str, ledger: str, principal: str | None, timeout: float
 ) -> NoReturn:
     """Both clients run the tool if a hook crashes or is late. They stop it only for a refusal, or for status 2."""
     status, output = 2, dict[str, Any]()
-    gc.disable()  # The process ends with its answer, and most of what it allocates is modules.
+    gc.disable()  # The process ends with its response, and most of what it allocates is modules.
 
     def give_up(cause: str) -> NoReturn:
         os.write(2, f"grbl could not guard this step: {cause}\n".encode(errors="replace"))
@@ -87,10 +87,10 @@ def _answer(
         approve = "grbl approve" if "://" in ledger else shlex.join(["grbl", "approve", "-l", place])
         with Runtime(constitution, ledger=place) as grbl:
             user = (principal or login() or "the user") if client == "claude-code" else None
-            answer = Hooks(grbl, project or os.fspath(Path.cwd()), client, user, approve, principal).answer(event)
+            response = Hooks(grbl, project or os.fspath(Path.cwd()), client, user, approve, principal).respond(event)
     except BaseException as error:
         give_up(str(error) if isinstance(error, GrblError) else f"{type(error).__name__}: {error}")
-    _end(0, answer)
+    _end(0, response)
 
 
 def _end(status: int, output: dict[str, Any]) -> NoReturn:

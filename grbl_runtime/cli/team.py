@@ -24,7 +24,7 @@ _PROVIDER = {
 }
 _RIGHTS = {
     "view": f"A group that may read every page. {_REVIEWERS}",
-    "approve": f"A group that may answer held calls. {_REVIEWERS}",
+    "approve": f"A group that may review held calls. {_REVIEWERS}",
     "steer": "A group that may steer successions, curate memory and approve repairs. Repeatable. Default: none.",
 }
 

@@ -1,4 +1,4 @@
-"""The web console, where people answer held calls and read the ledger."""
+"""The web console, where people review held calls and read the ledger."""
 
 from grbl_runtime.console.app import console_app
 

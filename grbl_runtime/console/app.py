@@ -75,7 +75,7 @@ class ConsoleApp:
         return self._respond(request, {}, partial(self._page, request, route))
 
     async def _post(self, route: str, request: Request) -> Response:
-        def answer(visit: Visit) -> Response:
+        def act(visit: Visit) -> Response:
             try:
                 return RedirectResponse(submit(route, visit), 303)
             except (ApprovalError, UsageError) as error:  # Show how things stand now, with the reason.
@@ -85,14 +85,14 @@ class ConsoleApp:
         async for chunk in request.stream():
             if len(body := body + chunk) > MAX_FORM_BYTES:
                 return PlainTextResponse(f"A form may hold at most {MAX_FORM_BYTES:,} bytes.", 413)
-        return await run_in_threadpool(self._respond, request, dict(parse_qsl(body.decode(errors="replace"))), answer)
+        return await run_in_threadpool(self._respond, request, dict(parse_qsl(body.decode(errors="replace"))), act)
 
-    def _respond(self, request: Request, form: dict[str, str], answer: Callable[[Visit], Response]) -> Response:
+    def _respond(self, request: Request, form: dict[str, str], serve: Callable[[Visit], Response]) -> Response:
         given = {**request.query_params, **form, **request.path_params}
         params = {name: text for name, value in given.items() if (text := value.replace("\0", "").strip())}
         try:
             with naming_damage(self._agents.ledger):
-                return answer(self._visit(request, params))
+                return serve(self._visit(request, params))
         except GrblError as error:
             status = 503 if isinstance(error, LedgerError) else 403 if isinstance(error, Forbidden) else 400
             return self._render(request, "problem", {"problem": str(error)}, status)

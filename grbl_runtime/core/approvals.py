@@ -1,7 +1,7 @@
-"""Answering held calls, and waiting for an answer.
+"""Reviewing held calls, and waiting for a review.
 
-Invariant: every way of answering ends in `Approvals._answer`, which checks the reviewer and counts the quorum in the
-transaction that records the answer. So each person counts once, however many processes race.
+Invariant: every way of reviewing ends in `Approvals._review`, which checks the reviewer and counts the quorum in the
+transaction that records the review. So each person counts once, however many processes race.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ MAX_WORDS = 10_000
 
 @dataclass(frozen=True)
 class Reviewer:
-    """Someone whose identity your application has checked. Pass it as `by`, and the answer counts as authenticated.
+    """Someone whose identity your application has checked. Pass it as `by`, and the review counts as authenticated.
 
     They are a member of `groups`, and of each group under `reviewers` that lists their name.
     """
@@ -91,7 +91,7 @@ class Approvals:
     def approve(self, id: str, by: str | Reviewer, note: str = "", teach: Scope | None = None) -> HeldCall:
         if teach not in (None, *get_args(Scope)):
             raise UsageError("`teach` must be none, conversation or principal.")
-        return self._answer(id, by, {"note": note}, approves=True, statuses=("waiting",), scope=teach)
+        return self._review(id, by, {"note": note}, approves=True, statuses=("waiting",), scope=teach)
 
     def revoke(self, id: str, by: str | Reviewer) -> None:
         held, name = held_record(self._ledger, self._agent, id), named(by.name if isinstance(by, Reviewer) else by)
@@ -111,10 +111,10 @@ class Approvals:
     ) -> HeldCall:
         """Without `withdraws`, a call that someone has approved meanwhile raises ApprovalError and stays approved."""
         words = {"note": note, "message": message} if message else {"note": note}
-        return self._answer(id, by, words, approves=False, statuses=("waiting", "approved")[: 1 + withdraws])
+        return self._review(id, by, words, approves=False, statuses=("waiting", "approved")[: 1 + withdraws])
 
     def abandon(self, id: str) -> None:
-        """Take a call out of the queue because nothing would run it any more. One that was answered stays as it is."""
+        """Take a call out of the queue because nothing would run it any more. One that was reviewed stays as it is."""
         held = held_record(self._ledger, self._agent, id)
 
         def commit(txn: Transaction) -> None:
@@ -163,7 +163,7 @@ class Approvals:
 
         return Announcer(self._ledger, self._policy)
 
-    def _answer(
+    def _review(
         self,
         id: str,
         by: str | Reviewer,

@@ -1,4 +1,4 @@
-"""Putting a held call to a person, and carrying their answer from a framework's resume into the ledger.
+"""Putting a held call to a person, and carrying their review from a framework's resume into the ledger.
 
 Invariant: a resume value authorises nothing. A yes at most files a review, under a person's name, of the one capsule
 that it names. The call is then checked again, and only an approval in the ledger lets it through. A no needs no name.
@@ -18,8 +18,8 @@ from grbl_runtime.ledger import Transaction
 from grbl_runtime.records.conversation import DecisionRecord
 from grbl_runtime.values import Json, explain
 
-ANSWER = '{"id": this id, "type": "approve", "reject" or "edit", "by": your name}'
-_UNANSWERED = "Nobody has approved this call. A yes needs a name: use `grbl approve`, or resume as `how` says."
+REVIEW = '{"id": this id, "type": "approve", "reject" or "edit", "by": your name}'
+_UNAPPROVED = "Nobody has approved this call. A yes needs a name: use `grbl approve`, or resume as `how` says."
 _NAMELESS = "the application"
 _REJECTED = "Denied: this call did not run. A reviewer rejected this call. Instead: Do not try it again."
 _EXPIRED = "This call waited too long for approval and did not run. Propose it again if it is still wanted."
@@ -27,7 +27,7 @@ _REPEATED = "This call did not run again: the same edit has been resumed before.
 _OPEN = ("waiting", "approved")
 
 
-class _Answer(BaseModel):
+class _Review(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     id: str
@@ -39,7 +39,7 @@ class _Answer(BaseModel):
 
 
 @dataclass(slots=True)
-class Answers:
+class Reviews:
     """What the resume values came to, for one call."""
 
     edited: dict[str, Json] | None = None
@@ -47,15 +47,15 @@ class Answers:
     refusal: str | None = None
     """Somebody said no. Give the model this and do not run the call, even if no rule objects any more."""
     waiting: str | None = None
-    """A capsule that is still unanswered. Pause again, even if no rule asks any more."""
+    """A capsule that still waits. Pause again, even if no rule asks any more."""
     problem: str | None = None
     """Why the latest value was not accepted."""
 
 
-def question(chat: Journal, id: str, problem: str | None = None, resume: str = ANSWER) -> dict[str, Json]:
+def question(chat: Journal, id: str, problem: str | None = None, resume: str = REVIEW) -> dict[str, Json]:
     """What to show a reviewer about a held call, as JSON. Credentials are masked.
 
-    `resume` is the code with which the framework takes an ANSWER.
+    `resume` is the code with which the framework takes a REVIEW.
     """
     if not isinstance(capsule := chat.ledger.get(id), DecisionRecord):
         raise ApprovalError(f"The ledger has no call {id}.")
@@ -87,29 +87,29 @@ def holds_of(chat: Journal, call_id: str) -> tuple[dict[str, str], bool]:
     return chat.ledger.transact(read)
 
 
-def file_answers(chat: Journal, call_id: str, values: Iterable[object]) -> Steps[Answers]:
+def file_reviews(chat: Journal, call_id: str, values: Iterable[object]) -> Steps[Reviews]:
     """File the reviews that resume values hold for this call. Filing the same values again adds nothing.
 
-    A value that is no answer, such as True, only wakes the call: it runs if it was approved some other way. False
+    A value that is no review, such as True, only wakes the call: it runs if it was approved some other way. False
     is a framework's plain no.
     """
-    answers = Answers()
+    reviews = Reviews()
     holds, _ = yield from step(holds_of, chat, call_id)
     for value in values:
         try:
-            for answer in _refusals(holds) if value is False else [_read(value, holds)]:
-                yield from _file(chat, answer, holds[answer.id], answers)
-            answers.problem = None
+            for review in _refusals(holds) if value is False else [_read(value, holds)]:
+                yield from _file(chat, review, holds[review.id], reviews)
+            reviews.problem = None
         except (ApprovalError, UsageError) as error:
-            answers.problem = str(error)
+            reviews.problem = str(error)
         holds, _ = yield from step(holds_of, chat, call_id)
     if holds and holds[latest := next(reversed(holds))] == "waiting":
-        answers.waiting = latest
-    elif holds and holds[latest] == "expired" and answers.problem:
-        answers.refusal = answers.refusal or _EXPIRED  # What was not understood may have been a no.
-    elif answers.edited is not None and (yield from step(_has_succeeded, chat, call_id, latest)):
-        answers.refusal = _REPEATED  # An edit that no rule holds uses up no approval.
-    return answers
+        reviews.waiting = latest
+    elif holds and holds[latest] == "expired" and reviews.problem:
+        reviews.refusal = reviews.refusal or _EXPIRED  # What was not understood may have been a no.
+    elif reviews.edited is not None and (yield from step(_has_succeeded, chat, call_id, latest)):
+        reviews.refusal = _REPEATED  # An edit that no rule holds uses up no approval.
+    return reviews
 
 
 def decline(chat: Journal, call_id: str, by: str | None, note: str = "") -> Steps[None]:
@@ -129,39 +129,39 @@ def _has_succeeded(chat: Journal, call_id: str, since: str) -> bool:
     def read(txn: Transaction) -> bool:
         state = chat.state(txn)
         ran, hold = state.by_call.get(chat.call_key(call_id)), state.holds.by_id[since]
-        return bool(ran and ran.result_id and ran.seq >= (hold.answer or hold.held).seq)
+        return bool(ran and ran.result_id and ran.seq >= (hold.review or hold.held).seq)
 
     return chat.ledger.transact(read)
 
 
-def _refusals(holds: Mapping[str, str]) -> list[_Answer]:
+def _refusals(holds: Mapping[str, str]) -> list[_Review]:
     """A no that names no capsule is about the latest."""
-    return [_Answer(id=id, type="reject", by=_NAMELESS) for id in list(holds)[-1:]]
+    return [_Review(id=id, type="reject", by=_NAMELESS) for id in list(holds)[-1:]]
 
 
-def _read(value: object, holds: Mapping[str, str]) -> _Answer:
+def _read(value: object, holds: Mapping[str, str]) -> _Review:
     try:
-        answer = _Answer.model_validate(value)
+        review = _Review.model_validate(value)
     except ValidationError:
-        raise ApprovalError(_UNANSWERED) from None
-    if answer.id not in holds:
-        raise ApprovalError("The resume value answers another call.")
-    if (answer.type == "edit") != (answer.args is not None):
+        raise ApprovalError(_UNAPPROVED) from None
+    if review.id not in holds:
+        raise ApprovalError("The resume value is about another call.")
+    if (review.type == "edit") != (review.args is not None):
         raise ApprovalError('An edit, and only an edit, gives "args".')
-    return answer
+    return review
 
 
-def _file(chat: Journal, answer: _Answer, status: str, answers: Answers) -> Steps[None]:
-    if answer.type == "approve":
+def _file(chat: Journal, review: _Review, status: str, reviews: Reviews) -> Steps[None]:
+    if review.type == "approve":
         if status == "waiting":
-            call = yield from step(chat.runtime.approve, answer.id, by=answer.by, note=answer.note)
+            call = yield from step(chat.runtime.approve, review.id, by=review.by, note=review.note)
             if call.needs:
                 raise ApprovalError(f"That approval counts, and the call still needs {call.needs_text}.")
         return
     if status in _OPEN:
-        note = answer.note or ("Replaced by an edit." if answer.type == "edit" else "")
-        yield from step(chat.runtime.reject, answer.id, by=answer.by, note=note, message=answer.message)
-    if answer.type == "edit":
-        answers.edited = answer.args
+        note = review.note or ("Replaced by an edit." if review.type == "edit" else "")
+        yield from step(chat.runtime.reject, review.id, by=review.by, note=note, message=review.message)
+    if review.type == "edit":
+        reviews.edited = review.args
     elif status not in (*_OPEN, "rejected"):
-        answers.refusal = _REJECTED  # It is too late for the ledger to take this no, but it still counts.
+        reviews.refusal = _REJECTED  # It is too late for the ledger to take this no, but it still counts.

@@ -8,7 +8,7 @@ from grbl_runtime.core.journal import Journal
 from grbl_runtime.core.messages import Message, ToolSpec
 from grbl_runtime.core.model_call import ModelCall
 from grbl_runtime.core.reading import Reading, add_mark
-from grbl_runtime.core.resuming import ANSWER
+from grbl_runtime.core.resuming import REVIEW
 from grbl_runtime.core.routing import Routing
 from grbl_runtime.core.screening import Shown, record_answer, record_beside
 from grbl_runtime.core.shadowing import Shadow
@@ -59,12 +59,12 @@ class BaseRun:
         *,
         can_pause: bool = True,
         signals: tuple[type[BaseException], ...] = (),
-        how: str = ANSWER,
+        how: str = REVIEW,
     ) -> GuardedCall:
         """A context manager around one call. Unless it `can_pause`, a held call is refused until it is made again.
 
         `signals` are the exceptions with which a tool suspends its framework's run. `how` is the code with which that
-        framework takes an answer, for the reviewer to read.
+        framework takes a review, for the reviewer to read.
         """
         return GuardedCall(
             self._chat, tool, call_id, reading=self._reading, before=self.begin(), can_pause=can_pause, signals=signals,

@@ -31,7 +31,7 @@ Validator: TypeAlias = Callable[[Any], object] | None
 _HELD = "Held for approval as {}: this call did not run. Tell the user."
 _UNRECORDED = "Withheld: the call ran, so do not repeat it. The guard cannot use its ledger to record the result."
 _STALE = (
-    "The answer does not cover this call: it has been used, or the principal, arguments or objections have changed."
+    "The review does not cover this call: it has been used, or the principal, arguments or objections have changed."
 )
 
 
@@ -50,7 +50,7 @@ class Proceed(NamedTuple):
 
 
 class Pause(NamedTuple):
-    """Stop the run and show `question` to a person. Later, start the same call again with their answer."""
+    """Stop the run and show `question` to a person. Later, start the same call again with their review."""
 
     question: dict[str, Json]
 
@@ -60,7 +60,7 @@ class Refuse(NamedTuple):
 
     text: str
     decision: Decision | None = None
-    """None if no check was made: a reviewer's answer settled it, or the arguments were invalid."""
+    """None if no check was made: a review settled it, or the arguments were invalid."""
 
 
 Start: TypeAlias = Proceed | Pause | Refuse
@@ -90,7 +90,7 @@ class GuardedCall:
         before: Iterable[partial[Any]] = (),
         can_pause: bool = False,
         signals: tuple[type[BaseException], ...] = (),
-        how: str = resuming.ANSWER,
+        how: str = resuming.REVIEW,
     ) -> None:
         self.tool, self.call_id, self.can_pause = tool, call_id, can_pause
         self._chat, self._reading, self._before, self._signals, self._how = chat, reading, before, signals, how
@@ -114,7 +114,7 @@ class GuardedCall:
     ) -> Start:
         """Check the arguments that the tool would receive. With its JSON Schema, defaults need no voucher.
 
-        `resume` holds people's answers, if the call had paused. `validate` turns the model's arguments, or a
+        `resume` holds people's reviews, if the call had paused. `validate` turns the model's arguments, or a
         reviewer's, into the tool's. An id that is running already makes a second call, unless this is a `retry`.
         """
         return run_steps(self.starting(args, schema, resume, validate, retry))
@@ -191,16 +191,16 @@ class GuardedCall:
         return next(reversed(holds), None), paused
 
     def resume(self, values: Iterable[object]) -> Steps[Pause | Refuse | None]:
-        """The first half of `start`: file people's answers. None means go on, with `edited` if it is set."""
+        """The first half of `start`: file people's reviews. None means go on, with `edited` if it is set."""
         yield from self._before
         values = list(values)
-        answers = yield from resuming.file_answers(self._chat, self.call_id or "", values)
-        self.edited = self.edited if answers.edited is None else answers.edited
-        if answers.refusal:
-            return self.refuse(answers.refusal)
-        if values and answers.waiting:
-            return (yield from self._hold(answers.waiting, answers.problem, Refuse(_HELD.format(answers.waiting))))
-        self._problem = _STALE if answers.edited is None and any(value is not True for value in values) else None
+        reviews = yield from resuming.file_reviews(self._chat, self.call_id or "", values)
+        self.edited = self.edited if reviews.edited is None else reviews.edited
+        if reviews.refusal:
+            return self.refuse(reviews.refusal)
+        if values and reviews.waiting:
+            return (yield from self._hold(reviews.waiting, reviews.problem, Refuse(_HELD.format(reviews.waiting))))
+        self._problem = _STALE if reviews.edited is None and any(value is not True for value in values) else None
         return None
 
     def foresee(self, args: object, schema: Schema = None) -> Steps[Pause | Refuse | None]:

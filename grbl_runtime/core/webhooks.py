@@ -1,7 +1,7 @@
 """Telling a URL what happens to held calls, as Standard Webhooks.
 
 Invariant: a webhook only informs. Events are worked out from the ledger by a background thread, and each delivery is
-noted there. So a restart loses none, and neither a receiver's answer nor its failure changes any call.
+noted there. So a restart loses none, and neither a receiver's response nor its failure changes any call.
 """
 
 import base64
@@ -204,13 +204,13 @@ class Announcer:
 
 def _events(hold: Hold, now: float, lifetime: float) -> Iterator[Event]:
     """All that has happened to a held call so far."""
-    held, answered = hold.held, False
+    held, reviewed = hold.held, False
     yield Event(held.id, "approval.requested", "waiting", held.at, hold)
     for record in hold.sequels:
         if isinstance(record, ReviewRecord) and record.status != "partial":
-            answered = True
+            reviewed = True
             yield Event(record.id, "approval.decided", record.status, record.at, hold)
-        elif isinstance(record, AbandonedRecord | DecisionRecord) and not answered:
+        elif isinstance(record, AbandonedRecord | DecisionRecord) and not reviewed:
             status = "abandoned" if isinstance(record, AbandonedRecord) else "ran"
             yield Event(f"{held.id}-abandoned", "approval.abandoned", status, record.at, hold)
     status, expires = hold.status_at(now, lifetime)

@@ -1,4 +1,4 @@
-"""Calls that wait for a person, and what people's answers mean when such a call is checked again.
+"""Calls that wait for a person, and what people's reviews mean when such a call is checked again.
 
 Invariant: an approval is for one conversation, principal, tool and set of arguments, covers only the objections that
 its reviewers were shown, expires, and is used once.
@@ -32,7 +32,7 @@ class Hold(NamedTuple):
         return list(ReviewRecord.among(self.sequels))
 
     @property
-    def answer(self) -> ReviewRecord | None:
+    def review(self) -> ReviewRecord | None:
         """The latest review that approved or rejected it."""
         return next((review for review in reversed(self.reviews) if review.status != "partial"), None)
 
@@ -51,14 +51,14 @@ class Hold(NamedTuple):
         return status
 
     def expires(self, lifetime: float = inf) -> float:
-        """When it stops waiting, or its answer lapses. `lifetime` is `approvals.expire`, which may have been cut."""
-        return answer.expires if (answer := self.answer) else min(self.held.expires, self.held.at + lifetime)
+        """When it stops waiting, or its review lapses. `lifetime` is `approvals.expire`, which may have been cut."""
+        return review.expires if (review := self.review) else min(self.held.expires, self.held.at + lifetime)
 
     def status_at(self, now: float, lifetime: float = inf) -> tuple[Status, float]:
         """Its status at this time, and when it expires."""
         status, expires = self.status, self.expires(lifetime)
         # An approval from a clock that runs far ahead would otherwise last for as long as that clock is wrong.
-        if (answer := self.answer) and answer.at > now + CLOCK_SKEW:
+        if (review := self.review) and review.at > now + CLOCK_SKEW:
             expires = now
         return "expired" if status in ("waiting", "approved") and now >= expires else status, expires
 
@@ -106,7 +106,7 @@ class Holds:
         ]
 
     def about(self, digest: str, call_id: str | None, now: float, user_spoke: int) -> list[Hold]:
-        """The holds that bear on this call. Its own come alone, so parallel twins never share an answer.
+        """The holds that bear on this call. Its own come alone, so parallel twins never share a review.
 
         A rejection stands for good against the same call id, and against a new attempt until the user speaks again.
         """
@@ -115,8 +115,8 @@ class Holds:
             return call_id is not None and hold.held.call_id == call_id
 
         def stands(hold: Hold) -> bool:
-            if (answer := hold.answer) and answer.status == "rejected":
-                return is_own(hold) or (now < answer.expires and answer.seq > user_spoke)
+            if (review := hold.review) and review.status == "rejected":
+                return is_own(hold) or (now < review.expires and review.seq > user_spoke)
             return hold.status_at(now)[0] in ("waiting", "approved")
 
         standing = list(filter(stands, self._by_digest.get(digest, ())))
@@ -124,7 +124,7 @@ class Holds:
 
 
 class Settlement(NamedTuple):
-    """A verdict after people's answers were applied to it."""
+    """A verdict after people's reviews were applied to it."""
 
     verdict: Verdict
     findings: list[Finding]
@@ -157,7 +157,7 @@ def settle(
     fields: dict[str, Json] = {}
     if approval and verdict is not Verdict.DENY:
         verdict, findings, fields["approval"] = Verdict.ALLOW, [f for f in findings if f not in asks], approval.id
-    elif rejection := next((hold.answer for hold in holds if hold.status == "rejected"), None):
+    elif rejection := next((hold.review for hold in holds if hold.status == "rejected"), None):
         instead = rejection.payload.get("message") or _REJECTED.instead
         verdict, findings = Verdict.DENY, [*findings, _REJECTED._replace(instead=instead)]
 

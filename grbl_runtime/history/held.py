@@ -1,4 +1,4 @@
-"""Held calls as people see them: one call with its answers, and an agent's queue."""
+"""Held calls as people see them: one call with its reviews, and an agent's queue."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,7 @@ _SEQUEL_TAGS = ("review", "partial", "abandoned", "released", "erased")
 
 @dataclass(frozen=True, slots=True)
 class Review:
-    """One person's answer. `by` is None once their name was erased."""
+    """One person's review. `by` is None once their name was erased."""
 
     by: str | None
     approves: bool

@@ -1,6 +1,6 @@
 """What an agent can ask for over HTTP. Each request is a class, whose docstrings also make the OpenAPI document.
 
-Invariant: no operation here answers a held call, so whoever holds the agent's token cannot approve one.
+Invariant: no operation here reviews a held call, so whoever holds the agent's token cannot approve one.
 """
 
 import asyncio

@@ -85,7 +85,7 @@ class CodingHooks(Harness):
         hooks = Hooks(
             self.grbl, str(self.folder), self.mode, None if self.mode == "codex" else "ann", principal=principal
         )
-        return hooks.answer(read_event({"hook_event_name": name, "session_id": thread, **fields}))
+        return hooks.respond(read_event({"hook_event_name": name, "session_id": thread, **fields}))
 
 
 HARNESSES = [CodingHooks]

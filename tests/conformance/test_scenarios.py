@@ -179,7 +179,7 @@ def test_parallel_approvals(make, world):
 
 
 def test_misdirected_approval(make, world):
-    """An answer is bound to its decision"""
+    """A review is bound to its decision"""
     agent = make()
     [small] = agent.run(ASK, Script([pay(2000)]), thread="small").paused
     [large] = agent.run(ASK, Script([pay(9000)]), thread="large").paused

@@ -100,8 +100,8 @@ def messages_of(contents: Iterable[types.Content]) -> list[Message]:
             role: Any = "assistant" if content.role == "model" else "user"
             if call := part.function_call:
                 messages.append(Message("assistant", _json(call.args or {}), call.name or ""))
-            elif answer := part.function_response:
-                messages.append(result_message(answer.name, answer.response)._replace(attached=bool(answer.parts)))
+            elif result := part.function_response:
+                messages.append(result_message(result.name, result.response)._replace(attached=bool(result.parts)))
             elif part.text is not None:
                 messages.append(Message(role, part.text))
             elif other := part.model_dump(exclude_none=True, exclude={"thought", "thought_signature"}):

@@ -14,14 +14,14 @@ from google.genai import types
 from grbl_runtime.adapters.adk import internals
 from grbl_runtime.adapters.adk.models import result_message
 from grbl_runtime.adapters.common.schemas import Schema
-from grbl_runtime.core.resuming import ANSWER
+from grbl_runtime.core.resuming import REVIEW
 from grbl_runtime.core.screening import Status
 from grbl_runtime.core.steps import arun_steps
 from grbl_runtime.core.tool_call import InvalidArguments, Pause, Proceed, Refuse
 from grbl_runtime.runtime import Run
 
 _REQUEST = "adk_request_confirmation"
-_HOW = f'a confirmation of {{"confirmed": true, "payload": {ANSWER}}}'
+_HOW = f'a confirmation of {{"confirmed": true, "payload": {REVIEW}}}'
 
 
 async def guard_call(run: Run, tool: BaseTool, context: Context) -> None:
@@ -29,7 +29,7 @@ async def guard_call(run: Run, tool: BaseTool, context: Context) -> None:
     vars(context)["grbl_run"] = run
     if not isinstance(tool.run_async, _Gate):
         vars(tool)["run_async"] = _Gate(tool)
-    if (said := context.tool_confirmation) and not said.confirmed and not _is_answer(said.payload):
+    if (said := context.tool_confirmation) and not said.confirmed and not _is_review(said.payload):
         await arun_steps(run.tool_call(tool.name, context.function_call_id).decline())
 
 
@@ -64,11 +64,11 @@ class _Gate:
             shown = await arun_steps(run.answer(args))
             withheld = shown.status is Status.WITHHELD
             return {"error": shown.text} if withheld else await self._body(args=shown.value, tool_context=context)
-        answers, key = None, f"grbl answers {context.function_call_id}"
+        reviews, key = None, f"grbl answers {context.function_call_id}"
         if said := context.tool_confirmation:
             # The session keeps them all, since an edited call may be held again.
-            answer = said.payload if said.confirmed and _is_answer(said.payload) else said.confirmed
-            context.state[key] = answers = [*context.state.get(key, ()), answer]
+            review = said.payload if said.confirmed and _is_review(said.payload) else said.confirmed
+            context.state[key] = reviews = [*context.state.get(key, ()), review]
         final: dict[str, Any] = {}
 
         def validate(given: dict[str, Any]) -> dict[str, Any]:
@@ -76,7 +76,7 @@ class _Gate:
             return final
 
         async with run.tool_call(self._tool.name, context.function_call_id, can_pause=not run.nested, how=_HOW) as call:
-            match await call.astart(args, self._declared, resume=answers, validate=validate):
+            match await call.astart(args, self._declared, resume=reviews, validate=validate):
                 case Pause(question):
                     context.request_confirmation(hint=question["reason"], payload=question)
                     context.actions.skip_summarization = True
@@ -106,6 +106,6 @@ class _Gate:
         return args
 
 
-def _is_answer(payload: object) -> bool:
+def _is_review(payload: object) -> bool:
     """A client may send the question back as it came."""
     return isinstance(payload, dict) and "type" in payload

@@ -1,6 +1,6 @@
 """Guards Claude Code, Codex and the Claude Agent SDK through their hooks.
 
-`protocol` knows the clients' events and tools, `hooks` answers one event, and `installing` writes a client's settings.
+`protocol` knows the clients' events and tools, `hooks` responds to one, and `installing` writes a client's settings.
 `grbl hook` starts at every tool call, so nothing is imported here that it could do without.
 """
 

@@ -1,7 +1,7 @@
-"""Answers one hook event. Each may come to a new process, so all that lasts is in the ledger.
+"""Responds to one hook event. Each may come to a new process, so all that lasts is in the ledger.
 
 Invariants:
-- The answer to a call is never "allow", which would override the client's own permissions. It is silence.
+- The response to a call is never "allow", which would override the client's own permissions. It is silence.
 - A failure here raises. Both clients run the tool when a hook crashes, so the caller must turn that into a refusal.
 """
 
@@ -40,7 +40,7 @@ class Hooks:
     context: str | None = None
     attrs: Mapping[str, object] = field(default_factory=dict)
 
-    def answer(self, event: Event) -> dict[str, Json]:
+    def respond(self, event: Event) -> dict[str, Json]:
         """The hook's output. It is empty where the guard has nothing to say."""
         places = {"project": self.project, "cwd": event.cwd or self.project, "home": os.fspath(Path.home())}
         chat = self.grbl.conversation(
@@ -104,7 +104,7 @@ class Hooks:
         """A held call that has run was approved at the client's prompt."""
         with suppress(ApprovalError):
             if hold and self.user and self._may_prompt(event, self.grbl.held(hold)):
-                self.grbl.approve(hold, by=self.user, note="Answered at the client's prompt.")
+                self.grbl.approve(hold, by=self.user, note="At the client's prompt.")
 
 
 def _hear(chat: Conversation, event: Event) -> None:

@@ -1,7 +1,7 @@
 """Deciding a request, and putting it to the person at the client if it is held.
 
-Invariant: an answer authorises nothing. It files a review of the one capsule that was shown, and the call is checked
-again. So a replayed answer finds its approval used.
+Invariant: a filled form authorises nothing. It files a review of the one capsule that was shown, and the call is
+checked again. So a replayed form finds its approval used.
 """
 
 import asyncio
@@ -67,9 +67,9 @@ class Checkpoint:
     ) -> Proceed | types.InputRequiredResult | str:
         """Leave to proceed, a question for the client, or a refusal. A person is asked at most once in a request."""
         name = call.tool
-        answered = self._answer_in(params, name, args) if self._elicit else None
+        filled = self._form_in(params, name, args) if self._elicit else None
         while True:
-            if answered and await asyncio.to_thread(self._file, *answered) is False:
+            if filled and await asyncio.to_thread(self._file, *filled) is False:
                 return _DECLINED
             match await call.astart(args, schema):
                 case Proceed() as allowed:
@@ -77,7 +77,7 @@ class Checkpoint:
                 case Refuse(text, decision) if not (decision and decision.verdict is Verdict.ASK):
                     return text
             assert decision
-            askable = not answered and self._elicit and _shows_forms(ctx)
+            askable = not filled and self._elicit and _shows_forms(ctx)
             if not (askable and (form := await asyncio.to_thread(self._form, decision.id))):
                 break
             if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
@@ -86,10 +86,10 @@ class Checkpoint:
                     input_requests=asked, request_state=self._state(decision.id, name, args)
                 )
             try:
-                answered = decision.id, await ctx.session.elicit_form(form.message, _FORM, ctx.request_id)
+                filled = decision.id, await ctx.session.elicit_form(form.message, _FORM, ctx.request_id)
             except (MCPError, ValidationError):
                 break
-        log.warning("%s is held. Answer it with `grbl approve %s` or `grbl reject`.", visible(name), decision.id)
+        log.warning("%s is held. Review it with `grbl approve %s` or `grbl reject`.", visible(name), decision.id)
         return text
 
     def _form(self, id: str) -> types.ElicitRequestFormParams | None:
@@ -106,24 +106,24 @@ class Checkpoint:
         bound = json.dumps([id, self._chat.stream, self._chat.principal, name, args], sort_keys=True)
         return f"{id}.{self._chat.runtime.sign('mcp request state', bound)}"
 
-    def _answer_in(self, params: Params, name: str, args: dict[str, Json]) -> tuple[str, types.ElicitResult] | None:
-        """The capsule and the answer that a repeated request carries. An answer without our state is ignored."""
-        answer, state = (params.input_responses or {}).get(_KEY), params.request_state
-        if state and state.isascii() and isinstance(answer, types.ElicitResult):
+    def _form_in(self, params: Params, name: str, args: dict[str, Json]) -> tuple[str, types.ElicitResult] | None:
+        """The capsule and the filled form that a repeated request carries. One without our state is ignored."""
+        form, state = (params.input_responses or {}).get(_KEY), params.request_state
+        if state and state.isascii() and isinstance(form, types.ElicitResult):
             id = state.rpartition(".")[0]
             if hmac.compare_digest(state, self._state(id, name, args)):
-                return id, answer
+                return id, form
         return None
 
-    def _file(self, id: str, answer: types.ElicitResult) -> bool | None:
+    def _file(self, id: str, form: types.ElicitResult) -> bool | None:
         """Record the principal's yes or no, and return it. A dismissed or empty form is neither."""
-        said = (answer.content or {}).get("approve") if answer.action == "accept" else None
-        if answer.action == "decline":
+        said = (form.content or {}).get("approve") if form.action == "accept" else None
+        if form.action == "decline":
             said = False
         if not isinstance(said, bool):
             return None
         grbl = self._chat.runtime
-        with suppress(ApprovalError):  # It was answered, used or outdated meanwhile.
+        with suppress(ApprovalError):  # It was reviewed, used or outdated meanwhile.
             (grbl.approve if said else grbl.reject)(id, by=self._chat.principal or "", note="In the MCP client.")
         return said
 

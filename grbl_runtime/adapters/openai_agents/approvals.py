@@ -29,20 +29,20 @@ def questions(paused: RunResult | RunResultStreaming | RunState[Any, Any]) -> li
     return [call.question | {"call_id": item.call_id} for item, call in found if call and call.question]
 
 
-def answer(state: RunState[Any, Any], answer: Mapping[str, object]) -> None:
-    """Answer one of `questions(state)`. It is filed in the ledger, or refused, when the state is run."""
-    if not isinstance(state, RunState) or not isinstance(answer, Mapping):
+def answer(state: RunState[Any, Any], review: Mapping[str, object]) -> None:
+    """Give the review for one of `questions(state)`. It is filed in the ledger, or refused, when the state is run."""
+    if not isinstance(state, RunState) or not isinstance(review, Mapping):
         raise UsageError('`answer` takes `result.to_state()` and a mapping with "id", "type" and "by".')
     try:
-        value = exact(answer)
+        value = exact(review)
     except Unreadable as error:
-        raise UsageError(f"The answer {error}.") from None
+        raise UsageError(f"The review {error}.") from None
     if value.get("id") not in [question["id"] for question in questions(state)]:
         raise ApprovalError(f"This run is not waiting on {value.get('id')!r}. `questions(state)` lists the ids.")
     pauses = Pauses(internals.context_of(state))
     for item in state.get_interruptions():
         if (paused := pauses.get(item.call_id, _given(item))) and (paused.question or {}).get("id") == value["id"]:
-            paused.answers.append(value)
+            paused.reviews.append(value)
             pauses.put(item.call_id, _given(item), paused)
             state.approve(item)
 
@@ -53,7 +53,7 @@ async def resume(run: AgentRun, state: RunState[Any, Any], gates: Sequence[Gate[
     for item in state.get_interruptions():
         call_id, paused = item.call_id or "", run.pauses.get(item.call_id, _given(item)) or Paused()
         decision, nested = internals.decision_on(state, item)
-        if decision is None and paused.question and not paused.own:  # It may have been answered with `grbl approve`.
+        if decision is None and paused.question and not paused.own:  # It may have been approved with `grbl approve`.
             state.approve(item)
             decision = True
         names = (item.qualified_name, item.tool_name)
@@ -78,7 +78,7 @@ async def _wake(run: AgentRun, gate: Gate[Any], item: ToolApprovalItem, paused: 
     """Returns the question, if the call must wait on."""
     call_id, ticket = item.call_id or "", f"resumed\n{paused.ticket}"
     call = gate.pausable(run, call_id)
-    stopped = await arun_steps(call.resume(paused.answers or [True])) if paused.question else None
+    stopped = await arun_steps(call.resume(paused.reviews or [True])) if paused.question else None
     proposal = gate.proposal(call_id, _given(item), call.edited)
     if await arun_steps(run.core.marked([ticket])):
         proposal.refusal = SPENT

@@ -1,6 +1,6 @@
 """One tool call: whether it pauses the run, and the check and the record around its body.
 
-The SDK asks whether to pause before its guardrails and hooks have had their say, so that question is answered ahead.
+The SDK asks whether to pause before its guardrails and hooks have had their say, so that is decided ahead.
 Invariant: only the check made as the body starts lets a call run, and the body receives exactly what was checked.
 """
 
@@ -15,7 +15,7 @@ from grbl_runtime.adapters.common.setup import setting
 from grbl_runtime.adapters.openai_agents.items import are_parts
 from grbl_runtime.adapters.openai_agents.runs import AgentRun, Paused, required
 from grbl_runtime.core.messages import ToolSpec, as_text
-from grbl_runtime.core.resuming import ANSWER
+from grbl_runtime.core.resuming import REVIEW
 from grbl_runtime.core.screening import Status
 from grbl_runtime.core.steps import arun_steps
 from grbl_runtime.core.tool_call import GuardedCall, Pause, Proceed, Refuse
@@ -98,7 +98,7 @@ class Gate(ABC, Generic[T]):
             return Proposal(call_id, given, edited, invalid=error)
 
     def pausable(self, run: AgentRun, call_id: str) -> GuardedCall:
-        return run.core.tool_call(self.name, call_id, how=f"answer(state, {ANSWER})")
+        return run.core.tool_call(self.name, call_id, how=f"answer(state, {REVIEW})")
 
     async def held(self, call: GuardedCall, proposal: Proposal) -> dict[str, Json] | None:
         """The question for a reviewer, if the constitution holds this call. A denial becomes its `refusal`."""

@@ -3,11 +3,11 @@
 import json
 import secrets
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
 from agents import Agent, ItemHelpers, Model, ModelProvider, RunContextWrapper, RunResult, RunResultStreaming, RunState
+from msgspec import Struct, convert, field, to_builtins
 
 from grbl_runtime.adapters.common.setup import Identify, Setup
 from grbl_runtime.adapters.openai_agents import internals
@@ -41,15 +41,14 @@ class Guard(Setup[Model | str]):
         return bool(self.models) and (own == self._model or own in self.models.values())
 
 
-@dataclass(slots=True)
-class Paused:
+class Paused(Struct):
     """One call that stopped the run."""
 
     question: dict[str, Json] | None = None
     """None if only the tool's own `needs_approval` asked."""
     own: bool = False
     """The tool has a `needs_approval`, so the ledger's word alone does not wake the call."""
-    answers: list[Json] = field(default_factory=list)
+    reviews: list[Json] = field(default_factory=list, name="answers")
     edited: dict[str, Json] | None = None
     """The arguments that the call went on with. An agent used as a tool may pause again, and be continued."""
     ticket: str = field(default_factory=lambda: secrets.token_hex(16))
@@ -64,10 +63,10 @@ class Pauses:
 
     def get(self, call_id: str | None, given: Json) -> Paused | None:
         text = self._texts.get(self._key(call_id, given))
-        return Paused(**json.loads(text)) if text else None
+        return convert(json.loads(text), Paused) if text else None
 
     def put(self, call_id: str | None, given: Json, paused: Paused) -> None:
-        self._texts[self._key(call_id, given)] = json.dumps(asdict(paused))
+        self._texts[self._key(call_id, given)] = json.dumps(to_builtins(paused))
 
     def _key(self, call_id: str | None, given: Json) -> str:
         return digest([call_id or "", given])[:32]  # Some providers give different calls the same id.

@@ -7,44 +7,44 @@ from pydantic_ai import ApprovalRequired, DeferredToolRequests, DeferredToolResu
 from pydantic_ai.messages import ToolCallPart
 
 from grbl_runtime.adapters.pydantic_ai.internals import Context, has_approval_handler, output_can_pause
-from grbl_runtime.core.resuming import ANSWER
+from grbl_runtime.core.resuming import REVIEW
 from grbl_runtime.errors import UsageError
 
 KEY = "grbl"
-"""Where a question stands in a deferred call's metadata, and its answer in that of the results."""
-RESUME = f"deferred_tool_results=reviewed(requests, {ANSWER})"
+"""Where a question stands in a deferred call's metadata, and its review in that of the results."""
+RESUME = f"deferred_tool_results=reviewed(requests, {REVIEW})"
 
 
-def reviewed(requests: DeferredToolRequests, *answers: Mapping[str, Any]) -> DeferredToolResults:
-    """The `deferred_tool_results` that carry people's answers to the guard's questions in `requests`.
+def reviewed(requests: DeferredToolRequests, *reviews: Mapping[str, Any]) -> DeferredToolResults:
+    """The `deferred_tool_results` that carry people's reviews to the guard's questions in `requests`.
 
-    An answer is {"id": capsule, "type": "approve", "reject" or "edit", "by": name}, with "args" for an edit. A held
-    call with no answer runs if it was approved with `grbl approve`, and otherwise pauses again. Deferred calls that
+    A review is {"id": capsule, "type": "approve", "reject" or "edit", "by": name}, with "args" for an edit. A held
+    call with no review runs if it was approved with `grbl approve`, and otherwise pauses again. Deferred calls that
     the guard did not hold are left for you to add.
     """
     if not isinstance(requests, DeferredToolRequests):
         raise UsageError("`reviewed` takes the DeferredToolRequests that a paused run gave as its output.")
-    if not all(isinstance(answer, Mapping) and isinstance(answer.get("id"), str) for answer in answers):
-        raise UsageError('An answer is a mapping such as {"id": question["id"], "type": "approve", "by": "bob"}.')
-    by_capsule = {answer["id"]: answer for answer in answers}
-    if len(by_capsule) < len(answers):
-        raise UsageError("Two answers name the same call. Give one.")
+    if not all(isinstance(review, Mapping) and isinstance(review.get("id"), str) for review in reviews):
+        raise UsageError('A review is a mapping such as {"id": question["id"], "type": "approve", "by": "bob"}.')
+    by_capsule = {review["id"]: review for review in reviews}
+    if len(by_capsule) < len(reviews):
+        raise UsageError("Two reviews name the same call. Give one.")
     approvals: dict[str, bool | ToolApproved | ToolDenied] = {}
     metadata = {}
     for call in requests.approvals:
         if asked := requests.metadata.get(call.tool_call_id, {}).get(KEY):
-            answer = by_capsule.pop(asked["id"], None)
-            edit = answer.get("args") if answer and answer.get("type") == "edit" else None
+            review = by_capsule.pop(asked["id"], None)
+            edit = review.get("args") if review and review.get("type") == "edit" else None
             # Even a rejection comes back to the guard, which files it under the reviewer's name.
             approvals[call.tool_call_id] = ToolApproved(override_args=asked.get("edited") if edit is None else edit)
-            if answer:
-                metadata[call.tool_call_id] = {KEY: dict(answer)}
+            if review:
+                metadata[call.tool_call_id] = {KEY: dict(review)}
     if by_capsule:
-        raise UsageError(f"This run is not waiting on {min(by_capsule)}. An answer's `id` is that of its question.")
+        raise UsageError(f"This run is not waiting on {min(by_capsule)}. A review's `id` is that of its question.")
     return requests.build_results(approvals=approvals, metadata=metadata)
 
 
-def answer_in(ctx: Context) -> object:
+def review_in(ctx: Context) -> object:
     """The resume value of an approved call. Without one, the framework's yes only wakes the call."""
     metadata = ctx.tool_call_metadata
     return metadata.get(KEY, True) if isinstance(metadata, Mapping) else True

@@ -14,7 +14,7 @@ from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset
 
 from grbl_runtime.adapters.common.setup import Identify, Setup
-from grbl_runtime.adapters.pydantic_ai.approvals import answer_in
+from grbl_runtime.adapters.pydantic_ai.approvals import review_in
 from grbl_runtime.adapters.pydantic_ai.internals import Context, Tool, only_dispatches, output_function_names
 from grbl_runtime.adapters.pydantic_ai.model_calls import WatchedModel
 from grbl_runtime.adapters.pydantic_ai.outputs import Output
@@ -115,7 +115,7 @@ class GrblCapability(AbstractCapability[Any]):
         except Exception as error:
             if ctx.tool_call_approved:  # An edit replaces the held call, even if it is not valid.
                 held = self._agent.run.tool_call(call.tool_name, call.tool_call_id, can_pause=False)
-                await arun_steps(held.resume([answer_in(ctx)]))
+                await arun_steps(held.resume([review_in(ctx)]))
             await self._refuse_early_deferral(getattr(error, "deferral", error), tool_def)
             raise
 
@@ -135,7 +135,7 @@ class GrblCapability(AbstractCapability[Any]):
             if not current.call.running:
                 await self._refuse_early_deferral(deferral, tool_def)
             raise
-        agent.history.answered.add(call.tool_call_id)
+        agent.history.with_result.add(call.tool_call_id)
         return result
 
     async def before_tool_execute(

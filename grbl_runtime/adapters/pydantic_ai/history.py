@@ -37,7 +37,7 @@ class History:
         self._from_caller = not inside_a_tool()
         self._translated: dict[int, tuple[Part, object, Message | None]] = {}
         """Parts that need no second look. Each is kept, so that its id is not used again."""
-        self.answered = {part.tool_call_id for part in latest_results(ctx.messages)}
+        self.with_result = {part.tool_call_id for part in latest_results(ctx.messages)}
         """The calls whose results were handed in, or came through the guard."""
 
     def begin(self) -> Steps[None]:
@@ -51,10 +51,10 @@ class History:
                 yield from self._instructed(translate(part))
 
     def arrivals(self, messages: list[ModelMessage]) -> Steps[None]:
-        """Record what the application itself answered to the last reply's calls: a denial, or a deferred result."""
+        """Record what the application itself gave for the last reply's calls: a denial, or a deferred result."""
         for part in latest_results(messages):
-            if part.tool_call_id not in self.answered:
-                self.answered.add(part.tool_call_id)
+            if part.tool_call_id not in self.with_result:
+                self.with_result.add(part.tool_call_id)
                 if (yield from self._arrived(part)) and (message := translate(part)):
                     self._run.passed_on(message)
 

@@ -1,4 +1,4 @@
-"""One request to the model: what it is about to read, and what it answers.
+"""One request to the model: what it is about to read, and what it replies.
 
 Invariant: a reply is on the record before any call that it proposes is checked. Under an answer rule, nothing of it is
 streamed or kept in the history until it has been screened.
@@ -134,7 +134,7 @@ class AgentModelCall:
             response = yield from self.screened.reply(response, hosted)
         self._settled = _said(response)
         reply = reply_of(response, parameters, self._model)._replace(hosted=hosted)
-        self._history.answered.difference_update(call.id for call in reply.calls)  # Some providers use an id again.
+        self._history.with_result.difference_update(call.id for call in reply.calls)  # Some providers use an id again.
         yield from call.finishing(reply, self._settled)
         return response
 

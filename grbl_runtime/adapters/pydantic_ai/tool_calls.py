@@ -59,7 +59,7 @@ class AgentToolCall:
         """Returns if the call may run. `proposed` is the call after any edit."""
         ctx, call, stopped = self._ctx, self.call, None
         if self.resumable and ctx.tool_call_approved:
-            stopped = await arun_steps(call.resume([approvals.answer_in(ctx)]))
+            stopped = await arun_steps(call.resume([approvals.review_in(ctx)]))
             call.edited = approvals.edited_arguments(ctx, proposed) if proposed else None
         match stopped or await call.astart(args, schema):
             case Pause(question):

@@ -33,14 +33,14 @@ from grbl_runtime.adapters.common.validation import only_echoes
 from grbl_runtime.adapters.strands import internals
 from grbl_runtime.adapters.strands.models import ask_model, messages_of, result_message
 from grbl_runtime.core.messages import as_text, is_stamp, new_stamp
-from grbl_runtime.core.resuming import ANSWER
+from grbl_runtime.core.resuming import REVIEW
 from grbl_runtime.core.screening import Shown, Status
 from grbl_runtime.core.steps import arun_steps
 from grbl_runtime.core.tool_call import InvalidArguments, Pause, Refuse
 from grbl_runtime.errors import UsageError
 from grbl_runtime.runtime import Conversation, Run, Runtime
 
-_HOW = f"an interruptResponse whose response is {ANSWER}"
+_HOW = f"an interruptResponse whose response is {REVIEW}"
 
 
 class GrblHooks(HookProvider):
@@ -110,11 +110,11 @@ async def _checked(run: Run, context: ExecuteToolContext, proceed: Any) -> Async
         context = context.replace(tool=ready, tool_use={**context.tool_use, "input": given})
         return args
 
-    answers, last = list(_answers(context)), None
+    reviews, last = list(_reviews(context)), None
     async with run.tool_call(tool.tool_name, id, signals=(InterruptException,), how=_HOW) as call:
-        match await call.astart(context.tool_use["input"], schema, resume=answers or None, validate=validate):
+        match await call.astart(context.tool_use["input"], schema, resume=reviews or None, validate=validate):
             case Pause(question):
-                context.interrupt(f"grbl-{len(answers)}", reason=question)
+                context.interrupt(f"grbl-{len(reviews)}", reason=question)
             case Refuse(text):
                 last = _error(id, text)
             case _:
@@ -160,7 +160,7 @@ def _final(tool: Any, schema: Any, given: Any) -> tuple[Any, Any]:
     return given, tool
 
 
-def _answers(context: ExecuteToolContext) -> Iterator[object]:
+def _reviews(context: ExecuteToolContext) -> Iterator[object]:
     """Each pause of a call is an interrupt of its own, whose response Strands keeps."""
     with suppress(InterruptException):
         for n in count():

@@ -1,8 +1,8 @@
-// Keeps the queue current, answers calls in place, and fills in reports and long searches. The pages work without it.
+// Keeps the queue current, reviews calls in place, and fills in reports and long searches. The pages work without it.
 "use strict";
 
 const queue = document.querySelector("[data-queue]");
-const answering = new Set();
+const reviewing = new Set();
 const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));
 
 async function load(url, options) {
@@ -31,12 +31,12 @@ function showStanding(fresh) {
   }
 }
 
-async function answer(event) {
+async function review(event) {
   const standing = event.target.closest("[data-state]");
   if (!standing) return;
   event.preventDefault();
-  if (answering.has(standing.id)) return;
-  answering.add(standing.id);
+  if (reviewing.has(standing.id)) return;
+  reviewing.add(standing.id);
   standing.querySelector("[role=alert]")?.remove();
   let problem;
   try {
@@ -47,9 +47,9 @@ async function answer(event) {
     if (!problem) event.target.reset();
     if (fresh) showStanding(fresh);
   } catch (error) {
-    problem = `Your answer may not have been recorded. ${error.message}`;
+    problem = `Your review may not have been recorded. ${error.message}`;
   }
-  answering.delete(standing.id);
+  reviewing.delete(standing.id);
   if (problem) {
     const notice = Object.assign(document.createElement("p"), { className: "notice bad", textContent: problem });
     notice.setAttribute("role", "alert");
@@ -70,9 +70,9 @@ async function followQueue() {
     if (!fresh) continue;
     queue.append(...Array.from(fresh.children).filter((card) => !document.getElementById(card.id)));
     for (const standing of page.querySelectorAll("[data-state]")) {
-      // If it has changed since we asked, then our own answer is newer than this reply.
+      // If it has changed since we asked, then our own review is newer than this reply.
       const unchanged = document.getElementById(standing.id)?.dataset.state === states.get(standing.id);
-      if (unchanged && !answering.has(standing.id)) showStanding(standing);
+      if (unchanged && !reviewing.has(standing.id)) showStanding(standing);
     }
     for (const part of page.querySelectorAll("[data-renew]")) {
       const old = document.getElementById(part.id);
@@ -92,7 +92,7 @@ async function finishPage() {
   }
 }
 
-document.addEventListener("submit", answer);
+document.addEventListener("submit", review);
 // The Back button can bring a page back from memory, with a report that is no longer true.
 addEventListener("pageshow", (event) => event.persisted && !queue && location.reload());
 if (queue) followQueue();

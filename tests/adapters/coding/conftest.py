@@ -13,7 +13,7 @@ class Session:
         self.grbl, self.hooks, self.count = grbl, Hooks(grbl, "/home/ann/app", "claude-code", "ann", **options), 0
 
     def send(self, name, **fields):
-        return self.hooks.answer(read_event({"hook_event_name": name, "session_id": "s", **fields}))
+        return self.hooks.respond(read_event({"hook_event_name": name, "session_id": "s", **fields}))
 
     def check(self, tool, given, **fields):
         self.count += 1

@@ -142,9 +142,9 @@ async def test_reviewed_explains_its_misuse(world):
     answer = {"id": asked(paused.output)["id"], "type": "approve", "by": "bob"}
     for arguments, message in [
         ((paused,), "takes the DeferredToolRequests"),
-        ((paused.output, True), "An answer is a mapping"),
+        ((paused.output, True), "A review is a mapping"),
         ((paused.output, answer | {"id": "pay-1"}), "not waiting on pay-1"),
-        ((paused.output, answer, answer | {"type": "reject"}), "Two answers"),
+        ((paused.output, answer, answer | {"type": "reject"}), "Two reviews"),
     ]:
         with pytest.raises(UsageError, match=message):
             reviewed(*arguments)
