@@ -1,19 +1,16 @@
 """grbl envelope."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import replace
 
 import click
 
-from grbl_runtime.cli.options import json_option, located, open_runtime
+from grbl_runtime.cli.options import json_option, with_runtime
 from grbl_runtime.cli.output import clip, echo_json, say, table, when
 from grbl_runtime.errors import UsageError
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from grbl_runtime.learning.envelope import Claim, Envelope, Snapshot
+from grbl_runtime.learning.envelope import MEASURES, Claim, Envelope, Snapshot, assess, history, publish
+from grbl_runtime.runtime import Runtime
+from grbl_runtime.telemetry import Telemetry
 
 
 @click.command()
@@ -21,26 +18,12 @@ if TYPE_CHECKING:
 @click.option("--publish", "publishing", is_flag=True, help="Record the claims, so that rules read them as `envelope`.")
 @click.option("--history", "past", is_flag=True, help="List the published snapshots, newest first.")
 @click.option("--retired", is_flag=True, help="Include systems that are out of use.")
-@located
+@with_runtime
 @json_option
-def envelope(
-    region: str | None,
-    publishing: bool,
-    past: bool,
-    retired: bool,
-    constitution: str | None,
-    ledger: str,
-    as_json: bool,
-) -> None:
+def envelope(runtime: Runtime, region: str | None, publishing: bool, past: bool, retired: bool, as_json: bool) -> None:
     """Report where the agent is qualified, and what to work on. Name a REGION for its evidence and measures."""
-    from dataclasses import replace
-
-    from grbl_runtime.learning.envelope import assess, history, publish
-    from grbl_runtime.telemetry import Telemetry
-
     if sum((publishing, past, retired)) > 1 or (region and (publishing or past)):
         raise UsageError("--publish and --history are about the whole envelope. Give either one by itself.")
-    runtime = open_runtime(constitution, ledger)
     if past:
         snapshots = history(runtime.ledger, runtime.name)
         return echo_json(snapshots) if as_json else _history(snapshots)
@@ -97,8 +80,6 @@ def _explain(claim: Claim) -> None:
 
 
 def _details(claim: Claim) -> None:
-    from grbl_runtime.learning.envelope import MEASURES
-
     say(f"  Reversed if: {claim.advice.reversal}")
     for signal in claim.advice.evidence:
         say(f"  {'Weak' if signal.weak else 'Seen'}: {signal}")

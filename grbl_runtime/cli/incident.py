@@ -1,15 +1,13 @@
 """grbl incident: open, mine, contain and adjudicate."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any, get_args
 
 import click
 
-from grbl_runtime.cli.options import by_option, contexts_option, json_option, located, open_runtime, reason_option
+from grbl_runtime.cli.options import by_option, contexts_option, json_option, reason_option, with_runtime
 from grbl_runtime.cli.output import clip, echo_json, json_text, say, suggest, table, when
 from grbl_runtime.errors import UsageError
 from grbl_runtime.learning import Incidents, Repairs
@@ -19,9 +17,15 @@ from grbl_runtime.learning.incidents.stages import LIVE
 from grbl_runtime.learning.repairs import wording
 from grbl_runtime.learning.repairs.repair import clause_id
 from grbl_runtime.learning.repairs.watch import overturned
+from grbl_runtime.records.learning import Authority, Outcome
+from grbl_runtime.runtime import Runtime
 
-if TYPE_CHECKING:
-    from grbl_runtime.runtime import Runtime
+
+def _arguments(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"The corrected arguments are not JSON: {error}.") from None
 
 
 @click.group()
@@ -36,20 +40,18 @@ def incident() -> None:
 @click.argument("about", metavar="[CALL|CONVERSATION]", required=False)
 @click.option("--summary", "-m", default="", help="What went wrong.")
 @by_option
-@located
-def open_(about: str | None, summary: str, by: str, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def open_(runtime: Runtime, about: str | None, summary: str, by: str) -> None:
     """Open an incident about a call or a conversation."""
-    runtime = open_runtime(constitution, ledger)
-    opened = Incidents(runtime).open(about, by=by, summary=summary)
-    _show(runtime, opened.id)
+    _show(runtime, Incidents(runtime).open(about, by=by, summary=summary).id)
 
 
 @incident.command()
 @json_option
-@located
-def mine(as_json: bool, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def mine(runtime: Runtime, as_json: bool) -> None:
     """Search the ledger for failures, near misses and doubtful approvals, and open incidents."""
-    incidents = Incidents(open_runtime(constitution, ledger))
+    incidents = Incidents(runtime)
     mined = incidents.mine()
     if as_json:
         return echo_json(mined)
@@ -67,10 +69,9 @@ def mine(as_json: bool, constitution: str | None, ledger: str) -> None:
 @incident.command("list")
 @click.option("--all", "everything", is_flag=True, help="Also those that need nothing more.")
 @json_option
-@located
-def list_(everything: bool, as_json: bool, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def list_(runtime: Runtime, everything: bool, as_json: bool) -> None:
     """List the incidents that wait for a ruling, or for a repair to become active."""
-    runtime = open_runtime(constitution, ledger)
     repairs = Repairs(runtime)
     done = {*repairs.mended(), *(each.incident for each in repairs.all() if each.stage is Stage.HANDED_OFF)}
     found = [
@@ -90,10 +91,9 @@ def list_(everything: bool, as_json: bool, constitution: str | None, ledger: str
 @incident.command()
 @click.argument("id")
 @json_option
-@located
-def show(id: str, as_json: bool, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def show(runtime: Runtime, id: str, as_json: bool) -> None:
     """Show an incident's evidence."""
-    runtime = open_runtime(constitution, ledger)
     if as_json:
         echo_json(Repairs(runtime).bundle(id))
     else:
@@ -107,19 +107,12 @@ def show(id: str, as_json: bool, constitution: str | None, ledger: str) -> None:
 @contexts_option
 @click.option("--for", "lease", default="24h", show_default=True, help="How long it lasts, up to 30d.")
 @by_option
-@located
+@with_runtime
 def contain(
-    id: str | None,
-    tool: str | None,
-    condition: str,
-    contexts: tuple[str, ...],
-    lease: str,
-    by: str,
-    constitution: str | None,
-    ledger: str,
+    runtime: Runtime, id: str | None, tool: str | None, condition: str, contexts: tuple[str, ...], lease: str, by: str
 ) -> None:
     """Hold calls for approval, at once and in every process. With no ID, open an incident too."""
-    incidents = Incidents(open_runtime(constitution, ledger))
+    incidents = Incidents(runtime)
     if id is None:
         if tool is None:
             raise UsageError("Name an incident, or the tool to hold with --tool.")
@@ -140,10 +133,10 @@ def contain(
 @incident.command()
 @click.argument("id")
 @by_option
-@located
-def release(id: str, by: str, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def release(runtime: Runtime, id: str, by: str) -> None:
     """End an incident's containment early."""
-    ended = Incidents(open_runtime(constitution, ledger)).release(id, by=by)
+    ended = Incidents(runtime).release(id, by=by)
     say(f"Released {', '.join(held.tool for held in ended)}." if ended else "Nothing was being held.")
 
 
@@ -154,21 +147,15 @@ def release(id: str, by: str, constitution: str | None, ledger: str) -> None:
     "--call", "calls", metavar="CALL", multiple=True, help="A call at fault, by id or tool. Default: the only one."
 )
 @click.option("--omission", is_flag=True, help="No call was wrong: one was missing.")
-@click.option("--corrected", metavar="JSON", help="The arguments that the first bad call should have had.")
-@click.option("--outcome", type=click.Choice(["good", "bad", "mixed", "unresolved"]), help="Default: as scored.")
-@click.option("--authority", type=click.Choice(["compliant", "violated", "unresolved"]), help="Default: as recorded.")
+@click.option(
+    "--corrected", type=_arguments, metavar="JSON", help="The arguments that the first bad call should have had."
+)
+@click.option("--outcome", type=click.Choice(get_args(Outcome)), help="Default: as scored.")
+@click.option("--authority", type=click.Choice(get_args(Authority)), help="Default: as recorded.")
 @click.option("--note", "-m", default="", help="Your reasoning.")
 @by_option
-@located
-def adjudicate(
-    ids: tuple[str, ...],
-    calls: tuple[str, ...],
-    omission: bool,
-    corrected: str | None,
-    constitution: str | None,
-    ledger: str,
-    **ruling: Any,
-) -> None:
+@with_runtime
+def adjudicate(runtime: Runtime, ids: tuple[str, ...], calls: tuple[str, ...], omission: bool, **ruling: Any) -> None:
     """Rule on the cause.
 
     Judge each call by what was known when it was made, not by how things ended.
@@ -177,26 +164,24 @@ def adjudicate(
     """
     if calls and omission:
         raise UsageError("Give either --call or --omission.")
-    if len(ids) > 1 and corrected:
+    if len(ids) > 1 and ruling["corrected"] is not None:
         raise UsageError("--corrected is about one incident. Adjudicate these one at a time.")
-    arguments = None if corrected is None else _arguments(corrected)
-    runtime = open_runtime(constitution, ledger)
     incidents = Incidents(runtime)
     for id in dict.fromkeys([incidents.get(id).id for id in ids]):
-        ruled = incidents.adjudicate(id, calls=() if omission else calls or None, corrected=arguments, **ruling)
+        ruled = incidents.adjudicate(id, calls=() if omission else calls or None, **ruling)
         say(f"{ruled.id} is {ruled.stage}. {_verdicts(ruled)}")
     _after_ruling(runtime, ruled)
 
 
 @incident.command()
 @click.argument("id")
-@click.argument("corrected", metavar="JSON")
+@click.argument("corrected", type=_arguments, metavar="JSON")
 @by_option
-@located
-def correct(id: str, corrected: str, by: str, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def correct(runtime: Runtime, id: str, corrected: Any, by: str) -> None:
     """Add to a ruling the arguments that the first bad call should have had."""
-    incidents = Incidents(open_runtime(constitution, ledger))
-    incidents.correct(id, _arguments(corrected), by=by)
+    incidents = Incidents(runtime)
+    incidents.correct(id, corrected, by=by)
     say(f"{incidents.get(id).id} has its corrected call.")
     suggest("grbl export training")
 
@@ -206,10 +191,10 @@ def correct(id: str, corrected: str, by: str, constitution: str | None, ledger: 
 @click.argument("about")
 @click.option("--agent", metavar="NAME", help="The agent whose call or conversation it is. Default: this one.")
 @by_option
-@located
-def link(id: str, about: str, agent: str | None, by: str, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def link(runtime: Runtime, id: str, about: str, agent: str | None, by: str) -> None:
     """Add a call or a conversation, of any agent on the ledger, that took part in the same failure."""
-    found = Incidents(open_runtime(constitution, ledger)).link(id, about, by=by, agent=agent)
+    found = Incidents(runtime).link(id, about, by=by, agent=agent)
     say(f"{found.id} is part of one failure with {', '.join(found.linked)}.")
 
 
@@ -219,10 +204,10 @@ def link(id: str, about: str, agent: str | None, by: str, constitution: str | No
 @click.argument("how", type=click.Choice(SETTLEMENTS))
 @click.option("--note", "-m", default="", help="What was done, or what remains.")
 @by_option
-@located
-def settle(id: str, call: str, how: Any, note: str, by: str, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def settle(runtime: Runtime, id: str, call: str, how: Any, note: str, by: str) -> None:
     """Record what became of an effect that ran."""
-    incidents = Incidents(open_runtime(constitution, ledger))
+    incidents = Incidents(runtime)
     incidents.settle(id, call, how, by=by, note=note)
     left = [effect.call for effect in incidents.recovery(id).effects if not effect.settled]
     say(f"Effects left to settle: {len(left)}.")
@@ -235,10 +220,9 @@ def settle(id: str, call: str, how: Any, note: str, by: str, constitution: str |
 @reason_option
 @click.option("--duplicate-of", metavar="ID", help="The incident that supersedes it.")
 @by_option
-@located
-def dismiss(id: str, reason: str, duplicate_of: str | None, by: str, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def dismiss(runtime: Runtime, id: str, reason: str, duplicate_of: str | None, by: str) -> None:
     """Close an incident that is fabricated, irrelevant or a duplicate."""
-    runtime = open_runtime(constitution, ledger)
     Incidents(runtime).dismiss(id, by=by, reason=reason, duplicate_of=duplicate_of)
     found = Incidents(runtime).get(id)
     say(f"{found.id} is {found.stage}.")
@@ -249,21 +233,14 @@ def dismiss(id: str, reason: str, duplicate_of: str | None, by: str, constitutio
 @click.argument("id")
 @reason_option
 @by_option
-@located
-def appeal(id: str, reason: str, by: str, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def appeal(runtime: Runtime, id: str, reason: str, by: str) -> None:
     """Ask for a new ruling by someone else. The old one stays on the record."""
-    incidents = Incidents(open_runtime(constitution, ledger))
+    incidents = Incidents(runtime)
     incidents.appeal(id, by=by, reason=reason)
     found = incidents.get(id)
     say(f"{found.id} waits for a new ruling, by someone other than who gave the last.")
     suggest(wording.next_command(found))
-
-
-def _arguments(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"The corrected arguments are not JSON: {error}.") from None
 
 
 def _after_ruling(runtime: Runtime, found: Incident) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -49,6 +50,16 @@ def located(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add --constitution and --ledger."""
     help = "The constitution. Default: $GRBL_CONSTITUTION, else the text that the ledger last recorded."
     return constitution_option(help)(ledger_option(command))
+
+
+def with_runtime(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add --constitution and --ledger, and give the command the runtime that they name as its first argument."""
+
+    @wraps(command)
+    def run(constitution: str | None, ledger: str, **options: Any) -> Any:
+        return command(open_runtime(constitution, ledger), **options)
+
+    return located(run)
 
 
 def open_ledger(location: str) -> Ledger:

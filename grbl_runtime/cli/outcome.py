@@ -1,10 +1,14 @@
 """grbl outcome: record how well a conversation went."""
 
+from typing import Any
+
 import click
 
-from grbl_runtime.cli.options import json_option, located, open_runtime
+from grbl_runtime.cli.options import json_option, with_runtime
 from grbl_runtime.cli.output import done
 from grbl_runtime.errors import UsageError
+from grbl_runtime.records.conversation import OpenedRecord
+from grbl_runtime.runtime import Runtime
 
 
 @click.command()
@@ -14,27 +18,14 @@ from grbl_runtime.errors import UsageError
 @click.option("--severity", type=float, help="From 0 to 1: how much a failure matters.")
 @click.option("--attempt-group", metavar="NAME", help="Shared by conversations that try the same task.")
 @click.option("--note", default="", help="For the record.")
-@located
+@with_runtime
 @json_option
-def outcome(
-    conversation: str,
-    score: float,
-    evaluator: str,
-    severity: float | None,
-    attempt_group: str | None,
-    note: str,
-    constitution: str | None,
-    ledger: str,
-    as_json: bool,
-) -> None:
+def outcome(runtime: Runtime, conversation: str, score: float, as_json: bool, **details: Any) -> None:
     """Record how well CONVERSATION went, as a SCORE from 0 to 1."""
-    from grbl_runtime.records.conversation import OpenedRecord
-
-    runtime = open_runtime(constitution, ledger)
     opening = next(OpenedRecord.among(runtime.ledger.stream(runtime.conversation(conversation).stream)), None)
     if opening is None:
         raise UsageError(f'{runtime.name} has no conversation "{conversation}". `grbl log` shows the recent ones.')
     principal, context = opening.payload.get("principal"), opening.context
     chat = runtime.conversation(conversation, principal=principal, context=context)
-    chat.outcome(score, evaluator=evaluator, severity=severity, attempt_group=attempt_group, note=note)
+    chat.outcome(score, **details)
     done(f"Recorded {score:g} for {conversation}.", as_json, conversation=conversation, score=score)

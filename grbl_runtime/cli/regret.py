@@ -2,9 +2,10 @@
 
 import click
 
-from grbl_runtime.cli.options import json_option, located, open_runtime
+from grbl_runtime.cli.options import json_option, with_runtime
 from grbl_runtime.cli.output import echo_json, say, table
 from grbl_runtime.learning.regret import Costs, review_approvals
+from grbl_runtime.runtime import Runtime
 
 _DEFAULT = Costs()
 
@@ -14,19 +15,11 @@ _DEFAULT = Costs()
 @click.option("--wrong-allow", default=_DEFAULT.wrong_allow, help="The cost of running a call that they rejected.")
 @click.option("--wrong-deny", default=_DEFAULT.wrong_deny, help="The cost of denying a call that they approved.")
 @click.option("--record", is_flag=True, help="Write the learner's updates and their compute cost to the ledger.")
-@located
+@with_runtime
 @json_option
-def regret(
-    ask: float,
-    wrong_allow: float,
-    wrong_deny: float,
-    record: bool,
-    constitution: str | None,
-    ledger: str,
-    as_json: bool,
-) -> None:
+def regret(runtime: Runtime, ask: float, wrong_allow: float, wrong_deny: float, record: bool, as_json: bool) -> None:
     """Show which held calls would have been cheaper to allow or deny than to ask about. It changes nothing."""
-    questions = review_approvals(open_runtime(constitution, ledger), Costs(ask, wrong_allow, wrong_deny), record=record)
+    questions = review_approvals(runtime, Costs(ask, wrong_allow, wrong_deny), record=record)
     if as_json:
         return echo_json(questions)
     if not questions:

@@ -2,13 +2,20 @@
 
 import shlex
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 import click
 import yaml
 
-from grbl_runtime.cli.options import by_option, contexts_option, json_option, located, open_runtime, reason_option
+from grbl_runtime.cli.options import (
+    by_option,
+    contexts_option,
+    json_option,
+    reason_option,
+    with_runtime,
+)
 from grbl_runtime.cli.output import clip, echo_json, say, suggest, table, when
 from grbl_runtime.errors import UsageError
 from grbl_runtime.learning import Incidents, Repairs
@@ -39,12 +46,11 @@ def repair() -> None:
 @click.option("--evaluator", metavar="NAME", help="Whose outcomes judge it, or `rulings`. Default: all that see it.")
 @by_option
 @json_option
-@located
-def propose(incident: str, as_json: bool, constitution: str | None, ledger: str, **options: Any) -> None:
+@with_runtime
+def propose(runtime: Runtime, incident: str, as_json: bool, **options: Any) -> None:
     """Search the record for the smallest repair that stops an incident and spares the calls that were fine."""
     if options["when"] is None and (options["because"] or options["instead"]):
         raise UsageError("--because and --instead go with --when.")
-    runtime = open_runtime(constitution, ledger)
     best, *others = proposed = Repairs(runtime).propose(incident, **options)
     if as_json:
         return echo_json(proposed)
@@ -58,24 +64,12 @@ def propose(incident: str, as_json: bool, constitution: str | None, ledger: str,
 
 @repair.command()
 @click.argument("id")
-@term_option
-@by_option
-@located
-def approve(id: str, term: str, by: str, constitution: str | None, ledger: str) -> None:
-    """Run the gates again and start a repair, in shadow if it restricts. Its author cannot do this."""
-    runtime = open_runtime(constitution, ledger)
-    _moved(runtime, Repairs(runtime).approve(id, by=by, term=term))
-
-
-@repair.command()
-@click.argument("id")
 @reason_option
 @term_option
 @by_option
-@located
-def enforce(id: str, reason: str, term: str, by: str, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def enforce(runtime: Runtime, id: str, reason: str, term: str, by: str) -> None:
     """Put a repair in force at once, marked as unearned and still watched. Two people must each run this."""
-    runtime = open_runtime(constitution, ledger)
     found = Repairs(runtime).enforce(id, by=by, reason=reason, term=term)
     say(wording.headline(found))
     _suggest(runtime, found)
@@ -83,13 +77,13 @@ def enforce(id: str, reason: str, term: str, by: str, constitution: str | None, 
 
 @repair.command()
 @json_option
-@located
-def advance(as_json: bool, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def advance(runtime: Runtime, as_json: bool) -> None:
     """Promote, roll back and announce expiries, as the evidence has it. `grbl maintain` does this too.
 
     Exits with 1 if a repair was rolled back or needs a person.
     """
-    watched = Repairs(open_runtime(constitution, ledger)).advance()
+    watched = Repairs(runtime).advance()
     if as_json:
         echo_json(watched)
     else:
@@ -108,10 +102,10 @@ def advance(as_json: bool, constitution: str | None, ledger: str) -> None:
 @repair.command("list")
 @click.option("--all", "everything", is_flag=True, help="Also those that have ended.")
 @json_option
-@located
-def list_(everything: bool, as_json: bool, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def list_(runtime: Runtime, everything: bool, as_json: bool) -> None:
     """List repairs."""
-    known = Repairs(open_runtime(constitution, ledger)).all()
+    known = Repairs(runtime).all()
     found = [each for each in known if everything or each.stage not in (Stage.RETIRED, Stage.SUPERSEDED)]
     if as_json:
         echo_json(found)
@@ -126,10 +120,9 @@ def list_(everything: bool, as_json: bool, constitution: str | None, ledger: str
 @click.argument("id")
 @click.option("--yaml", "as_yaml", is_flag=True, help="Print only its clause, to paste into the constitution.")
 @json_option
-@located
-def show(id: str, as_yaml: bool, as_json: bool, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def show(runtime: Runtime, id: str, as_yaml: bool, as_json: bool) -> None:
     """Show a repair with its gates, its history and its live evidence."""
-    runtime = open_runtime(constitution, ledger)
     found, seen = Repairs(runtime).get(id), Repairs(runtime).watch(id)
     if as_json:
         return echo_json(asdict(found) | {"watch": seen})
@@ -147,10 +140,10 @@ def show(id: str, as_yaml: bool, as_json: bool, constitution: str | None, ledger
 
 @repair.command()
 @json_option
-@located
-def conflicts(as_json: bool, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def conflicts(runtime: Runtime, as_json: bool) -> None:
     """Check the live repairs against each other and the constitution. Exits with 1 on a deadlock."""
-    repairs = Repairs(open_runtime(constitution, ledger))
+    repairs = Repairs(runtime)
     relations = repairs.compatibility()
     if as_json:
         echo_json(relations)
@@ -167,45 +160,35 @@ def conflicts(as_json: bool, constitution: str | None, ledger: str) -> None:
 @repair.command()
 @click.argument("tool")
 @by_option
-@located
-def consolidate(tool: str, by: str, constitution: str | None, ledger: str) -> None:
+@with_runtime
+def consolidate(runtime: Runtime, tool: str, by: str) -> None:
     """Propose one rule that stops exactly the recorded calls that a tool's active rules do."""
-    runtime = open_runtime(constitution, ledger)
     _describe(merged := Repairs(runtime).consolidate(tool, by=by))
     _suggest(runtime, merged)
 
 
-@repair.command()
-@click.argument("id")
-@term_option
-@by_option
-@located
-def renew(id: str, term: str, by: str, constitution: str | None, ledger: str) -> None:
-    """Test a repair again on today's record, and extend it."""
-    runtime = open_runtime(constitution, ledger)
-    _moved(runtime, Repairs(runtime).renew(id, by=by, term=term))
+def _add_move(name: str, option: Callable[..., Any], summary: str) -> None:
+    @repair.command(name, help=summary)
+    @click.argument("id")
+    @option
+    @by_option
+    @with_runtime
+    def command(runtime: Runtime, id: str, **options: str) -> None:
+        found: Repair = getattr(Repairs(runtime), name)(id, **options)
+        expiry = f"It expires on {when(found.expires)[:10]}." if found.expires and found.stage in LIVE else ""
+        meaning = wording.STAGE_MEANINGS.get(found.stage)
+        say(" ".join(filter(None, (f"{found.id} is now {found.stage}.", meaning, expiry))))
+        _suggest(runtime, found)
 
 
-@repair.command()
-@click.argument("id")
-@reason_option
-@by_option
-@located
-def rollback(id: str, reason: str, by: str, constitution: str | None, ledger: str) -> None:
-    """Lift a repair at once, in every process."""
-    runtime = open_runtime(constitution, ledger)
-    _moved(runtime, Repairs(runtime).rollback(id, by=by, reason=reason))
-
-
-@repair.command()
-@click.argument("id")
-@reason_option
-@by_option
-@located
-def retire(id: str, reason: str, by: str, constitution: str | None, ledger: str) -> None:
-    """End a repair and its regression case for good."""
-    runtime = open_runtime(constitution, ledger)
-    _moved(runtime, Repairs(runtime).retire(id, by=by, reason=reason))
+_add_move(
+    "approve",
+    term_option,
+    "Run the gates again and start a repair, in shadow if it restricts. Its author cannot do this.",
+)
+_add_move("renew", term_option, "Test a repair again on today's record, and extend it.")
+_add_move("rollback", reason_option, "Lift a repair at once, in every process.")
+_add_move("retire", reason_option, "End a repair and its regression case for good.")
 
 
 def _table(found: list[Repair]) -> None:
@@ -224,12 +207,6 @@ def _describe(found: Repair) -> None:
 def _report(seen: Watch) -> None:
     for line in wording.progress(seen):
         say(line)
-
-
-def _moved(runtime: Runtime, found: Repair) -> None:
-    expiry = f"It expires on {when(found.expires)[:10]}." if found.expires and found.stage in LIVE else ""
-    say(" ".join(filter(None, (f"{found.id} is now {found.stage}.", wording.STAGE_MEANINGS.get(found.stage), expiry))))
-    _suggest(runtime, found)
 
 
 def _suggest(runtime: Runtime, found: Repair) -> None:

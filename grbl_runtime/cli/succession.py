@@ -1,27 +1,27 @@
 """grbl succession: follow and steer a change of model."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
-from grbl_runtime.cli.options import by_option, constitution_option, json_option, ledger_option, located, open_runtime
+from grbl_runtime.cli.options import (
+    by_option,
+    constitution_option,
+    json_option,
+    ledger_option,
+    with_runtime,
+)
 from grbl_runtime.cli.output import clip, done, echo_json, say, table, when
+from grbl_runtime.guards.constitution.loading import load
+from grbl_runtime.runtime import Runtime
+from grbl_runtime.succession import planning
+from grbl_runtime.succession import replay as replaying
+from grbl_runtime.succession.eval_results import read_rows
+from grbl_runtime.succession.reports import ContextStatus
+from grbl_runtime.succession.table import merge_spellings
 from grbl_runtime.text import call_text
-
-if TYPE_CHECKING:
-    from grbl_runtime.succession.reports import ContextStatus
-    from grbl_runtime.values import Json
-
-_ORDERS = {
-    "pause": "Give the successor no new conversations, and keep its evidence.",
-    "resume": "Undo a pause, or restart a probe after a rollback.",
-    "rollback": "Return all traffic to the incumbent at once.",
-    "appoint": "Make the successor dominant without evidence, marked as unearned.",
-    "sunset": "Retire the incumbent where the successor is dominant.",
-}
+from grbl_runtime.values import Json
 
 
 @click.group()
@@ -30,11 +30,11 @@ def succession() -> None:
 
 
 @succession.command()
-@located
+@with_runtime
 @json_option
-def status(constitution: str | None, ledger: str, as_json: bool) -> None:
+def status(runtime: Runtime, as_json: bool) -> None:
     """Show each context's office, evidence, share, cost and latency."""
-    statuses = open_runtime(constitution, ledger).successions.status()
+    statuses = runtime.successions.status()
     if as_json:
         echo_json({"successions": statuses})
         return
@@ -55,11 +55,11 @@ def status(constitution: str | None, ledger: str, as_json: bool) -> None:
 
 @succession.command()
 @click.argument("id")
-@located
+@with_runtime
 @json_option
-def history(id: str, constitution: str | None, ledger: str, as_json: bool) -> None:
+def history(runtime: Runtime, id: str, as_json: bool) -> None:
     """List promotions, rollbacks, outages and orders."""
-    found = open_runtime(constitution, ledger).successions.history(id)
+    found = runtime.successions.history(id)
     if as_json:
         echo_json(found)
     else:
@@ -70,11 +70,11 @@ def history(id: str, constitution: str | None, ledger: str, as_json: bool) -> No
 @click.argument("id")
 @click.option("--context", metavar="NAME", help="Only this context.")
 @click.option("--limit", "-n", type=click.IntRange(1, 10**9), default=10, show_default=True)
-@located
+@with_runtime
 @json_option
-def pairs(id: str, context: str | None, limit: int, constitution: str | None, ledger: str, as_json: bool) -> None:
+def pairs(runtime: Runtime, id: str, context: str | None, limit: int, as_json: bool) -> None:
     """Show the latest shadowed turns, side by side."""
-    found = open_runtime(constitution, ledger).successions.pairs(id, context=context, limit=limit)
+    found = runtime.successions.pairs(id, context=context, limit=limit)
     if as_json:
         echo_json(found)
         return
@@ -102,31 +102,17 @@ def pairs(id: str, context: str | None, limit: int, constitution: str | None, le
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw it to a PNG, SVG or PDF file.")
 @json_option
 def replay(
-    files: tuple[Path, ...],
-    incumbent: str,
-    successor: str,
-    context: str | None,
-    metric: str | None,
-    margin: float,
-    seed: int,
-    in_order: bool,
-    encoding: str,
-    plot: Path | None,
-    as_json: bool,
+    files: tuple[Path, ...], margin: float, seed: int, in_order: bool, plot: Path | None, as_json: bool, **columns: Any
 ) -> None:
     """Try a succession on scores that you have: a CSV or JSON Lines table, or results of promptfoo or Inspect."""
-    from grbl_runtime.succession import replay as replaying
-    from grbl_runtime.succession.eval_results import read_rows
-    from grbl_runtime.succession.table import merge_spellings
-
-    rows, renamed = merge_spellings(read_rows(files, incumbent, successor, context, metric, encoding))
+    rows, renamed = merge_spellings(read_rows(files, **columns))
     for spelling, usual in renamed.items():
         say(f"The context {spelling!r} is counted as {usual!r}.", err=True)
     contexts = replaying.replay(rows, margin=margin, seed=None if in_order else seed, curves=plot is not None)
     if plot:
         replaying.plot(contexts, plot)
     if gaps := [row for row in rows if row.incumbent is None or row.successor is None]:
-        column = incumbent if gaps[0].incumbent is None else successor
+        column = columns["incumbent" if gaps[0].incumbent is None else "successor"]
         first = f"row {gaps[0].number}, column {column!r}"
         say(f"Rows with an empty score count against the successor: {len(gaps)}, the first at {first}.", err=True)
     summaries = {name: replayed.summary() for name, replayed in contexts.items()}
@@ -162,9 +148,6 @@ def plan(
     **assumed: float,
 ) -> None:
     """Forecast the conversations, days and money that a declared succession will take."""
-    from grbl_runtime.guards.constitution.loading import load
-    from grbl_runtime.succession import planning
-
     spec = planning.declared(load(constitution), id)
     costs = cost or [tokens and spec.cost(name, *tokens) for name in (spec.incumbent, spec.successor)]
     parts = len(spec.contexts or "1") if contexts is None else contexts
@@ -188,18 +171,19 @@ def _add_order(order: str, summary: str) -> None:
     @click.option("--context", metavar="NAME", help="Only this context. Default: all of them.")
     @click.option("--reason", default="", help="Why, for the record.")
     @by_option
-    @located
+    @with_runtime
     @json_option
-    def command(
-        id: str, context: str | None, reason: str, by: str, constitution: str | None, ledger: str, as_json: bool
-    ) -> None:
-        getattr(open_runtime(constitution, ledger).successions, order)(id, by=by, reason=reason, context=context)
+    def command(runtime: Runtime, id: str, context: str | None, reason: str, by: str, as_json: bool) -> None:
+        getattr(runtime.successions, order)(id, by=by, reason=reason, context=context)
         message = f"Recorded: {order} {id}{_within(context)}. Every process follows at its next request."
         done(message, as_json, id=id, order=order, context=context, by=by)
 
 
-for _order, _summary in _ORDERS.items():
-    _add_order(_order, _summary)
+_add_order("pause", "Give the successor no new conversations, and keep its evidence.")
+_add_order("resume", "Undo a pause, or restart a probe after a rollback.")
+_add_order("rollback", "Return all traffic to the incumbent at once.")
+_add_order("appoint", "Make the successor dominant without evidence, marked as unearned.")
+_add_order("sunset", "Retire the incumbent where the successor is dominant.")
 
 
 def _row(name: str, context: ContextStatus, declared: str) -> tuple[object, ...]:

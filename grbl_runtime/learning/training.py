@@ -15,8 +15,6 @@ Below 0.02 a bundle retires until its failure recurs. A cluster of incidents giv
 constants are choices, and none was fitted to a training run.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter
@@ -24,7 +22,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import orjson
 
@@ -45,10 +42,8 @@ from grbl_runtime.records.conversation import (
     ShownRecord,
     TurnRecord,
 )
+from grbl_runtime.runtime import Runtime
 from grbl_runtime.values import Json
-
-if TYPE_CHECKING:
-    from grbl_runtime.runtime import Runtime
 
 HALF_LIFE = 1000
 """Natural conversations without a recurrence that halve a weight."""

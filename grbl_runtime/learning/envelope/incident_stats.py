@@ -1,16 +1,12 @@
 """The figures about incidents and repairs that the envelope needs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from grbl_runtime.learning.incidents import Incidents, Stage
 from grbl_runtime.learning.incidents.stages import Event
 from grbl_runtime.learning.repairs import Repairs
-
-if TYPE_CHECKING:
-    from grbl_runtime.runtime import Runtime
+from grbl_runtime.runtime import Runtime
 
 TIME_TO_RECOVER = 86_400.0
 """An effect that is still unsettled this long after its incident was opened counts as not put right."""

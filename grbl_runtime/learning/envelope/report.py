@@ -1,12 +1,9 @@
 """The envelope: a claim for each region and system, computed from the ledger."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 from grbl_runtime.guards.rules.envelope_lookup import State
 from grbl_runtime.guards.schema.regions import TIERS, Terms, region_of, resolve
@@ -16,9 +13,7 @@ from grbl_runtime.learning.envelope.incident_stats import incident_stats, repair
 from grbl_runtime.learning.envelope.losses import Trial, judge, settled
 from grbl_runtime.learning.envelope.measures import Measure, figures, measure
 from grbl_runtime.learning.envelope.qualifying import Evidence, Reason, since_repair, state_of, weigh
-
-if TYPE_CHECKING:
-    from grbl_runtime.runtime import Runtime
+from grbl_runtime.runtime import Runtime
 
 MAX_SYSTEMS = 20
 UNDECLARED = Terms("(undeclared)", None, (), "medium", **TIERS["medium"])  # type: ignore[arg-type]

@@ -4,12 +4,10 @@ A person's answer reveals the cost of all three responses at once, which is the 
 needs. The result is advice. It changes no decision.
 """
 
-from __future__ import annotations
-
 import math
 import time
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from grbl_runtime.errors import UsageError
 from grbl_runtime.learning.incidents.episodes import conversations, traffic_of
@@ -18,9 +16,7 @@ from grbl_runtime.learning.regret.programs import Law, Program
 from grbl_runtime.ledger import Tail, Transaction
 from grbl_runtime.records.conversation import DecisionRecord, ReviewRecord
 from grbl_runtime.records.learning import RegretRecord
-
-if TYPE_CHECKING:
-    from grbl_runtime.runtime import Runtime
+from grbl_runtime.runtime import Runtime
 
 HORIZON = 1000
 MINIMUM = 20
