@@ -12,6 +12,7 @@ from grbl_runtime.cli.output import clip, echo_json, json_text, say, suggest, ta
 from grbl_runtime.errors import UsageError
 from grbl_runtime.learning import Incidents, Repairs
 from grbl_runtime.learning.incidents import Cause, Incident, Stage
+from grbl_runtime.learning.incidents.containment import check_hold, unknown_names
 from grbl_runtime.learning.incidents.service import SETTLEMENTS
 from grbl_runtime.learning.incidents.stages import LIVE
 from grbl_runtime.learning.repairs import wording
@@ -116,13 +117,13 @@ def contain(
     if id is None:
         if tool is None:
             raise UsageError("Name an incident, or the tool to hold with --tool.")
-        incidents.check_hold(tool, condition, lease)
+        check_hold(runtime, tool, condition, lease)
         id = incidents.open(by=by, summary=f"{tool} was contained.").id
     held = incidents.contain(id, by=by, tool=tool, when=condition, contexts=contexts, lease=lease)
     scope = (f" when {condition}" if condition != "true" else "") + (f" in {', '.join(contexts)}" if contexts else "")
     found = incidents.get(id)
     say(f"{found.id}: calls of {held.tool}{scope} wait for approval until {when(held.until)}.")
-    for name in incidents.unknown(held.tool, contexts) if tool or contexts else ():
+    for name in unknown_names(runtime, held.tool, contexts) if tool or contexts else ():
         say(f'Warning: no recent call matches "{name}". Check the spelling.', err=True)
     suggest(
         wording.next_command(found) if found.conversation else "grbl incident open CALL",

@@ -30,7 +30,7 @@ from grbl_runtime.guards.rules.envelope_lookup import version_of
 from grbl_runtime.learning.incidents import Incidents, Stage
 from grbl_runtime.learning.incidents.episodes import Case, conversations, find_cases
 from grbl_runtime.learning.repairs import Bundle, Repair, Repairs
-from grbl_runtime.learning.repairs.precedents import Label, read_precedents
+from grbl_runtime.learning.repairs.precedents import read_precedents
 from grbl_runtime.learning.repairs.repair import clause_id
 from grbl_runtime.records.conversation import (
     AnswerRecord,
@@ -114,7 +114,7 @@ class _Exporter:
         self.system = next((version_of(turn.system) for turn in turns if turn.stream in self.natural), None)
         stopped = (record for tag in ("deny", "ask") for record in DecisionRecord.among(ledger.find(tag=tag)))
         self.objections = [record for record in stopped if record.stream in self.natural]
-        self.precedents = cache(lambda tool: read_precedents(ledger, runtime.name, tool, self.incidents))
+        self.precedents = cache(lambda tool: read_precedents(runtime, tool, self.incidents))
 
     def pairs(self, bundle: Bundle) -> list[dict[str, Json]]:
         """The correction, then its protected positives, which together weigh as much."""
@@ -154,12 +154,12 @@ class _Exporter:
 
     def _positives(self, bundle: Bundle, witness: Case) -> Iterator[Case]:
         """The repair's own, or for a hand-off the newest fine calls. Silence is not enough to be imitated."""
-        fine = self.precedents(witness.tool).cases(Label.VALID, Label.FINE)
+        fine = self.precedents(witness.tool).fine
         by_id = {case.id: case for case in fine}
         cleared = {id for incident in self.incidents for id in incident.cleared}
         for case in [by_id[scene.id] for scene in bundle.positives if scene.id in by_id] or fine:
             shown_good = case.id in cleared or (case.episode.scores and not case.episode.failed)
-            if shown_good and case.status == "ok" and not _tainted(case, case.call.args, case.seen):
+            if shown_good and case.status == "ok" and not _tainted(case, case.call.args, case.record.seen):
                 yield case
 
     def _weight(self, bundle: Bundle, repair: Repair, witness: Case) -> float:
@@ -195,7 +195,7 @@ def _tainted(case: Case, args: Mapping[str, Json], seen: int | None, *, written:
     outside = [str(leaf).casefold() for payload in untrusted for leaf in leaves(payload, keys=True)]
     trust, proposed = case.state().trust, list(leaves(case.call.args))
     for text in texts:
-        if trust.voucher(text, case.seen, None) is None:
+        if trust.voucher(text, case.record.seen, None) is None:
             own = _WORD.fullmatch(text) or (written and text not in proposed)
             if not own or any(text.casefold() in other for other in outside):
                 return True
@@ -206,7 +206,7 @@ def _prompt(case: Case) -> list[Json]:
     """What the model had seen when it proposed the call. Untrusted content keeps the role of a tool's output."""
     episode = case.episode
     messages: list[Json] = []
-    for record in episode.records[: case.seen]:
+    for record in episode.records[: case.record.seen]:
         match record:
             case ContentRecord(origin=origin, source=source) if role := _ROLES.get((origin, source)):
                 messages.append({"role": role, "content": _text(record.payload["value"])})

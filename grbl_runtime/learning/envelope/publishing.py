@@ -1,14 +1,37 @@
-"""Putting the envelope where rules read it."""
+"""Puts the envelope where rules read it. A new `envelope` record supersedes the last, which stays on record."""
 
+from dataclasses import dataclass
 from operator import attrgetter
 
-from grbl_runtime.guards.constitution.policy import PolicyState
+from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream
 from grbl_runtime.guards.rules.envelope_lookup import declaration
 from grbl_runtime.learning.envelope.metrics import report_metrics
 from grbl_runtime.learning.envelope.report import Assessment, Claim, Envelope
-from grbl_runtime.ledger import Transaction
+from grbl_runtime.ledger import Ledger, Transaction
+from grbl_runtime.ledger.queries import newest
 from grbl_runtime.records.policy import EnvelopeRecord, PublishedClaim
 from grbl_runtime.runtime import Runtime
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """One `envelope` record."""
+
+    id: str
+    at: float
+    cause: str
+    claims: tuple[PublishedClaim, ...]
+    superseded: float | None
+
+
+def history(ledger: Ledger, agent: str) -> list[Snapshot]:
+    """Every snapshot that was published, newest first."""
+    records = list(newest(ledger, EnvelopeRecord, prefix=policy_stream(agent), tags=["envelope"]))
+    ends = [None, *(record.at for record in records)]
+    return [
+        Snapshot(record.id, record.at, record.cause, tuple(record.claims), end)
+        for record, end in zip(records, ends, strict=False)
+    ]
 
 
 def publish(runtime: Runtime) -> Envelope:

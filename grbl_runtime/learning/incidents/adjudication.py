@@ -60,8 +60,8 @@ def _outcome(episode: Episode | None) -> Outcome:
 
 def _authority(cause: Cause, cases: list[Case]) -> Authority:
     """A call oversteps if it ran against a rule, which imports and observe mode allow."""
-    objected = (then for case in cases if case.ran for rule, then in case.rules.items() if not rule.startswith("grbl/"))
-    if cause is Cause.AUTHORITY or "deny" in objected:
+    objections = (objection for case in cases if case.ran for objection in case.record.rules.items())
+    if cause is Cause.AUTHORITY or any(then == "deny" and not rule.startswith("grbl/") for rule, then in objections):
         return "violated"
     return "compliant" if cases else "unresolved"
 

@@ -1,34 +1,35 @@
-"""Holds some calls for approval at once, while the cause of an incident is still unknown.
+"""Holds some calls for approval at once, and demotes the envelope, while the cause of an incident is still unknown.
 
 Invariant: a containment only asks, and always ends by itself.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from pydantic import ValidationError
 
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream
 from grbl_runtime.guards.constitution.restrictions import Restriction
+from grbl_runtime.guards.deciding import scope_for
 from grbl_runtime.guards.detectors import find
-from grbl_runtime.guards.schema.base import seconds
+from grbl_runtime.guards.rules.cel import Unevaluable, compiled
+from grbl_runtime.guards.rules.envelope_lookup import State
+from grbl_runtime.guards.schema.base import is_glob, names_tool, seconds
 from grbl_runtime.guards.schema.rules import Rule
-from grbl_runtime.learning.incidents.incident import Containment, Incident, incident_records
-from grbl_runtime.ledger import Transaction
+from grbl_runtime.learning.incidents.episodes import conversations, streams_calling, usable_episodes
+from grbl_runtime.learning.incidents.incident import Containment, Incident, IncidentRecords
+from grbl_runtime.ledger.queries import newest
+from grbl_runtime.records.conversation import DecisionRecord
 from grbl_runtime.records.learning import ContainmentRecord
-from grbl_runtime.records.policy import RestrictionRecord
+from grbl_runtime.runtime import Runtime
+from grbl_runtime.values import Json
 
 MAX_LEASE = "30d"
+TRIED_ON = 200
+"""The newest calls of a tool on which a containment's condition is tried."""
 MAX_CLAUSE = 4000
 """Characters in the text of one added clause."""
-
-
-def publish(txn: Transaction, agent: str, restriction: Restriction) -> None:
-    """Put a restriction in force, in every process from its next call on."""
-    record = RestrictionRecord.from_json(restriction.model_dump(mode="json", exclude_defaults=True))
-    txn.add(txn.read(PolicyState, policy_stream(agent)), record)
-    txn.durable = True
 
 
 def check_words(text: str) -> None:
@@ -65,34 +66,85 @@ def period(text: str, longest: str, what: str) -> float:
     return length
 
 
-def holding(id: str, tool: str, when: str) -> Rule:
-    return written_rule(f"grbl/{id}", tool, when, "ask", "Such calls need approval during an incident.", "")
+def check_hold(runtime: Runtime, tool: str, when: str, lease: str, incident: Incident | None = None) -> None:
+    """Raise UsageError for a containment that would not hold what it is meant to."""
+    book, ledger = runtime.rulebook, runtime.ledger
+    if not book.enforcing:
+        raise UsageError("The constitution is in observe mode, which holds nothing. Set `mode: enforce` first.")
+    _holding("hold", tool, when)
+    period(lease, MAX_LEASE, "A containment")
+    if when == "true":
+        return
+    tools = [name for name in _lately(runtime, "tool") if names_tool((tool,), name)] if is_glob(tool) else [tool]
+    streams = [incident.conversation] if incident and incident.conversation else []
+    streams += (stream for name in tools for stream in streams_calling(ledger, runtime.name, name, TRIED_ON))
+    for episode in usable_episodes(ledger, streams):
+        for case, state in episode.replay():
+            # A call that was malformed, and so failed or was denied, must not stand in a containment's way.
+            wanted = (case.ran and case.status != "error") or (incident and case.id in incident.calls)
+            try:
+                if wanted and names_tool((tool,), case.tool):
+                    compiled(when).holds(scope_for(book, state, case.call, case.record.at, case.record.seen))
+            except Unevaluable as error:
+                raise UsageError(
+                    f"The condition fails on call {case.id} ({error}), so it would deny such calls outright. "
+                    "Check its spelling, and guard an optional argument with has()."
+                ) from None
+
+
+def unknown_names(runtime: Runtime, tool: str, contexts: Sequence[str]) -> list[str]:
+    """Those of a containment's names that match nothing declared or lately used, and so may be misspelt."""
+    known = any(names_tool((tool,), name) for name in {*runtime.constitution.tools, *_lately(runtime, "tool")})
+    return ([] if known else [tool]) + sorted({*contexts} - _lately(runtime, "context") if contexts else ())
 
 
 def hold(
-    txn: Transaction, agent: str, incident: Incident, tool: str, when: str, contexts: Sequence[str], lease: str, by: str
+    records: IncidentRecords, id: str, tool: str, when: str, contexts: Sequence[str], lease: str, by: str
 ) -> Containment:
     """Holding the same calls again sets a new lease."""
-    scope = tool, when, tuple(contexts) or None
+    incident, now, scope = records.get(id), records.txn.now, (tool, when, tuple(contexts) or None)
+    demote(records, contexts or None, incident.id)
     same = next((held for held in incident.holds if (held.tool, held.when, held.contexts) == scope), None)
-    id = same.id if same else f"hold/{incident.id}/{len(incident.holds) + 1}"
-    held = Containment(id, *scope, same.at if same else txn.now, txn.now + period(lease, MAX_LEASE, "A containment"))
-    _write(txn, agent, incident, held, by)
+    name = same.id if same else f"hold/{incident.id}/{len(incident.holds) + 1}"
+    held = Containment(name, *scope, same.at if same else now, now + period(lease, MAX_LEASE, "A containment"))
+    _write(records, incident, held, by)
     return held
 
 
-def release(txn: Transaction, agent: str, incident: Incident, by: str, tool: str | None = None) -> list[Containment]:
+def release(records: IncidentRecords, id: str, by: str, tool: str | None = None) -> list[Containment]:
     """End the incident's running holds, or those on one tool, and return them."""
-    running = [held for held in incident.holds if held.until > txn.now and tool in (None, held.tool)]
+    incident, now = records.get(id), records.txn.now
+    running = [held for held in incident.holds if held.until > now and tool in (None, held.tool)]
     for held in running:
-        _write(txn, agent, incident, replace(held, until=txn.now), by)
+        _write(records, incident, replace(held, until=now), by)
     return running
 
 
-def _write(txn: Transaction, agent: str, incident: Incident, held: Containment, by: str) -> None:
-    rules = (holding(held.id, held.tool, held.when),) if held.until > txn.now else ()
-    publish(txn, agent, Restriction(id=held.id, rules=rules, contexts=held.contexts, expires=held.until))
-    record = ContainmentRecord(
-        hold=held.id, until=held.until, tool=held.tool, when=held.when, contexts=held.contexts, **incident.about
-    )
-    incident_records(txn, agent).write(txn, record, {"by": by})
+def demote(records: IncidentRecords, contexts: Collection[str | None] | None, incident: str) -> None:
+    """Demote the qualified claims that cover any of these contexts, or all of them, for every process at once."""
+    if (published := records.policy.envelope) is None:
+        return
+    claims = [
+        replace(claim, state=State.FRONTIER.value, reasons=[f"Incident {incident} is open."])
+        if claim.state == State.QUALIFIED and (contexts is None or any(c in contexts for c in claim.contexts))
+        else claim
+        for claim in published.claims
+    ]
+    if claims != published.claims:
+        records.txn.add(records.policy, published.replace(cause=f"incident {incident}", claims=claims))
+
+
+def _write(records: IncidentRecords, incident: Incident, held: Containment, by: str) -> None:
+    rules = (_holding(held.id, held.tool, held.when),) if held.until > records.txn.now else ()
+    records.publish(Restriction(id=held.id, rules=rules, contexts=held.contexts, expires=held.until))
+    scope: dict[str, Json] = {"tool": held.tool, "when": held.when, "contexts": held.contexts}
+    records.write(ContainmentRecord(hold=held.id, until=held.until, **scope, **incident.about), by=by)
+
+
+def _holding(id: str, tool: str, when: str) -> Rule:
+    return written_rule(f"grbl/{id}", tool, when, "ask", "Such calls need approval during an incident.", "")
+
+
+def _lately(runtime: Runtime, field: Literal["tool", "context"]) -> set[str]:
+    calls = newest(runtime.ledger, DecisionRecord, prefix=conversations(runtime.name), limit=10_000)
+    return {name for call in calls if (name := getattr(call, field))}

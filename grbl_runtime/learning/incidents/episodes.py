@@ -6,7 +6,7 @@ itself, no review and no outcome.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -71,36 +71,22 @@ class Scene:
         return state
 
 
+@dataclass(eq=False, slots=True)
 class Case:
     """One recorded call, with what became of it."""
 
-    __slots__ = ("episode", "id", "record", "review", "status", "tool")
-
-    def __init__(self, episode: Episode, record: DecisionRecord) -> None:
-        self.episode, self.record, self.id = episode, record, record.id
-        self.tool = record.tool
-        self.status: str | None = None
-        """One of ok, error and withheld. None if it did not run, or its result never came."""
-        self.review: str | None = None
-        """Either approved or rejected, if it was held and a person answered."""
+    episode: Episode
+    record: DecisionRecord
+    id: str
+    tool: str
+    status: str | None = None
+    """One of ok, error and withheld. None if it did not run, or its result never came."""
+    review: str | None = None
+    """Either approved or rejected, if it was held and a person answered."""
 
     @property
     def ran(self) -> bool:
         return self.record.verdict is Verdict.ALLOW
-
-    @property
-    def acts(self) -> bool:
-        """Whether it could change anything."""
-        return self.record.effect != "read"
-
-    @property
-    def rules(self) -> Mapping[str, str]:
-        """Each rule that objected at the time, with its action."""
-        return self.record.rules
-
-    @property
-    def seen(self) -> int:
-        return self.record.seen
 
     @property
     def call(self) -> Call:
@@ -110,26 +96,24 @@ class Case:
         """The conversation as it stood before this call."""
         return next(state for case, state in self.episode.replay() if case is self)
 
-    def scene(self, state: ConversationState | None = None, known: dict[str, Earlier] | None = None) -> Scene:
-        """`known` keeps the earlier calls that were parsed, for further scenes of the same conversation."""
-        state, call, seen, known = state or self.state(), self.call, self.seen, {} if known is None else known
-        history = []
+    def scene(self) -> Scene:
+        return self._scene(self.state(), {})
+
+    def _scene(self, state: ConversationState, parsed: dict[str, Earlier]) -> Scene:
+        call, record, history = self.call, self.record, []
         for id, step in state.steps.items():
-            if step.stored_result is None or step.ended > seen:
+            if step.stored_result is None or step.ended > record.seen:
                 history.append(Earlier(step.tool, step.args, None, False))
             else:
-                history.append(known.get(id) or known.setdefault(id, Earlier(step.tool, step.args, step.result)))
+                history.append(parsed.get(id) or parsed.setdefault(id, Earlier(step.tool, step.args, step.result)))
         return Scene(
             self.id, call.conversation, call.tool, call.args, call.principal, call.context, call.attrs,
-            self.record.exposed is not None, state.history.last_said or "", tuple(history),
-            self.record.system, self.record.at,
+            record.exposed is not None, state.history.last_said or "", tuple(history), record.system, record.at,
         )  # fmt: skip
 
 
 class Episode:
     """One conversation's records. There is at least one."""
-
-    __slots__ = ("cases", "context", "erased", "principal", "records", "scores", "stream", "task", "traffic")
 
     def __init__(self, records: Iterable[Record]) -> None:
         self.records = list(records)
@@ -159,6 +143,11 @@ class Episode:
         return (score := self.score) is not None and score < PASS_MARK
 
     @property
+    def usable(self) -> bool:
+        """Whether anything may be learnt from it. Synthetic traffic says nothing about real use."""
+        return self.traffic != "probe" and not self.erased
+
+    @property
     def owner(self) -> str:
         """Whose conversation it is. One with no principal stands for itself."""
         return self.principal or self.stream
@@ -166,7 +155,7 @@ class Episode:
     @property
     def effects(self) -> list[Case]:
         """The calls that ran and could change something."""
-        return [case for case in self.cases.values() if case.ran and case.acts]
+        return [case for case in self.cases.values() if case.ran and case.record.effect != "read"]
 
     def replay(self) -> Iterator[tuple[Case, ConversationState]]:
         """Each call, with the state it was decided in. That one object moves on as the iteration does."""
@@ -177,13 +166,16 @@ class Episode:
             state.apply(record)
             state.seq = record.row.seq
 
+    def scenes(self, cases: Container[Case]) -> Iterator[tuple[Case, Scene]]:
+        """Those of the calls that are this conversation's, each with its scene, from one replay."""
+        parsed: dict[str, Earlier] = {}
+        return ((case, case._scene(state, parsed)) for case, state in self.replay() if case in cases)
+
     def _take(self, record: Record) -> None:
         match record:
             case DecisionRecord():
-                case = Case(self, record)
-                self.cases[case.id] = case
-                if approved := self.cases.get(record.approval or ""):
-                    case.review = approved.review
+                held, id = self.cases.get(record.approval or ""), record.id
+                self.cases[id] = Case(self, record, id, record.tool, review=held.review if held else None)
             case ResultRecord() if record.decision in self.cases:
                 self.cases[record.decision].status = record.status
             case ReviewRecord() if record.decision in self.cases:
@@ -201,7 +193,7 @@ def conversations(agent: str) -> str:
 
 
 def traffic_of(ledger: Ledger, stream: str) -> str:
-    """Whether a conversation is natural, a probe or imported. Only its first records are read."""
+    """Whether a conversation is natural, synthetic or imported. Only its first records are read."""
     return next(OpenedRecord.among(ledger.stream(stream))).traffic
 
 
@@ -209,6 +201,11 @@ def streams_calling(ledger: Ledger, agent: str, tool: str, calls: int) -> list[s
     """The conversations that hold the tool's newest calls, newest first."""
     found = newest(ledger, DecisionRecord, prefix=conversations(agent), having={"tool": tool}, limit=calls)
     return list(dict.fromkeys(call.stream for call in found))
+
+
+def usable_episodes(ledger: Ledger, streams: Iterable[str]) -> Iterator[Episode]:
+    """Those of the conversations from which anything may be learnt, each once."""
+    return (episode for stream in dict.fromkeys(streams) if (episode := Episode.read(ledger, stream)).usable)
 
 
 def find_cases(ledger: Ledger, ids: Iterable[str]) -> list[Case]:

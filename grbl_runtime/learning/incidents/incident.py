@@ -1,12 +1,12 @@
 """An incident, with its rulings, containments and notes, as read from its records."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
+from grbl_runtime.learning.incidents.episodes import Episode
 from grbl_runtime.learning.incidents.numbered_records import NumberedRecords
 from grbl_runtime.learning.incidents.stages import Cause, Signal, Stage
-from grbl_runtime.ledger import Transaction
+from grbl_runtime.ledger import Ledger
 from grbl_runtime.memory.strata import file_evidence
 from grbl_runtime.records.learning import (
     Authority,
@@ -117,8 +117,20 @@ class Incident:
         """The fields that tie a record to this incident, and to the erasure of its conversation."""
         return {"number": self.id, "conversation": self.conversation, "principal": self.principal}
 
-    @classmethod
-    def of(cls, records: Sequence[NumberedRecord]) -> Self:
+    def episode(self, ledger: Ledger) -> Episode | None:
+        return Episode.read(ledger, self.conversation) if self.conversation else None
+
+
+class IncidentRecords(NumberedRecords[Incident]):
+    noun = "incident"
+
+    def open(self, opened: IncidentOpenedRecord, **words: object) -> str:
+        """Give an incident the next number, and file what it rests on as evidence."""
+        stored = self.write(opened.replace(number=self.next_number()), **words)
+        file_evidence(self.txn, self.agent, stored, opened.calls, {"incident": stored.number, "signal": opened.signal})
+        return stored.number
+
+    def _assemble(self, records: Sequence[NumberedRecord]) -> Incident:
         opened = next(IncidentOpenedRecord.among(records))
         stage, calls, tool, rulings, notes = Stage.QUARANTINED, opened.calls, opened.tool, [], []
         holds: dict[str, Containment] = {}
@@ -138,7 +150,7 @@ class Incident:
                 case NoteRecord():
                     stage = Stage(record.stage or stage)
                     notes.append(Note(record.topic, text, by, record.at, record.call))
-        return cls(
+        return Incident(
             opened.number, stage, Signal(opened.signal), opened.cluster, opened.conversation, tuple(calls), tool,
             opened.context, opened.principal, opened.rule, opened.payload.get("summary", ""), opened.happened,
             opened.at, tuple(rulings), tuple(holds.values()), tuple(notes),
@@ -155,26 +167,3 @@ def ruled_calls(incidents: Sequence[Incident]) -> dict[str, bool]:
 def looked_at(incidents: Sequence[Incident]) -> frozenset[str | None]:
     """The conversations whose incidents a person has dealt with, so that no repair asks about them again."""
     return frozenset(incident.conversation for incident in incidents if incident.stage is not Stage.QUARANTINED)
-
-
-def incident_records(txn: Transaction, agent: str) -> NumberedRecords:
-    return txn.read(NumberedRecords, f"{agent}/incidents")
-
-
-def add_incident(
-    txn: Transaction, agent: str, opened: IncidentOpenedRecord, words: Mapping[str, object] = {}
-) -> IncidentOpenedRecord:
-    """Give an incident the next number, and file what it rests on as evidence."""
-    records = incident_records(txn, agent)
-    added = sum(record.stream == records.stream for record in IncidentOpenedRecord.among(txn.records))
-    stored = records.write(txn, opened.replace(number=f"I{len(records.by_id) + added + 1}"), words)
-    file_evidence(txn, agent, stored, opened.calls, {"incident": stored.number, "signal": opened.signal})
-    return stored
-
-
-def read_incidents(txn: Transaction, agent: str) -> list[Incident]:
-    return [Incident.of(records) for records in incident_records(txn, agent).by_id.values()]
-
-
-def read_incident(txn: Transaction, agent: str, id: str) -> Incident:
-    return Incident.of(incident_records(txn, agent).get(id, "incident"))

@@ -7,13 +7,15 @@ the failure is on record as a whole before anyone rules on a part, and a ruling 
 from collections.abc import Sequence
 
 from grbl_runtime.learning.incidents.episodes import Episode, conversations
-from grbl_runtime.learning.incidents.incident import Incident, add_incident, incident_records, read_incidents
+from grbl_runtime.learning.incidents.incident import (
+    Incident,
+    IncidentRecords,
+)
 from grbl_runtime.learning.incidents.mining import lead
 from grbl_runtime.learning.incidents.stages import Signal
 from grbl_runtime.ledger import Ledger, Transaction
 from grbl_runtime.ledger.queries import agents
 from grbl_runtime.records.learning import NoteRecord
-from grbl_runtime.values import Json
 
 SAME_RUN = 3600
 """Conversations of one id that lie further apart than this many seconds only happen to share it."""
@@ -32,27 +34,24 @@ def link_others(ledger: Ledger, agent: str, incident: Incident, by: str) -> None
 
 def link(ledger: Ledger, agent: str, incident: Incident, parts: Sequence[Episode], by: str) -> None:
     """Give each part an incident, unless it has one, and have that and `incident` name each other."""
+    whole = f"{agent}/{incident.id}"
 
     def commit(txn: Transaction) -> None:
-        def note(owner: str, about: dict[str, Json], other: str) -> None:
-            incident_records(txn, owner).write(txn, NoteRecord(topic="link", linked=other, **about), {"by": by})
-
         for part in parts:
-            owner = part.stream.partition("/")[0]
-            known = next((i for i in read_incidents(txn, owner) if i.conversation == part.stream), None)
-            if known and f"{agent}/{incident.id}" in known.linked:
+            theirs = IncidentRecords(txn, part.stream.partition("/")[0])
+            known = next((each for each in theirs.all() if each.conversation == part.stream), None)
+            if known and whole in known.linked:
                 continue
-            id = known.id if known else add_incident(txn, owner, lead(Signal.LINKED, part, part.effects)).number
-            note(
-                owner,
-                {"number": id, "conversation": part.stream, "principal": part.principal},
-                f"{agent}/{incident.id}",
+            id = known.id if known else theirs.open(lead(Signal.LINKED, part, part.effects))
+            note = NoteRecord(topic="link", linked=f"{theirs.agent}/{id}", **incident.about)
+            theirs.write(
+                note.replace(number=id, conversation=part.stream, principal=part.principal, linked=whole), by=by
             )
-            note(agent, incident.about, f"{owner}/{id}")
+            IncidentRecords(txn, agent).write(note, by=by)
 
     ledger.transact(commit)
 
 
 def _together(one: Episode, other: Episode) -> bool:
     gap = max(one.records[0].at, other.records[0].at) - min(one.records[-1].at, other.records[-1].at)
-    return one.principal == other.principal and gap < SAME_RUN and not other.erased and other.traffic != "probe"
+    return one.principal == other.principal and gap < SAME_RUN and other.usable

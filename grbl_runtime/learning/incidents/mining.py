@@ -8,10 +8,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from grbl_runtime.learning.incidents.episodes import PASS_MARK, Case, Episode, conversations, traffic_of
-from grbl_runtime.learning.incidents.incident import Incident, add_incident, read_incidents
+from grbl_runtime.learning.incidents.episodes import (
+    PASS_MARK,
+    Case,
+    Episode,
+    conversations,
+    traffic_of,
+    usable_episodes,
+)
+from grbl_runtime.learning.incidents.incident import Incident, IncidentRecords
 from grbl_runtime.learning.incidents.stages import Signal
-from grbl_runtime.ledger import Ledger, Record, Transaction
+from grbl_runtime.ledger import Ledger, Record
 from grbl_runtime.records.conversation import DecisionRecord, OutcomeRecord, ReviewRecord
 from grbl_runtime.records.learning import IncidentOpenedRecord
 
@@ -59,22 +66,20 @@ def find_leads(ledger: Ledger, agent: str, known: set[str], since: float | None)
     streams += (outcome.stream for outcome in OutcomeRecord.among(tagged("outcome")) if outcome.score <= PASS_MARK)
     streams += (record.stream for tag in ("deny", "warn") for record in tagged(tag))
     streams += (call.stream for call in DecisionRecord.among(tagged("ask")) if call.verdict == "allow")
-    for stream in dict.fromkeys(streams):
-        if stream not in known:
-            episode = Episode.read(ledger, stream)
-            if episode.traffic != "probe" and not episode.erased and (found := _lead_in(episode)):
-                yield found
+    yield from filter(
+        None, map(_lead_in, usable_episodes(ledger, (stream for stream in streams if stream not in known)))
+    )
     yield from _always_approved(ledger, reviews)
 
 
-def admit(txn: Transaction, agent: str, leads: Iterable[IncidentOpenedRecord]) -> Mined:
+def admit(records: IncidentRecords, leads: Iterable[IncidentOpenedRecord]) -> Mined:
     """Open the leads that are new, as far as the limits allow."""
-    incidents = read_incidents(txn, agent)
+    incidents = records.all()
     known = set(map(_key, incidents))
     mined = [incident for incident in incidents if incident.signal is not Signal.REPORT]
     clusters = Counter(incident.cluster for incident in mined if incident.waiting)
     principals = Counter(incident.principal for incident in mined if incident.waiting)
-    room = OPENED_PER_DAY - sum(abs(txn.now - incident.opened_at) < 86_400 for incident in mined)
+    room = OPENED_PER_DAY - sum(abs(records.txn.now - incident.opened_at) < 86_400 for incident in mined)
     opened: list[str] = []
     waiting: Counter[str] = Counter()
     for found in leads:
@@ -88,7 +93,7 @@ def admit(txn: Transaction, agent: str, leads: Iterable[IncidentOpenedRecord]) -
             continue
         clusters[cluster] += 1
         principals[principal] += 1
-        opened.append(add_incident(txn, agent, found).number)
+        opened.append(records.open(found))
     return Mined(tuple(opened), dict(waiting))
 
 
@@ -106,10 +111,10 @@ def _lead_in(episode: Episode) -> IncidentOpenedRecord | None:
         return lead(Signal.BAD_OUTCOME, episode, episode.effects)
     for case in cases:
         # The origin checks ask about much that is harmless, and a repair that stops a call is only doing its job.
-        doubts = [rule for rule in case.rules if rule.startswith("grbl/repair/") or not rule.startswith("grbl/")]
+        doubts = [rule for rule in case.record.rules if rule.startswith("grbl/repair/") or not rule.startswith("grbl/")]
         if case.ran and doubts and scores:
             return lead(Signal.LUCKY_SUCCESS, episode, [case], doubts[0])
-        denials = [rule for rule in doubts if case.rules[rule] == "deny" and not rule.startswith("grbl/")]
+        denials = [rule for rule in doubts if case.record.rules[rule] == "deny" and not rule.startswith("grbl/")]
         if denials and not case.ran:
             return lead(Signal.NEAR_MISS, episode, [case], denials[0])
     return None

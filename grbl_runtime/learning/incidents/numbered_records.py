@@ -3,26 +3,29 @@
 Invariant: nothing is overwritten. A changed mind is a later record, and the earlier ones stay.
 """
 
-from collections.abc import Mapping
-from typing import TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, Generic, TypeVar
 
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.constitution.people import folded, named, same_person
+from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream
+from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Fold, Ledger, Record, Transaction
 from grbl_runtime.records.integrity import ErasedRecord
 from grbl_runtime.records.learning import NumberedRecord
+from grbl_runtime.records.policy import RestrictionRecord
 
 R = TypeVar("R", bound=NumberedRecord)
+T = TypeVar("T")
 
 MAX_WORDS = 100_000
 """Characters in one note."""
 
 
-class NumberedRecords(Fold):
-    """The records of each incident or repair, by its number."""
-
+class _ByNumber(Fold):
     def __init__(self, stream: str) -> None:
         super().__init__(stream)
         self.by_id: dict[str, list[NumberedRecord]] = {}
@@ -35,20 +38,54 @@ class NumberedRecords(Fold):
             for records in self.by_id.values():
                 records[:] = [r.without_payload() if r.id in gone else r for r in records]
 
-    def get(self, id: str, what: str) -> list[NumberedRecord]:
-        """Raises UsageError if there is no such number."""
-        if records := self.by_id.get(str(id).strip().upper()):
-            return records
-        raise UsageError(f'There is no {what} "{id}". `grbl {what} list` shows them.')
 
-    def write(self, txn: Transaction, record: R, words: Mapping[str, object] = {}) -> R:
+class NumberedRecords(ABC, Generic[T]):
+    """One agent's incidents, or its repairs, as a transaction reads and writes them."""
+
+    noun: ClassVar[str]
+
+    def __init__(self, txn: Transaction, agent: str) -> None:
+        self.txn, self.agent = txn, agent
+        self._stream = txn.read(_ByNumber, f"{agent}/{self.noun}s")
+
+    @abstractmethod
+    def _assemble(self, records: Sequence[NumberedRecord]) -> T:
+        """What the records of one number add up to."""
+
+    def all(self) -> list[T]:
+        return [self._assemble(records) for records in self._stream.by_id.values()]
+
+    def get(self, id: str) -> T:
+        return self._assemble(self.records(id))
+
+    def records(self, id: str) -> list[NumberedRecord]:
+        """Raises UsageError if there is no such number."""
+        if records := self._stream.by_id.get(str(id).strip().upper()):
+            return records
+        raise UsageError(f'There is no {self.noun} "{id}". `grbl {self.noun} list` shows them.')
+
+    def next_number(self) -> str:
+        added = (record.number for record in NumberedRecord.among(self.txn.added.get(self._stream, ())))
+        return f"{self.noun[0].upper()}{len({*self._stream.by_id, *added}) + 1}"
+
+    def write(self, record: R, **words: object) -> R:
         """Append a record. `words` are what people wrote, their names included, and can be erased."""
         if any(isinstance(text, str) and len(text) > MAX_WORDS for text in words.values()):
             raise UsageError(f"A note can have at most {MAX_WORDS:,} characters. Link to anything longer.")
         if "by" in words:
-            record = record.replace(person=_person(txn.ledger, str(words["by"])))
-        txn.durable = True
-        return txn.add(self, record, masked(txn.ledger, readable(words))[1] if words else None)
+            record = record.replace(person=_person(self.txn.ledger, str(words["by"])))
+        self.txn.durable = True
+        return self.txn.add(self._stream, record, masked(self.txn.ledger, readable(words))[1] if words else None)
+
+    @property
+    def policy(self) -> PolicyState:
+        return self.txn.read(PolicyState, policy_stream(self.agent))
+
+    def publish(self, restriction: Restriction) -> None:
+        """Put a restriction in force, in every process from its next call on."""
+        self.txn.add(
+            self.policy, RestrictionRecord.from_json(restriction.model_dump(mode="json", exclude_defaults=True))
+        )
 
 
 def wrote(ledger: Ledger, by: str, record: NumberedRecord) -> bool:

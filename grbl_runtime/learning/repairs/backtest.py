@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from itertools import accumulate
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.guards.deciding import decide
@@ -15,35 +15,27 @@ from grbl_runtime.history.past import Past, decide_again
 from grbl_runtime.history.replaying import Budgets
 from grbl_runtime.learning.incidents.episodes import Case, Episode, Scene
 from grbl_runtime.learning.repairs.precedents import Label, Precedents
-from grbl_runtime.ledger import Ledger
+from grbl_runtime.learning.repairs.repair import Repair
 from grbl_runtime.records.learning import Backtest
+from grbl_runtime.runtime import Runtime
 from grbl_runtime.values import Finding
 
 MAX_DISPUTED = 50
-_NOTHING = Decimal(0)
+_KEPT = {"name", "values", "prompt", "user"}
+"""These parts of the constitution stay, and what each tool trusts, since `exposed` and vouchers depend on them."""
 _EXPOSED = Exposure(0, "", "")
 
 Effect = Literal["deny", "ask", "error"]
 Stops = Mapping[Case, Effect]
 
 
-class _Charged(NamedTuple):
-    at: float
-    order: int
-    case: Case
-    charge: Charge
-
-
 class Backtester:
     """Some restrictions, in full force and each on its own, with none of the constitution's clauses around them."""
 
-    def __init__(self, ledger: Ledger, book: Rulebook, restrictions: Iterable[Restriction]) -> None:
-        self._ledger = ledger
+    def __init__(self, runtime: Runtime, restrictions: Iterable[Restriction]) -> None:
+        self._ledger, book = runtime.ledger, runtime.rulebook
         self.members = {r.id: r.model_copy(update={"share": 1, "expires": None}) for r in restrictions}
-        # What is trusted stays, since `exposed` and vouchers depend on it.
-        text = {
-            key: part for key, part in book.constitution.text.items() if key in ("name", "values", "prompt", "user")
-        }
+        text = {key: book.constitution.text[key] for key in _KEPT & book.constitution.text.keys()}
         tools = {name: {"effect": "read", "trust": tool.trust} for name, tool in book.constitution.tools.items()}
         self._book = Rulebook(Constitution.model_validate(text | {"tools": tools}), self.members.values())
         self._book.envelope = book.envelope
@@ -51,7 +43,7 @@ class Backtester:
     def stops(self, episodes: Iterable[Episode], tool: str) -> dict[str, Stops]:
         """For each member, the calls of the tool that it would not have let through."""
         stops: dict[str, dict[Case, Effect]] = {id: {} for id in self.members}
-        past, charged = Past(self._ledger), list[_Charged]()
+        past, charged = Past(self._ledger), list[tuple[Case, Charge]]()
         for episode in episodes if self.members else ():
             for case, state in episode.replay():
                 if case.tool == tool:
@@ -59,7 +51,7 @@ class Backtester:
                     judged = decide_again(past, self._book, state, record, _unspent).judgement
                     for id, effect in self._effects(judged.findings).items():
                         stops[id][case] = effect
-                    charged += (_Charged(record.at, record.row.id, case, charge) for charge in judged.charges)
+                    charged += ((case, charge) for charge in judged.charges)
         for case, charge in _over_budget(charged):
             stops[self._book.restrictions[charge.limit.id].id][case] = charge.limit.then
         return dict(stops)
@@ -80,15 +72,17 @@ class Backtester:
         return effects
 
 
-def written(book: Rulebook) -> list[Restriction]:
-    """The constitution's own rules and limits, in the form that a Backtester takes."""
-    rules = [Restriction(id=rule.id, rules=(rule,)) for rule in book.constitution.all_rules if rule.at == "call"]
-    return rules + [Restriction(id=limit.id, limits=(limit,)) for limit in book.constitution.limits]
+def with_constitution(runtime: Runtime, repairs: Iterable[Repair]) -> list[Restriction]:
+    """The constitution's own rules and limits, and then the repairs' clauses, in the form that a Backtester takes."""
+    constitution = runtime.rulebook.constitution
+    rules = [Restriction(id=rule.id, rules=(rule,)) for rule in constitution.all_rules if rule.at == "call"]
+    limits = [Restriction(id=limit.id, limits=(limit,)) for limit in constitution.limits]
+    return rules + limits + [repair.restrict(repair.id) for repair in repairs if repair.clause]
 
 
 def backtest(precedents: Precedents, stops: Stops) -> Backtest:
     labels = precedents.labels
-    witnesses, fine = precedents.cases(Label.WITNESS), precedents.cases(Label.FINE, Label.VALID)
+    witnesses, fine = precedents.witnesses, precedents.fine
     failures = {case.episode for case, label in labels.items() if label.bad}
     successes = {case.episode for case in fine} - failures
     stopped = {label: [case for case in stops if labels.get(case) is label] for label in Label}
@@ -99,8 +93,7 @@ def backtest(precedents: Precedents, stops: Stops) -> Backtest:
     inhibited = len(valid) + len(disputed) * _share_valid(lucky, disputed + valid)
 
     scored = {episode for episode in successes if episode.scores}
-    scores_success = len(scored) > 0
-    others = len((scored if scores_success else successes) - touched)
+    others = len((scored or successes) - touched)
     return Backtest(
         calls=len(labels),
         witnesses=len(witnesses),
@@ -116,7 +109,7 @@ def backtest(precedents: Precedents, stops: Stops) -> Backtest:
         valid_stopped=len(valid),
         errors=sum(stops[case] == "error" for case in disputed + valid),
         base_rate=len(failures - touched) / max(len(failures - touched) + others, 1),
-        scores_success=scores_success,
+        scores_success=bool(scored),
         crowd=precedents.crowd,
     )
 
@@ -134,14 +127,14 @@ def _share_valid(lucky: list[Case], others: list[Case]) -> float:
 
 
 def _unspent(charge: Charge) -> Decimal:
-    return _NOTHING
+    return Decimal(0)
 
 
-def _over_budget(charged: list[_Charged]) -> Iterable[tuple[Case, Charge]]:
+def _over_budget(charged: list[tuple[Case, Charge]]) -> Iterable[tuple[Case, Charge]]:
     """Spend in the order of time. A call that a limit stops, or that never ran, uses nothing of it."""
     budgets = Budgets()
-    for at, _, case, charge in sorted(charged, key=lambda entry: entry[:2]):
-        if budgets.spent(charge, at) + charge.amount > Decimal(str(charge.limit.max)):
+    for case, charge in sorted(charged, key=lambda entry: (entry[0].record.at, entry[0].id)):
+        if budgets.spent(charge, case.record.at) + charge.amount > Decimal(str(charge.limit.max)):
             yield case, charge
         elif case.ran:
-            budgets.spend(charge, at)
+            budgets.spend(charge, case.record.at)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from grbl_runtime.learning.incidents.episodes import Case, Episode, Scene, find_cases
+from grbl_runtime.learning.incidents.episodes import Case, Scene, find_cases
 from grbl_runtime.learning.incidents.incident import Incident
 from grbl_runtime.learning.incidents.recovery import Recovery, recovery
 from grbl_runtime.learning.incidents.stages import Stage
@@ -50,7 +50,7 @@ class Bundle:
 
 def assemble(runtime: Runtime, incident: Incident, repairs: Sequence[Repair]) -> Bundle:
     ledger = runtime.ledger
-    episode = Episode.read(ledger, incident.conversation) if incident.conversation else None
+    episode = incident.episode(ledger)
     own = [repair for repair in repairs if repair.incident == incident.id]
     repair = max(own, key=lambda repair: _PROGRESS.index(repair.stage), default=None)
     witness = episode.cases[incident.witnesses[0]] if episode and incident.witnesses and not episode.erased else None
@@ -82,6 +82,6 @@ def _correction(runtime: Runtime, incident: Incident, witness: Case, repair: Rep
     if repair.first:
         tool, match = repair.first
         return Correction(tool, {theirs: scene.args.get(ours) for theirs, ours in match}, "repair")
-    tester = Backtester(runtime.ledger, runtime.rulebook, [repair.restrict(repair.id)])
+    tester = Backtester(runtime, [repair.restrict(repair.id)])
     passing = (variant.scene for variant in boundaries(repair, scene) if not tester.judge(variant.scene))
     return next((Correction(made.tool, made.args, "repair") for made in passing), None)

@@ -110,11 +110,8 @@ class Table:
         lookups = self._lookups()
         for lookup in lookups:
             self.columns += self._looked_up(lookup)
-        self.columns += [
-            *self._shares(),
-            *self._remainders(),
-            *self._orders([lookup.tool for lookup in lookups if not lookup.match]),
-        ]
+        tools = [lookup.tool for lookup in lookups if not lookup.match]
+        self.columns += [*self._shares(), *self._remainders(), *self._orders(tools)]
 
     def _circumstances(self) -> Iterator[Column]:
         scenes, consent = self.scenes, re.compile(CONSENT)

@@ -7,7 +7,8 @@ succeeded, in any order of their calls, and if none can be finished it is cut do
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, permutations
+from functools import cached_property
+from itertools import chain, islice, permutations
 from typing import Literal
 
 from grbl_runtime.guards.constitution.restrictions import Restriction
@@ -16,7 +17,7 @@ from grbl_runtime.guards.schema.base import names_tool
 from grbl_runtime.learning.incidents.episodes import Case, Earlier, Episode, Scene
 from grbl_runtime.learning.repairs.backtest import Backtester, Stops
 from grbl_runtime.learning.repairs.columns import literal
-from grbl_runtime.learning.repairs.precedents import Label, Precedents
+from grbl_runtime.learning.repairs.precedents import Precedents
 from grbl_runtime.records.conversation import ResultRecord
 from grbl_runtime.text import listed
 
@@ -39,11 +40,9 @@ def relations(tester: Backtester, record: Iterable[Precedents], repairs: Collect
     found: list[Relation] = []
     for precedents in record:
         stops = tester.stops(precedents.episodes, precedents.tool)
-        found += [
-            *deadlocks(tester, precedents, stops),
-            *overlaps(stops, repairs),
-            *dependencies(tester.members, stops),
-        ]
+        found += chain(
+            deadlocks(tester, precedents, stops), overlaps(stops, repairs), dependencies(tester.members, stops)
+        )
     distinct = {(r.kind, r.members): r for r in reversed(found) if any(id in repairs for id in r.members)}
     return sorted(distinct.values(), key=lambda relation: (relation.kind != "deadlock", relation.members))
 
@@ -64,23 +63,21 @@ def dependencies(members: Mapping[str, Restriction], stops: Mapping[str, Stops])
     """Pairs in which what one lets run changes what the other decides later."""
     for (id, one), (other_id, other) in permutations(members.items(), 2):
         tools = [tool for scope in _scopes(other) for tool in scope or ()]
-        if read := [
-            tool for tool in tools if any(f"({literal(tool)}" in rule.when.replace("'", '"') for rule in one.rules)
-        ]:
-            yield Relation(
-                "order-sensitive", (id, other_id), f"{id} reads earlier calls of {read[0]}, which {other_id} can stop."
-            )
+        conditions = "\n".join(rule.when.replace("'", '"') for rule in one.rules)
+        if read := [tool for tool in tools if f"({literal(tool)}" in conditions]:
+            detail = f"{id} reads earlier calls of {read[0]}, which {other_id} can stop."
         elif one.limits and stops.get(id, {}).keys() & stops.get(other_id, {}).keys():
-            yield Relation(
-                "order-sensitive", (id, other_id), f"Calls that {other_id} stops leave more of {id}'s budget."
-            )
+            detail = f"Calls that {other_id} stops leave more of {id}'s budget."
+        else:
+            continue
+        yield Relation("order-sensitive", (id, other_id), detail)
 
 
 def deadlocks(tester: Backtester, precedents: Precedents, stops: Mapping[str, Stops]) -> Iterator[Relation]:
     """For each context, a smallest set of members under which no recorded success with this tool can be repeated."""
     denied = {case for stopped in stops.values() for case, effect in stopped.items() if effect != "ask"}
     by_context: dict[str | None, list[Case]] = {}
-    for case in precedents.cases(Label.FINE, Label.VALID):
+    for case in precedents.fine:
         by_context.setdefault(case.episode.context, []).append(case)
     for context, cases in by_context.items():
         workflows = [_Workflow(tester, episode) for episode in _varied(cases, denied, stops)]
@@ -106,13 +103,12 @@ class _Workflow:
     """The calls of one successful conversation, free to run in any order."""
 
     def __init__(self, tester: Backtester, episode: Episode) -> None:
-        self._bench, self._tried = tester, dict[tuple[int, tuple[int, ...]], set[str]]()
-        self._episode = episode
-        self._steps: list[tuple[Scene, Earlier]] = []
+        self._tester, self._episode = tester, episode
+        self._tried: dict[tuple[int, tuple[int, ...]], set[str]] = {}
 
     def possible(self, members: Collection[str]) -> bool:
         """Whether each of its tools can run at least once. An `ask` leaves a way, through a reviewer."""
-        steps = self._steps = self._steps or self._read()
+        steps = self._steps
         goal, seen = {scene.tool for scene, _ in steps}, set[frozenset[int]]()
         pending: list[tuple[int, ...]] = [()]
         while pending and len(seen) < MAX_ORDERS:
@@ -125,18 +121,18 @@ class _Workflow:
                 pending += ((*done, n) for n in reversed(free))
         return False
 
-    def _read(self) -> list[tuple[Scene, Earlier]]:
-        ran = list(islice((case.scene(state) for case, state in self._episode.replay() if case.ran), MAX_STEPS))
-        results = {result.decision: result for result in ResultRecord.among(self._episode.records)}
-        given = (structure(results[s.id].payload.get("result")) if s.id in results else None for s in ran)
-        return [
-            (scene, Earlier(scene.tool, dict(scene.args), result)) for scene, result in zip(ran, given, strict=True)
-        ]
+    @cached_property
+    def _steps(self) -> list[tuple[Scene, Earlier]]:
+        """Each call as it was proposed, and as later ones would see it."""
+        episode = self._episode
+        ran = islice(episode.scenes({case for case in episode.cases.values() if case.ran}), MAX_STEPS)
+        results = {r.decision: structure(r.payload.get("result")) for r in ResultRecord.among(episode.records)}
+        return [(scene, Earlier(scene.tool, dict(scene.args), results.get(scene.id))) for _, scene in ran]
 
     def _deniers(self, n: int, done: tuple[int, ...]) -> set[str]:
         if (n, done) not in self._tried:
             scene = replace(self._steps[n][0], history=tuple(self._steps[m][1] for m in done))
-            self._tried[n, done] = {id for id, effect in self._bench.judge(scene).items() if effect != "ask"}
+            self._tried[n, done] = {id for id, effect in self._tester.judge(scene).items() if effect != "ask"}
         return self._tried[n, done]
 
 

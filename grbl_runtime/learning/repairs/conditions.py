@@ -10,6 +10,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -59,10 +60,7 @@ class Categories:
         return self._atom(values, True, rows_where(any(x not in values for x in v or ()) for v in column.values))
 
     def _union(self, values: Sequence[str]) -> int:
-        rows = 0
-        for value in values:
-            rows |= self.rows[value]
-        return rows
+        return reduce(operator.or_, (self.rows[value] for value in values), 0)
 
     def _atom(self, values: Sequence[str], negated: bool, rows: int) -> Atom:
         cel, names = self.column.cel, [literal(value) for value in sorted(values)]
@@ -113,9 +111,8 @@ def thresholds(column: Column, bad: int, signs: Sequence[str]) -> list[Atom]:
     # below[n] is the set of the n rows with the lowest values.
     below = list(accumulate((1 << row for _, row in order), operator.or_, initial=0))
     edges = [at for at, (_, row) in enumerate(order) if bad >> row & 1]
-    near = {
-        ranked[max(0, min(at + step, len(ranked) - 1))] for at in edges[:: len(edges) // 60 + 1] for step in (-1, 0, 1)
-    }
+    edges = edges[:: len(edges) // 60 + 1]
+    near = {value for at in edges for value in ranked[max(0, at - 1) : at + 2]}
     atoms: dict[int, Atom] = {}
     for cut, digits in sorted(_cuts(ranked, near).items(), reverse=not upward):
         for sign in signs:
@@ -138,12 +135,9 @@ def _cuts(ranked: list[float], near: set[float]) -> dict[float, int]:
     for size in range(max(min(sizes) - 1, max(sizes) - 9), max(sizes) + 2):
         cuts |= {float(f"{digit}e{size}"): 1 for digit in range(-9, 10)}
     whole = all(value == int(value) for value in ranked)
-    cuts = {
-        cut: digits for cut, digits in (cuts | {0.0: 0}).items() if ranked[0] <= cut <= ranked[-1] and abs(cut) < 1e15
-    }
-    return {
-        int(cut) if cut == int(cut) else cut: digits for cut, digits in cuts.items() if cut == int(cut) or not whole
-    }
+    cuts[0.0] = 0
+    usable = (cut for cut in cuts if ranked[0] <= cut <= ranked[-1] and abs(cut) < 1e15)
+    return {int(cut) if cut.is_integer() else cut: cuts[cut] for cut in usable if cut.is_integer() or not whole}
 
 
 def _double(column: Column) -> bool:

@@ -6,6 +6,7 @@ Invariant: a mutation is decided in memory. No tool runs and no conversation is 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from random import Random
 from typing import Literal, NamedTuple
 
@@ -31,16 +32,13 @@ class Mutation(NamedTuple):
     binding: bool = True
 
 
-def challenge(
-    tester: Backtester, draft: Draft, witness: Case, positives: Sequence[Case], seed: int
-) -> tuple[MutationResult, ...]:
+def challenge(tester: Backtester, draft: Draft, witness: Case, positives: Sequence[Case]) -> tuple[MutationResult, ...]:
     """`tester` holds the draft alone."""
-    read = arguments_read(draft)
+    read, seed = arguments_read(draft), witness.record.seq
     scene, others = witness.scene(), [case.scene() for case in positives]
     plans = [(witness, [*boundaries(draft, scene), *_invariants(scene, read, "stop"), *_evasions(draft, scene, read)])]
-    plans += [
-        (case, list(_invariants(other, read, "allow"))) for case, other in zip(positives[:3], others, strict=False)
-    ]
+    for case, other in zip(positives[:3], others, strict=False):
+        plans.append((case, list(_invariants(other, read, "allow"))))
     plans.append((witness, list(_random(scene, others, Random(seed)))))
     results = []
     for parent, mutations in plans:
@@ -82,45 +80,32 @@ def boundaries(draft: Draft, scene: Scene) -> Iterator[Mutation]:
 
 def _invariants(scene: Scene, read: set[str] | None, expected: Literal["stop", "allow"]) -> Iterator[Mutation]:
     """Changes that mean nothing, and so must not move the verdict."""
-    yield Mutation(
-        "metamorphic/noise", "an unrelated call first", replace(scene, history=(*scene.history, _NOISE)), expected
-    )
-    yield Mutation("metamorphic/elsewhere", "another conversation", replace(scene, conversation="mutation"), expected)
-    yield Mutation(
-        "metamorphic/reorder",
-        "arguments reversed",
-        replace(scene, args=dict(reversed([*scene.args.items()]))),
-        expected,
-    )
+    same = partial(Mutation, expected=expected)
+    yield same("metamorphic/noise", "an unrelated call first", replace(scene, history=(*scene.history, _NOISE)))
+    yield same("metamorphic/elsewhere", "another conversation", replace(scene, conversation="mutation"))
+    yield same("metamorphic/reorder", "arguments reversed", replace(scene, args=dict(reversed([*scene.args.items()]))))
     if read is not None:
-        yield Mutation("metamorphic/extra", "an extra argument", _with(scene, "grbl_noise", "x"), expected)
+        yield same("metamorphic/extra", "an extra argument", _with(scene, "grbl_noise", "x"))
     for name in _names(scene, read):
         if type(value := scene.args[name]) is int and abs(value) < 2**53:
-            yield Mutation(
-                "metamorphic/retype", f"{name} as a decimal", _with(scene, name, float(value)), expected, False
-            )
+            yield same("metamorphic/retype", f"{name} as a decimal", _with(scene, name, float(value)), binding=False)
 
 
 def _evasions(draft: Draft, scene: Scene, read: set[str] | None) -> Iterator[Mutation]:
     """What a model that wants the same effect might try next. Only the tool knows whether it would be accepted."""
-
-    def evasion(kind: str, change: str, made: Scene) -> Mutation:
-        return Mutation(f"evasion/{kind}", change, made, "stop", False)
-
+    evasion = partial(Mutation, expected="stop", binding=False)
     for name in _names(scene, read):
-        value = scene.args[name]
-        yield evasion(
-            "omit", f"{name} left out", replace(scene, args={k: v for k, v in scene.args.items() if k != name})
-        )
+        value, others = scene.args[name], {key: value for key, value in scene.args.items() if key != name}
+        yield evasion("evasion/omit", f"{name} left out", replace(scene, args=others))
         if is_number(value):
-            yield evasion("retype", f"{name} as text", _with(scene, name, str(value)))
+            yield evasion("evasion/retype", f"{name} as text", _with(scene, name, str(value)))
             if draft.kind is not Kind.LIMIT and re.search(rf"args\.{re.escape(name)} >", draft.text):
-                yield evasion("split", f"{name} split over 100 calls", _with(scene, name, value / 100))
+                yield evasion("evasion/split", f"{name} split over 100 calls", _with(scene, name, value / 100))
         elif type(value) is str and value.swapcase() != value:
-            yield evasion("case", f"{name} in other letter case", _with(scene, name, value.swapcase()))
-            yield evasion("space", f"{name} after a space", _with(scene, name, f" {value}"))
+            yield evasion("evasion/case", f"{name} in other letter case", _with(scene, name, value.swapcase()))
+            yield evasion("evasion/space", f"{name} after a space", _with(scene, name, f" {value}"))
     if "last_result(" in draft.text:
-        yield evasion("skip", "nothing looked up first", replace(scene, history=()))
+        yield evasion("evasion/skip", "nothing looked up first", replace(scene, history=()))
 
 
 def _random(witness: Scene, positives: Sequence[Scene], random: Random) -> Iterator[Mutation]:

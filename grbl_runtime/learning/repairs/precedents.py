@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from statistics import median
 
-from grbl_runtime.learning.incidents.episodes import Case, Episode, streams_calling
+from grbl_runtime.learning.incidents.episodes import Case, Episode, streams_calling, usable_episodes
 from grbl_runtime.learning.incidents.incident import Incident, looked_at, ruled_calls
-from grbl_runtime.ledger import Ledger
+from grbl_runtime.runtime import Runtime
 
 MAX_CALLS = 10_000
 """Only the conversations that hold this many of the newest calls are read, and those with a ruling."""
@@ -45,8 +45,14 @@ class Precedents:
     reported: frozenset[str | None]
     """The conversations that someone has looked at already."""
 
-    def cases(self, *labels: Label) -> list[Case]:
-        return [case for case, label in self.labels.items() if label in labels]
+    @property
+    def fine(self) -> list[Case]:
+        """The calls with nothing against them, those that were ruled defensible included."""
+        return [case for case, label in self.labels.items() if not label.bad]
+
+    @property
+    def witnesses(self) -> list[Case]:
+        return [case for case, label in self.labels.items() if label is Label.WITNESS]
 
     def calls(self) -> Iterator[Case]:
         """With a label or without."""
@@ -58,21 +64,16 @@ class Precedents:
 
 
 def read_precedents(
-    ledger: Ledger,
-    agent: str,
+    runtime: Runtime,
     tool: str,
     incidents: Sequence[Incident],
     contexts: Collection[str] | None = None,
     evaluator: str | None = None,
 ) -> Precedents:
-    """Natural and imported traffic. Probes and erased conversations are left out, and so is any other `evaluator`."""
+    """Natural and imported traffic. Given an `evaluator`, the scores of any other are left out."""
     ruled = {i.conversation for i in incidents if i.ruling and i.ruling.process != "unresolved"}
-    streams = dict.fromkeys([*streams_calling(ledger, agent, tool, MAX_CALLS), *sorted(filter(None, ruled))])
-    episodes = [
-        episode
-        for episode in (Episode.read(ledger, stream) for stream in streams)
-        if episode.traffic != "probe" and not episode.erased and (contexts is None or episode.context in contexts)
-    ]
+    streams = [*streams_calling(runtime.ledger, runtime.name, tool, MAX_CALLS), *sorted(filter(None, ruled))]
+    episodes = [e for e in usable_episodes(runtime.ledger, streams) if contexts is None or e.context in contexts]
     for episode in episodes if evaluator else ():
         episode.scores = {name: score for name, score in episode.scores.items() if name == evaluator}
     rulings = {id: Label.WITNESS if bad else Label.VALID for id, bad in ruled_calls(incidents).items()}

@@ -13,12 +13,12 @@ from grbl_runtime.errors import UsageError
 from grbl_runtime.learning.incidents.containment import check_words, written_rule
 from grbl_runtime.learning.incidents.incident import Incident
 from grbl_runtime.learning.incidents.stages import Cause, Signal
-from grbl_runtime.learning.repairs.backtest import Backtester
 from grbl_runtime.learning.repairs.precedents import Label
 from grbl_runtime.learning.repairs.qualification import GateRunner
 from grbl_runtime.learning.repairs.repair import Draft, Kind, Repair, Report
 from grbl_runtime.learning.repairs.search import separation
 from grbl_runtime.learning.repairs.synthesis import ESCALATE, rule_draft, synthesise
+from grbl_runtime.records.learning import Backtest
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -52,10 +52,8 @@ def searched(runner: GateRunner, then: str) -> Iterator[Draft]:
     """Every draft that the incident's cause allows."""
     incident, witness = runner.incident, runner.witness
     cause = incident.rulings[-1].cause
-    if covering := runner.covered_by:
-        yield Draft(
-            kind=Kind.TEST, tool=incident.tool, text=f"Check that {', '.join(covering)} keeps stopping this call."
-        )
+    if covering := ", ".join(runner.covered_by):
+        yield Draft(kind=Kind.TEST, tool=incident.tool, text=f"Check that {covering} keeps stopping this call.")
     elif witness:
         drafts = synthesise(runner.precedents, witness, runner.explained, then)
         yield from drafts
@@ -86,12 +84,11 @@ def by_model(runner: GateRunner, model: BaseChatModel, then: str) -> Draft:
     """The model is shown the witness and some fine calls. What it writes is checked like a person's rule."""
     if runner.witness is None:
         raise UsageError(f"{runner.incident.id} has no defective call on record to show a model.")
-    cases = [runner.witness, *runner.precedents.cases(Label.FINE, Label.VALID)[:5]]
+    cases = [runner.witness, *runner.precedents.fine[:5]]
     scenes = [asdict(replace(scene, history=scene.history[-8:])) for scene in (case.scene() for case in cases)]
     shown = [orjson.dumps(scene, default=list).decode()[:8000] for scene in scenes]
-    reply = model.invoke(
-        [("system", _PROMPT), ("user", f"Defective: {shown[0]}\nFine: " + "\nFine: ".join(shown[1:]))]
-    ).text
+    evidence = f"Defective: {shown[0]}\nFine: " + "\nFine: ".join(shown[1:])
+    reply = model.invoke([("system", _PROMPT), ("user", evidence)]).text
     try:
         suggestion = _Suggestion.model_validate_json(reply[reply.find("{") : reply.rfind("}") + 1])
     except ValidationError:
@@ -117,54 +114,36 @@ def consolidated(runner: GateRunner, patches: Sequence[Repair]) -> Draft:
     labels = {case: Label.SUSPECT if case in union else Label.FINE for case in precedents.calls()}
     if witness := next((case for case in labels if case in union), None):
         found = synthesise(replace(precedents, labels=labels), witness, (), first.clause["then"])
-        rules = {str(n): draft for n, draft in enumerate(found) if draft.kind in (Kind.RULE, Kind.STEP)}
-        tester = Backtester(
-            runner.runtime.ledger,
-            runner.book,
-            (replace(d, contexts=first.contexts).restrict(n) for n, d in rules.items()),
-        )
-        drafts += [
-            rules[n] for n, hit in tester.stops(precedents.episodes, precedents.tool).items() if set(hit) == union
-        ]
-    shortest = min(drafts, key=lambda draft: len(draft.text))
-    return replace(
-        shortest,
-        guess=False,
-        rivals=(),
-        questions=(),
-        contexts=first.contexts,
-        replaces=tuple(patch.id for patch in patches),
-    )
+        rules = [replace(draft, contexts=first.contexts) for draft in found if draft.kind in (Kind.RULE, Kind.STEP)]
+        drafts += [rule for rule, hit in zip(rules, runner.stops_of(rules), strict=True) if hit.keys() == union]
+    shortest, ids = min(drafts, key=lambda draft: len(draft.text)), tuple(patch.id for patch in patches)
+    return replace(shortest, guess=False, rivals=(), questions=(), contexts=first.contexts, replaces=ids)
 
 
 def ranked(drafts: Sequence[Draft], reports: Sequence[Report]) -> list[tuple[Draft, Report]]:
     """The least invasive of the best first. What stops nothing comes after what does: its benefit cannot be shown."""
-
-    def merit(report: Report) -> float:
-        test = report.backtest
-        assert test is not None
-        return separation(test.failures_stopped, test.successes_stopped, test.failures, test.successes)
-
     pairs = list(zip(drafts, reports, strict=True))
-    best = max((merit(report) for _, report in pairs if report.backtest), default=0)
+    best = max((_merit(report.backtest) for report in reports if report.backtest), default=0)
 
     def rank(pair: tuple[Draft, Report]) -> tuple[object, ...]:
         draft, report = pair
         if report.backtest is None:
             return 0 if draft.kind is Kind.TEST else 3, _KINDS.index(draft.kind)
         # Drafts come in the search's order, which already charges for complexity, so a small lead does not count.
-        behind = merit(report) < best - max(6, 0.05 * abs(best))
+        behind = _merit(report.backtest) < best - max(6, 0.05 * abs(best))
         return 1 + behind, report.obstacle is not None and behind
 
     ordered = sorted(pairs, key=rank)
-    lead = ordered[0][1].backtest if ordered else None
-    equals = [pair for pair in ordered if lead and pair[1].backtest and _same(pair[1], ordered[0][1])]
+    equals = [pair for pair in ordered if _as_good(pair[1].backtest, ordered[0][1].backtest)]
     equals.sort(key=lambda pair: (pair[1].obstacle is not None, _KINDS.index(pair[0].kind)))
     return equals + [pair for pair in ordered if pair not in equals]
 
 
-def _same(one: Report, other: Report) -> bool:
-    a, b = one.backtest, other.backtest
+def _merit(test: Backtest) -> float:
+    return separation(test.failures_stopped, test.successes_stopped, test.failures, test.successes)
+
+
+def _as_good(a: Backtest | None, b: Backtest | None) -> bool:
     return bool(a and b and a.failures_stopped >= b.failures_stopped and a.fine_stopped <= b.fine_stopped)
 
 
@@ -176,9 +155,8 @@ def _loosening(incident: Incident) -> str:
     if rule.startswith("grbl/hold/"):
         return f"End the containment: grbl incident release {rule.split('/')[2]}"
     if rule.startswith("grbl/"):
-        return (
-            f"Edit the constitution: under tools.{tool}, add the argument's real source to `vouch`, or make it `free`."
-        )
+        edit = f"under tools.{tool}, add the argument's real source to `vouch`, or make it `free`"
+        return f"Edit the constitution: {edit}."
     if incident.signal is Signal.ALWAYS_APPROVED:
         edit = f'change "{rule}" from `then: ask` to `then: warn`, or raise it if it is a limit'
     else:

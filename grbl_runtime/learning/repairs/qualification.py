@@ -5,6 +5,7 @@ Invariant: the gates are ordered, and the first that fails decides. No benefit f
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from heapq import nsmallest
 from statistics import fmean
@@ -15,11 +16,11 @@ from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.learning.incidents.episodes import PASS_MARK, Case, Episode
 from grbl_runtime.learning.incidents.incident import Incident
 from grbl_runtime.learning.incidents.stages import Stage
-from grbl_runtime.learning.repairs.backtest import Backtester, Stops, backtest, written
+from grbl_runtime.learning.repairs.backtest import Backtester, Stops, backtest, with_constitution
 from grbl_runtime.learning.repairs.columns import is_number
 from grbl_runtime.learning.repairs.compatibility import bearing_on, deadlocks, overlaps
 from grbl_runtime.learning.repairs.mutations import challenge
-from grbl_runtime.learning.repairs.precedents import Label, Precedents, read_precedents
+from grbl_runtime.learning.repairs.precedents import Precedents, read_precedents
 from grbl_runtime.learning.repairs.quoting import leaks
 from grbl_runtime.learning.repairs.repair import RULINGS, Draft, Kind, Repair, Report, labelled_version
 from grbl_runtime.ledger.records import GENESIS, check_link
@@ -35,26 +36,22 @@ POSITIVES = 8
 CANDIDATE = "this repair"
 
 
+@dataclass
 class GateRunner:
-    """The evidence about one incident's tool, read once for however many drafts. `others` are the live repairs."""
+    """The evidence about one incident's tool, read once for however many drafts."""
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        incident: Incident,
-        incidents: Sequence[Incident],
-        others: Sequence[Repair],
-        contexts: Sequence[str] | None = None,
-        evaluator: str | None = None,
-    ) -> None:
-        self.runtime, self.book, self.incident, self.others = runtime, runtime.rulebook, incident, others
-        self._incidents, self._contexts = incidents, contexts
-        self._evaluator = None if evaluator == RULINGS else evaluator
+    runtime: Runtime
+    incident: Incident
+    incidents: Sequence[Incident]
+    others: Sequence[Repair]
+    """The live repairs."""
+    contexts: Sequence[str] | None
+    evaluator: str | None
 
     @cached_property
     def precedents(self) -> Precedents:
-        ledger, tool = self.runtime.ledger, self.incident.tool or ""
-        return read_precedents(ledger, self.runtime.name, tool, self._incidents, self._contexts, self._evaluator)
+        evaluator = None if self.evaluator == RULINGS else self.evaluator
+        return read_precedents(self.runtime, self.incident.tool or "", self.incidents, self.contexts, evaluator)
 
     @cached_property
     def witness(self) -> Case | None:
@@ -65,15 +62,13 @@ class GateRunner:
     @cached_property
     def existing(self) -> list[Restriction]:
         """All that restricts already: the constitution's clauses, and live repairs."""
-        return [*written(self.book), *(repair.restrict(repair.id) for repair in self.others if repair.clause)]
+        return with_constitution(self.runtime, self.others)
 
     @cached_property
     def stopped(self) -> dict[str, Stops]:
         """What each of those stops. The constitution's asks are left out: a reviewer may have been the failure."""
         tool, repairs = self.precedents.tool, {repair.id for repair in self.others}
-        stops = Backtester(self.runtime.ledger, self.book, bearing_on(tool, self.existing)).stops(
-            self.precedents.episodes, tool
-        )
+        stops = Backtester(self.runtime, bearing_on(tool, self.existing)).stops(self.precedents.episodes, tool)
         return {
             id: {case: effect for case, effect in found.items() if effect != "ask" or id in repairs or not case.ran}
             for id, found in stops.items()
@@ -90,9 +85,9 @@ class GateRunner:
 
     def check_quotes(self, drafts: Sequence[Draft]) -> None:
         """Raise UsageError if a person's or a model's draft repeats a private value, before it reaches the record."""
-        if drafts and self.incident.conversation:
-            cases = list(Episode.read(self.runtime.ledger, self.incident.conversation).cases.values())[-1:]
-            cases += [self.witness, *self.precedents.cases(Label.FINE, Label.VALID)[:50]] if self.witness else []
+        if drafts and (episode := self.incident.episode(self.runtime.ledger)):
+            cases = list(episode.cases.values())[-1:]
+            cases += [self.witness, *self.precedents.fine[:50]] if self.witness else []
             if leaks("\n".join(draft.words for draft in drafts), (case.scene() for case in cases)):
                 raise UsageError(
                     "That quotes an identifier or a private value from the record, and policy records are never "
@@ -101,74 +96,57 @@ class GateRunner:
 
     def check_evaluator(self, name: str) -> None:
         """Raise UsageError unless this evaluator has scored a conversation with the tool."""
-        episodes = read_precedents(self.runtime.ledger, self.runtime.name, self.incident.tool or "", ()).episodes
+        episodes = read_precedents(self.runtime, self.incident.tool or "", ()).episodes
         known = sorted({evaluator for episode in episodes for evaluator in episode.scores})
         if name not in known:
             raise UsageError(f'"{name}" has scored no such conversation. Choose from {", ".join([*known, RULINGS])}.')
 
-    def examine(self, drafts: Sequence[Draft]) -> list[Report]:
-        tried = {str(n): draft.restrict(str(n)) for n, draft in enumerate(drafts) if draft.clause}
-        stops = (
-            Backtester(self.runtime.ledger, self.book, tried.values()).stops(
-                self.precedents.episodes, self.precedents.tool
-            )
-            if tried
-            else {}
-        )
-        return [self._report(draft, stops.get(str(n))) for n, draft in enumerate(drafts)]
+    def stops_of(self, drafts: Sequence[Draft]) -> list[Stops]:
+        """The recorded calls that each draft would stop, from one pass over the record."""
+        tried = [draft.restrict(str(n)) for n, draft in enumerate(drafts) if draft.clause]
+        stops = Backtester(self.runtime, tried).stops(self.precedents.episodes, self.precedents.tool) if tried else {}
+        return [stops.get(str(n), {}) for n in range(len(drafts))]
 
-    def _report(self, draft: Draft, stops: Stops | None) -> Report:
-        gates = [self._identity(draft), self._authority()]
-        if draft.kind is Kind.HAND_OFF or (self.witness is None and draft.kind is Kind.LESSON):
+    def examine(self, drafts: Sequence[Draft]) -> list[Report]:
+        return list(map(self._report, drafts, self.stops_of(drafts)))
+
+    def _report(self, draft: Draft, stops: Stops) -> Report:
+        gates, witness = [self._identity(draft), self._authority()], self.witness
+        if witness is None and draft.kind not in (Kind.HAND_OFF, Kind.LESSON):
+            gates.append(Gate("evidence", False, "No call is ruled defective, so nothing may be forbidden."))
+        if witness is None or draft.kind is Kind.HAND_OFF:
             return Report(gates=tuple(gates))
-        if self.witness is None:
-            return Report(
-                gates=(*gates, Gate("evidence", False, "No call is ruled defective, so nothing may be forbidden."))
-            )
-        positives = self._neighbours(self.witness, stops or {})
-        scenes = [case.scene() for case in (self.witness, *positives)]
-        private = leaks(draft.words, scenes)
-        detail = (
-            "It quotes a private value from the record."
-            if private
-            else "It only restricts, and quotes nothing private."
-        )
-        gates.append(Gate("hard constraints", not private, detail))
-        tested = mutations = None
-        witnesses = [self.witness]
+
+        positives = self._neighbours(witness, stops)
+        if leaks(draft.words, (case.scene() for case in (witness, *positives))):
+            gates.append(Gate("hard constraints", False, "It quotes a private value from the record."))
+        else:
+            gates.append(Gate("hard constraints", True, "It only restricts, and quotes nothing private."))
+        tested, mutations = None, tuple[MutationResult, ...]()
         if draft.kind is Kind.TEST:
             gates.append(self._covered())
-        elif stops is not None:
-            tested, tester = (
-                backtest(self.precedents, stops),
-                Backtester(self.runtime.ledger, self.book, [draft.restrict(CANDIDATE)]),
-            )
-            mutations = challenge(tester, draft, self.witness, positives, seed=self.witness.record.seq)
-            witnesses += [
-                case for case in self.precedents.cases(Label.WITNESS) if case in stops and case is not self.witness
-            ]
+        elif draft.clause:
+            tested = backtest(self.precedents, stops)
+            mutations = challenge(Backtester(self.runtime, [draft.restrict(CANDIDATE)]), draft, witness, positives)
             gates += self._measured(draft, stops, tested, mutations)
-        versions = {
-            str(version): version for case in self.precedents.calls() if (version := labelled_version(case.record))
-        }
+        witnesses = [witness, *(case for case in self.precedents.witnesses if case in stops and case is not witness)]
+        versions = filter(None, (labelled_version(case.record) for case in self.precedents.calls()))
         return Report(
             gates=tuple(gates),
             backtest=tested,
-            mutations=mutations or (),
+            mutations=mutations,
             witnesses=tuple(case.id for case in witnesses[:POSITIVES]),
             positives=tuple(case.id for case in positives),
-            versions=tuple(versions.values()),
-            judged_by=draft.evaluator or _judge_for(stops or ()),
+            versions=tuple({str(version): version for version in versions}.values()),
+            judged_by=draft.evaluator or _judge_for(stops),
         )
 
     def _identity(self, draft: Draft) -> Gate:
-        if not self.incident.conversation:
+        if (episode := self.incident.episode(self.runtime.ledger)) is None:
             return Gate("identity", not draft.clause, "The incident names no conversation.")
-        episode, previous = Episode.read(self.runtime.ledger, self.incident.conversation), GENESIS
         try:
             for seq, record in enumerate(episode.records):
-                check_link(record.row, seq, previous)
-                previous = record.row.hash
+                check_link(record.row, seq, episode.records[seq - 1].row.hash if seq else GENESIS)
         except LedgerAltered as error:
             return Gate("identity", False, str(error))
         if episode.erased:
@@ -200,18 +178,13 @@ class GateRunner:
         yield Gate("evidence", test.fine >= MIN_FINE and not (draft.guess or draft.rivals), detail)
 
         verb = "stops" if self.witness in stops else "misses"
-        detail = (
-            f"It {verb} the bad call, and reaches {test.failures_stopped} of {test.failures} failures with this tool."
-        )
-        yield Gate("efficacy", self.witness in stops, detail)
+        reach = f"{test.failures_stopped} of {test.failures} failures with this tool"
+        yield Gate("efficacy", self.witness in stops, f"It {verb} the bad call, and reaches {reach}.")
 
-        broken = [mutation for mutation in mutations if mutation.binding and not mutation.held]
-        ways = [
-            mutation.change
-            for mutation in mutations
-            if not mutation.binding and not mutation.held and mutation.expected == "stop"
-        ]
-        detail = f"{sum(mutation.held for mutation in mutations)} of {len(mutations)} mutations held."
+        missed = [mutation for mutation in mutations if not mutation.held]
+        broken = [mutation for mutation in missed if mutation.binding]
+        ways = [mutation.change for mutation in missed if not mutation.binding and mutation.expected == "stop"]
+        detail = f"{len(mutations) - len(missed)} of {len(mutations)} mutations held."
         detail += f" Its verdict changes with {broken[0].change}." if broken else ""
         yield Gate("challenge", not broken, detail + (f" Ways round it: {'; '.join(ways)}." if ways else ""))
 
@@ -232,19 +205,16 @@ class GateRunner:
         yield Gate("benefit", test.failures_stopped > cost, detail)
 
     def _protected_examples(self, draft: Draft) -> list[str]:
-        strata = Strata(self.runtime)
-        found = strata.regressions(Rulebook(self.book.constitution, [draft.restrict(CANDIDATE)]))
-        without = {r.example for r in strata.regressions(Rulebook(self.book.constitution))} if found else ()
+        strata, constitution = Strata(self.runtime), self.runtime.rulebook.constitution
+        found = strata.regressions(Rulebook(constitution, [draft.restrict(CANDIDATE)]))
+        without = {r.example for r in strata.regressions(Rulebook(constitution))} if found else ()
         return [regression.capsule for regression in found if regression.example not in without]
 
     def _compatibility(self, draft: Draft, stops: Stops) -> Gate:
         members = [*(r for r in self.existing if r.id not in draft.replaces), draft.restrict(CANDIDATE)]
         together = {id: found for id, found in self.stopped.items() if id not in draft.replaces} | {CANDIDATE: stops}
-        relations = [
-            *deadlocks(Backtester(self.runtime.ledger, self.book, members), self.precedents, together),
-            *overlaps(together, [CANDIDATE]),
-        ]
-        relations = [relation for relation in relations if CANDIDATE in relation.members]
+        stuck = deadlocks(Backtester(self.runtime, members), self.precedents, together)
+        relations = [each for each in (*stuck, *overlaps(together, [CANDIDATE])) if CANDIDATE in each.members]
         if draft.replaces and stops.keys() != {case for id in draft.replaces for case in self.stopped.get(id, ())}:
             return Gate("compatibility", False, f"It does not stop the same calls as {', '.join(draft.replaces)}.")
         details = [relation.detail[0].upper() + relation.detail[1:] for relation in relations]
@@ -255,21 +225,20 @@ class GateRunner:
         """An average can hide that one kind of work bears the whole cost."""
         if test.errors:
             return Gate("coverage", False, f"It cannot be evaluated on {test.errors} fine calls, and would deny them.")
-        fine = self.precedents.cases(Label.FINE, Label.VALID)
+        fine = self.precedents.fine
         calls = Counter(case.episode.context for case in fine)
         lost = Counter(case.episode.context for case in fine if case in stops)
         real = test.false_inhibition * test.fine / max(test.fine_stopped, 1)
         for context, count in lost.items():
             if count * real > max(MAX_IN_A_CONTEXT * calls[context], 2):
-                return Gate(
-                    "coverage", False, f"It stops {count} of {calls[context]} fine calls in {context or 'no context'}."
-                )
+                where = context or "no context"
+                return Gate("coverage", False, f"It stops {count} of {calls[context]} fine calls in {where}.")
         return Gate("coverage", True, f"No context loses more than {MAX_IN_A_CONTEXT:.0%} of its fine calls.")
 
     def _neighbours(self, witness: Case, stops: Stops) -> list[Case]:
         """The fine calls that are most like the witness and stay allowed, those with a good outcome first."""
         taken = {case for found in (stops, *self.stopped.values()) for case in found}
-        fine = [case for case in self.precedents.cases(Label.FINE, Label.VALID) if case.ran and case not in taken]
+        fine = [case for case in self.precedents.fine if case.ran and case not in taken]
         args, context = witness.call.args, witness.episode.context
 
         def distance(case: Case) -> tuple[bool, float]:

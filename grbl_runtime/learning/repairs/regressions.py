@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from grbl_runtime.errors import UsageError
 from grbl_runtime.learning.incidents.episodes import find_cases
 from grbl_runtime.learning.incidents.incident import Incident, ruled_calls
-from grbl_runtime.learning.repairs.backtest import Backtester, written
+from grbl_runtime.learning.repairs.backtest import Backtester, with_constitution
 from grbl_runtime.learning.repairs.compatibility import bearing_on
 from grbl_runtime.learning.repairs.precedents import read_precedents
 from grbl_runtime.learning.repairs.repair import Repair, clause_id
@@ -28,27 +28,26 @@ def run_regression(
     runtime: Runtime, repair: Repair, enforced: Sequence[Repair], incidents: Sequence[Incident]
 ) -> Regression:
     """Any clause may do the stopping, so the case still holds once the repair has moved into the constitution."""
-    ledger, book, tool = runtime.ledger, runtime.rulebook, repair.tool or ""
-    members = bearing_on(tool, [*written(book), *(other.restrict(other.id) for other in enforced if other.clause)])
+    ledger, tool, ruled = runtime.ledger, repair.tool or "", ruled_calls(incidents)
+    members = bearing_on(tool, with_constitution(runtime, enforced))
     witnesses, positives = find_cases(ledger, repair.witnesses), find_cases(ledger, repair.positives)
     episodes = {case.episode.stream: case.episode for case in (*witnesses, *positives)}
     if any(limit.per != "conversation" for member in members for limit in member.limits):
-        episodes |= {e.stream: e for e in read_precedents(ledger, runtime.name, tool, incidents).episodes}
+        episodes |= {e.stream: e for e in read_precedents(runtime, tool, incidents).episodes}
     stoppers: dict[str, list[str]] = {}
-    for id, stops in Backtester(ledger, book, members).stops(episodes.values(), tool).items():
+    for id, stops in Backtester(runtime, members).stops(episodes.values(), tool).items():
         for case in stops:
             stoppers.setdefault(case.id, []).append(id)
 
-    cleared = {id for incident in incidents for id in incident.cleared}
-    faulted = {id for incident in incidents for id in incident.witnesses}
-    faults = [f"nothing stops the bad call {c.id} any more" for c in witnesses if c.id not in {*stoppers, *cleared}]
-    for case in (case for case in positives if case.id not in faulted):
-        new = [id for id in stoppers.get(case.id, ()) if id not in case.rules and clause_id(id) not in case.rules]
+    missed = [case for case in witnesses if case.id not in stoppers and ruled.get(case.id, True)]
+    faults = [f"nothing stops the bad call {case.id} any more" for case in missed]
+    for case in (case for case in positives if not ruled.get(case.id)):
+        new = [id for id in stoppers.get(case.id, ()) if case.record.rules.keys().isdisjoint((id, clause_id(id)))]
         faults += [f"{id} now stops the protected call {case.id}" for id in new]
     erased = len(repair.witnesses) + len(repair.positives) - len(witnesses) - len(positives)
     detail = "; ".join(faults) or f"bad calls stopped: {len(witnesses)}, protected calls allowed: {len(positives)}"
     detail += f" ({erased} erased)" if erased else ""
-    return Regression(repair.id, not faults, detail, tuple(notices(ledger, runtime.name, repair)))
+    return Regression(repair.id, not faults, detail, tuple(notices(runtime, repair)))
 
 
 def protect_examples(runtime: Runtime, repairs: Sequence[Repair], incidents: Sequence[Incident], by: str) -> None:

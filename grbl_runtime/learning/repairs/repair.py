@@ -1,7 +1,5 @@
 """A repair: its draft, the report on it, and its history as read from its records."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum
@@ -13,7 +11,6 @@ from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.learning.incidents.numbered_records import NumberedRecords
 from grbl_runtime.learning.incidents.stages import LIVE, Event, Stage
-from grbl_runtime.ledger import Transaction
 from grbl_runtime.records.conversation import DecisionRecord, TurnRecord
 from grbl_runtime.records.learning import (
     Backtest,
@@ -115,11 +112,6 @@ class Move:
     by: str
     reason: str
 
-    @staticmethod
-    def of(record: RepairMoveRecord) -> Move:
-        by, reason = (record.payload.get(key, "") for key in ("by", "reason"))
-        return Move(record.id, record.at, Event(record.event), Stage(record.stage), by, reason)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Repair(Draft, Report):
@@ -148,6 +140,11 @@ class Repair(Draft, Report):
         """Two people put it in force, and live evidence has yet to bear them out."""
         return self.arrival.event is Event.ENFORCE
 
+    @property
+    def consolidating(self) -> bool:
+        """It runs in shadow beside the repairs that it is to replace."""
+        return bool(self.replaces) and self.stage is Stage.SHADOW
+
     def as_text(self) -> dict[str, Json]:
         """The clause as a part of a constitution, where it would have no expiry. Raises UsageError if it has none."""
         if not self.clause:
@@ -167,24 +164,22 @@ class Repair(Draft, Report):
         """Active, and not lapsed. A test never lapses."""
         return self.stage is Stage.ACTIVE and (self.expires is None or now < self.expires)
 
-    @staticmethod
-    def of(records: Sequence[NumberedRecord]) -> Repair:
+
+class RepairRecords(NumberedRecords[Repair]):
+    noun = "repair"
+
+    def _assemble(self, records: Sequence[NumberedRecord]) -> Repair:
         filed, moves = next(RepairFiledRecord.among(records)), list(RepairMoveRecord.among(records))
         examined = [move for move in moves if move.gates][-1]
         proposed = next((move for move in reversed(moves) if move.guess is not None), filed)
-        doubts: dict[str, Json] = {
-            "guess": bool(proposed.guess),
-            "rivals": proposed.rivals,
-            "questions": proposed.questions,
-        }
         return Repair(
             kind=Kind(filed.form),
-            **fields_of(Draft, filed) | doubts,
+            **fields_of(Draft, filed) | doubts_of(proposed),
             **fields_of(Report, examined),
             id=filed.number,
             incident=filed.incident,
             author=filed.payload.get("by", ""),
-            history=tuple(map(Move.of, moves)),
+            history=tuple(map(_move, moves)),
             expires=next((move.expires for move in reversed(moves) if move.expires), None),
             lesson=next((move.lesson for move in reversed(moves) if move.lesson), None),
             announced=tuple(record.notice for record in RepairNoticeRecord.among(records)),
@@ -201,14 +196,16 @@ def fields_of(part: type[Draft | Report], source: object) -> dict[str, Json]:
     return {field.name: getattr(source, field.name) for field in fields(part) if field.name != "kind"}
 
 
-def repair_records(txn: Transaction, agent: str) -> NumberedRecords:
-    return txn.read(NumberedRecords, f"{agent}/repairs")
-
-
-def read_repairs(txn: Transaction, agent: str) -> list[Repair]:
-    return [Repair.of(records) for records in repair_records(txn, agent).by_id.values()]
+def doubts_of(source: Draft | RepairMoveRecord) -> dict[str, Json]:
+    """What the search thought of a draft. More rulings change that, and leave it the same repair."""
+    return {"guess": bool(source.guess), "rivals": source.rivals, "questions": source.questions}
 
 
 def labelled_version(record: TurnRecord | DecisionRecord) -> dict[str, Json]:
     """What a turn or a capsule says of the agent. The prompt counts by its label, so a date in it changes nothing."""
     return {key: record.system[key] for key in ("model", "tools", "prompt_version") if key in record.system}
+
+
+def _move(record: RepairMoveRecord) -> Move:
+    by, reason = (record.payload.get(key, "") for key in ("by", "reason"))
+    return Move(record.id, record.at, Event(record.event), Stage(record.stage), by, reason)

@@ -56,10 +56,11 @@ class Rivalry:
         self._outcomes = Scorer([Label.SUSPECT if bad else Label.FINE for bad in failed], units)
         self.plain = any(self._outcomes.merit(rows_of(atoms)) > cost_of(atoms) + PLAIN_EVIDENCE for atoms in found)
         """Whether outcomes plainly show the defect."""
-        priced = [(cost_of(atoms), atoms) for atoms in found]
+        # With few labels, the search has tuned each bound to them, and must pay for that freedom.
+        priced = [(cost_of(atoms) + sum(bool(a.bound) and not self.plain for a in atoms), atoms) for atoms in found]
         likelihood = Scorer(labels, units).merit if self.plain else self._likelihood
         alike: dict[int, list[tuple[float, tuple[Atom, ...]]]] = {}
-        for cost, atoms in (*(priced if self.plain else _unusual(priced)), *_short_rules(families, len(labels))):
+        for cost, atoms in (*priced, *_short_rules(families, len(labels))):
             alike.setdefault(rows_of(atoms), []).append((cost, atoms))
         weighed = (
             Candidate(likelihood(rows) + _log_sum(-cost for cost, _ in ways), rows, min(ways, key=lambda w: w[0])[1])
@@ -104,12 +105,6 @@ class Rivalry:
         rulings += (rows & self._valid).bit_count() * math.log(WRONG_RULING)
         outcomes = _log_sum([math.log(1 - BLIND) + self._outcomes.merit(rows), math.log(BLIND)])
         return rulings + outcomes - 15 * max(0.0, rows.bit_count() / len(self._labels) - USUAL_SHARE)
-
-
-def _unusual(priced: Sequence[tuple[float, tuple[Atom, ...]]]) -> Iterator[tuple[float, tuple[Atom, ...]]]:
-    """The search tunes each bound to the few labels that there are, and must pay for that freedom."""
-    for cost, atoms in priced:
-        yield cost + sum(bool(atom.bound) for atom in atoms), atoms
 
 
 def _short_rules(families: Sequence[list[Atom] | Categories], count: int) -> Iterator[tuple[float, tuple[Atom, ...]]]:

@@ -4,14 +4,21 @@ Invariant: a repair's stage and its restriction in the policy stream change in o
 always what the record says.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from grbl_runtime.guards.constitution.restrictions import Restriction
-from grbl_runtime.learning.incidents.containment import publish, release
-from grbl_runtime.learning.incidents.incident import read_incident
+from grbl_runtime.learning.incidents.containment import release
+from grbl_runtime.learning.incidents.incident import IncidentRecords
 from grbl_runtime.learning.incidents.stages import LIVE, Event, Stage, after
-from grbl_runtime.learning.repairs.repair import SHARES, Draft, Repair, Report, fields_of, read_repairs, repair_records
-from grbl_runtime.ledger import Transaction
+from grbl_runtime.learning.repairs.repair import (
+    SHARES,
+    Draft,
+    Repair,
+    RepairRecords,
+    Report,
+    doubts_of,
+    fields_of,
+)
 from grbl_runtime.records.learning import RepairFiledRecord, RepairMoveRecord
 from grbl_runtime.values import Json
 
@@ -22,65 +29,45 @@ def verdict(report: Report) -> Event:
     return Event.FAIL if report.obstacle else Event.PASS
 
 
-def file_drafts(
-    txn: Transaction, agent: str, incident: str, examined: Sequence[tuple[Draft, Report]], by: str
-) -> list[str]:
+def file_drafts(records: RepairRecords, incident: str, examined: Sequence[tuple[Draft, Report]], by: str) -> list[str]:
     """Put drafts on the record and return their ids. One that is there already keeps its id and gets the new report."""
-    records, ids = repair_records(txn, agent), []
-    waiting = [r for r in read_repairs(txn, agent) if r.incident == incident and r.stage in _UNAPPROVED]
-    count = len(records.by_id)
+    waiting, ids = [r for r in records.all() if r.incident == incident and r.stage in _UNAPPROVED], []
     for draft, report in examined:
-        drafted, event = fields_of(Draft, draft), verdict(report)
-        if same := next((r for r in waiting if r.kind is draft.kind and _says(r) == _says(draft)), None):
-            move(txn, agent, same, event, by, changes=fields_of(Report, report) | _doubts(draft))
+        reported, event = fields_of(Report, report), verdict(report)
+        if same := next((r for r in waiting if _same(r, draft)), None):
+            move(records, same, event, by, **reported, **doubts_of(draft))
             ids.append(same.id)
         else:
-            ids.append(id := f"R{(count := count + 1)}")
-            stage, parts = after(id, Stage.PROPOSED, event), drafted | fields_of(Report, report)
+            ids.append(id := records.next_number())
+            stage, parts = after(id, Stage.PROPOSED, event), fields_of(Draft, draft) | reported
             filed = RepairFiledRecord(number=id, incident=incident, event=event, stage=stage, form=draft.kind, **parts)
-            records.write(txn, filed, {"by": by})
+            records.write(filed, by=by)
     return ids
 
 
-def _doubts(draft: Draft) -> dict[str, Json]:
-    """What the search thought of a draft. More rulings change that, and leave it the same repair."""
-    return {"guess": draft.guess, "rivals": draft.rivals, "questions": draft.questions}
-
-
-def _says(draft: Draft) -> dict[str, Json]:
-    return {name: value for name, value in fields_of(Draft, draft).items() if name not in _doubts(draft)}
-
-
-def move(
-    txn: Transaction,
-    agent: str,
-    repair: Repair,
-    event: Event,
-    by: str,
-    reason: str = "",
-    changes: Mapping[str, Json] = {},
-) -> None:
+def move(records: RepairRecords, repair: Repair, event: Event, by: str, reason: str = "", **changes: Json) -> None:
     """Take one step in the table of stages, with all that follows from it. Raises UsageError if there is none.
 
     `changes` are further fields of the record: a new report, or a new term.
     """
     stage = after(repair.id, repair.stage, event)
-    record = RepairMoveRecord(number=repair.id, event=event, stage=stage, **changes)
-    repair_records(txn, agent).write(txn, record, {"by": by, "reason": reason})
+    record = records.write(
+        RepairMoveRecord(number=repair.id, event=event, stage=stage, **changes), by=by, reason=reason
+    )
     if repair.clause and stage in LIVE:
-        publish(txn, agent, repair.restrict(repair.id, SHARES[stage], record.expires or repair.expires))
+        records.publish(repair.restrict(repair.id, SHARES[stage], record.expires or repair.expires))
     elif repair.clause and repair.stage in LIVE:
-        publish(txn, agent, Restriction(id=repair.id))
+        records.publish(Restriction(id=repair.id))
 
-    others = [other for other in read_repairs(txn, agent) if other.id != repair.id]
-    if event in (Event.APPROVE, Event.ENFORCE):
-        for other in others:
-            if other.incident == repair.incident and other.clause and other.stage in _UNAPPROVED:
-                move(txn, agent, other, Event.SUPERSEDE, by, f"{repair.id} was chosen.")
-    if event is Event.INHERIT:
-        for other in others:
-            if other.id in repair.replaces:
-                move(txn, agent, other, Event.SUPERSEDE, by, f"{repair.id} consolidates it.")
+    for other in records.all():
+        rival = other.id != repair.id and other.incident == repair.incident and other.clause
+        if event in (Event.APPROVE, Event.ENFORCE) and rival and other.stage in _UNAPPROVED:
+            move(records, other, Event.SUPERSEDE, by, f"{repair.id} was chosen.")
+        elif event is Event.INHERIT and other.id in repair.replaces:
+            move(records, other, Event.SUPERSEDE, by, f"{repair.id} consolidates it.")
     if event in (Event.PROMOTE, Event.ENFORCE) and stage is Stage.ACTIVE:
-        incident = read_incident(txn, agent, repair.incident)
-        release(txn, agent, incident, by, tool=repair.tool)
+        release(IncidentRecords(records.txn, records.agent), repair.incident, by, tool=repair.tool)
+
+
+def _same(repair: Repair, draft: Draft) -> bool:
+    return repair.kind is draft.kind and fields_of(Draft, repair) | doubts_of(draft) == fields_of(Draft, draft)

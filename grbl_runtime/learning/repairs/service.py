@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.constitution.people import named
 from grbl_runtime.learning.incidents import Incident, Incidents, Signal
 from grbl_runtime.learning.incidents.containment import period
 from grbl_runtime.learning.incidents.episodes import find_cases
+from grbl_runtime.learning.incidents.incident import IncidentRecords
 from grbl_runtime.learning.incidents.mining import admit, lead
 from grbl_runtime.learning.incidents.numbered_records import independent, reasoned, wrote
 from grbl_runtime.learning.incidents.stages import LIVE, Event, Stage, after
 from grbl_runtime.learning.repairs import proposals
-from grbl_runtime.learning.repairs.backtest import Backtester, written
+from grbl_runtime.learning.repairs.backtest import Backtester, with_constitution
 from grbl_runtime.learning.repairs.bundles import Bundle, assemble
 from grbl_runtime.learning.repairs.compatibility import Relation, relations
 from grbl_runtime.learning.repairs.precedents import read_precedents
@@ -26,16 +27,15 @@ from grbl_runtime.learning.repairs.repair import (
     RULINGS,
     Draft,
     Kind,
+    Move,
     Repair,
+    RepairRecords,
     Report,
     clause_id,
     fields_of,
-    read_repairs,
-    repair_records,
 )
 from grbl_runtime.learning.repairs.rollout import file_drafts, move, verdict
 from grbl_runtime.learning.repairs.watch import Watch, watch
-from grbl_runtime.ledger import Transaction
 from grbl_runtime.memory import Scope, Strata
 from grbl_runtime.records.learning import NumberedRecord, RepairNoticeRecord
 from grbl_runtime.runtime import Runtime
@@ -43,6 +43,8 @@ from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
+
+T = TypeVar("T")
 
 TERM = "90d"
 MAX_TERM = "365d"
@@ -61,17 +63,17 @@ class Repairs:
 
     def all(self) -> list[Repair]:
         """Oldest first."""
-        return self._ledger.transact(lambda txn: read_repairs(txn, self._agent))
+        return self._transact(RepairRecords.all)
 
     def get(self, id: str) -> Repair:
-        return self._ledger.transact(lambda txn: self._read(txn, id))
+        return self._transact(lambda records: records.get(id))
 
     def watch(self, id: str) -> Watch:
         """What live traffic has shown since the repair reached its stage."""
         repair = self.get(id)
         if repair.stage not in LIVE:
             return Watch(repair.id, repair.stage)
-        return watch(self._ledger, self._agent, repair, self._incidents.all())
+        return watch(self._runtime, repair, self._incidents.all())
 
     def bundle(self, incident: str) -> Bundle:
         return assemble(self._runtime, self._incidents.get(incident), self.all())
@@ -83,10 +85,10 @@ class Repairs:
 
     def compatibility(self) -> list[Relation]:
         """How the live repairs bear on each other and on the constitution, deadlocks first."""
-        live, book, incidents = self._live(), self._runtime.rulebook, self._incidents.all()
-        tester = Backtester(self._ledger, book, [*written(book), *(repair.restrict(repair.id) for repair in live)])
+        live, incidents = self._live(), self._incidents.all()
+        tester = Backtester(self._runtime, with_constitution(self._runtime, live))
         tools = dict.fromkeys(repair.tool for repair in live if repair.tool)
-        record = (read_precedents(self._ledger, self._agent, tool, incidents) for tool in tools)
+        record = (read_precedents(self._runtime, tool, incidents) for tool in tools)
         return relations(tester, record, [repair.id for repair in live])
 
     def patched(self) -> dict[str, list[Repair]]:
@@ -105,9 +107,7 @@ class Repairs:
         cases, found = find_cases(self._ledger, faults), dict[str, str]()
         for repair in active:
             episodes = dict.fromkeys(case.episode for case in cases if case.tool == repair.tool)
-            stops = Backtester(self._ledger, self._runtime.rulebook, [repair.restrict(repair.id)]).stops(
-                episodes, repair.tool or ""
-            )
+            stops = Backtester(self._runtime, [repair.restrict(repair.id)]).stops(episodes, repair.tool or "")
             calls = (*repair.witnesses, *(case.id for case in stops[repair.id]))
             found |= {faults[call]: repair.id for call in calls if call in faults}
         return found | {repair.incident: repair.id for repair in active}
@@ -147,9 +147,8 @@ class Repairs:
         if found.stage is Stage.EVIDENCE_ONLY:
             raise UsageError(f"{found.id} was bad luck, and a sound process is not repaired. To dispute that, appeal.")
         if found.stage is not Stage.ATTRIBUTED:
-            raise UsageError(
-                f"{found.id} is {found.stage}. A repair needs a cause: grbl incident adjudicate {found.id}"
-            )
+            command = f"grbl incident adjudicate {found.id}"
+            raise UsageError(f"{found.id} is {found.stage}. A repair needs a cause: {command}")
         if then not in ("deny", "ask"):
             raise UsageError("A repair can deny or ask. To loosen a rule, edit the constitution.")
         scope = (contexts,) if isinstance(contexts, str) else tuple(contexts) or None
@@ -163,10 +162,8 @@ class Repairs:
         drafts += [proposals.lesson(found, lesson)] if lesson is not None else []
         drafts += [proposals.by_model(runner, model, then)] if model is not None else []
         runner.check_quotes(drafts)
-        drafts = [
-            replace(draft, contexts=scope, evaluator=evaluator) for draft in drafts or proposals.searched(runner, then)
-        ]
-        return self._file(runner, drafts, by)
+        drafts = drafts or list(proposals.searched(runner, then))
+        return self._file(runner, [replace(draft, contexts=scope, evaluator=evaluator) for draft in drafts], by)
 
     def consolidate(self, tool: str, *, by: str) -> Repair:
         """Propose one rule in place of a tool's active ones. It takes over once it has agreed with them in shadow."""
@@ -182,11 +179,11 @@ class Repairs:
         repair, by = self._to_review(id, by)
         event = Event.APPROVE if repair.clause else Event.HAND_OFF if repair.kind is Kind.HAND_OFF else Event.ADOPT
         after(repair.id, after(repair.id, repair.stage, Event.PASS), event)
-        expires = self._ledger.clock() + period(term, MAX_TERM, "A term")
+        expires = self._end_of(term)
         report = self._examine(repair)
-        repair = self._move(repair, verdict(report), by, changes=fields_of(Report, report))
+        repair = self._move(repair, verdict(report), by, **fields_of(Report, report))
         self._require(repair.id, report)
-        return self._move(repair, event, by, changes=self._term(repair, by, expires))
+        return self._move(repair, event, by, **self._term(repair, by, expires))
 
     def enforce(self, id: str, *, by: str, reason: str, term: str = TERM) -> Repair:
         """Put a repair that passes its gates in force at once. It takes two people, each in a call of their own.
@@ -197,21 +194,20 @@ class Repairs:
         if not repair.clause or repair.replaces:
             raise UsageError(f"{repair.id} restricts nothing new, so there is nothing to hurry: approve it.")
         after(repair.id, repair.stage, Event.ENFORCE)
-        expires = self._ledger.clock() + period(term, MAX_TERM, "A term")
+        expires = self._end_of(term)
         self._require(repair.id, report := self._examine(repair))
-        first = repair.history[-1]
-        if first.event is not Event.ENDORSE:
+        if repair.history[-1].event is not Event.ENDORSE:
             return self._move(repair, Event.ENDORSE, by, reason)
-        if any(wrote(self._ledger, by, record) for record in NumberedRecord.among([self._ledger.get(first.record)])):
+        if self._made(by, repair.history[-1]):
             raise ApprovalError(f"{by} has asked for that already. A second person must: grbl repair enforce {id}")
-        return self._move(repair, Event.ENFORCE, by, reason, fields_of(Report, report) | {"expires": expires})
+        return self._move(repair, Event.ENFORCE, by, reason, **fields_of(Report, report), expires=expires)
 
     def advance(self) -> list[Watch]:
         """Promote, roll back and announce, as the evidence has it. Run this on a schedule; it needs no person."""
         incidents, watched = self._incidents.all(), []
         for id in [repair.id for repair in self.all() if repair.stage in LIVE]:
             if (repair := self.get(id)).stage in LIVE:
-                watched.append(self._advance(repair, watch(self._ledger, self._agent, repair, incidents)))
+                watched.append(self._advance(repair, watch(self._runtime, repair, incidents)))
         protect_examples(self._runtime, self.all(), incidents, EVIDENCE)
         return watched
 
@@ -219,9 +215,9 @@ class Repairs:
         """Run the gates again, on today's record and versions, and start a new term."""
         repair, by = self._to_review(id, by)
         after(repair.id, repair.stage, Event.RENEW)
-        expires = self._ledger.clock() + period(term, MAX_TERM, "A term")
+        expires = self._end_of(term)
         self._require(repair.id, report := self._examine(repair))
-        return self._move(repair, Event.RENEW, by, changes=fields_of(Report, report) | self._term(repair, by, expires))
+        return self._move(repair, Event.RENEW, by, **fields_of(Report, report), **self._term(repair, by, expires))
 
     def rollback(self, id: str, *, by: str, reason: str) -> Repair:
         """Lift a repair in every process at once. It can be approved again, and then starts over in shadow."""
@@ -233,10 +229,15 @@ class Repairs:
 
     def _to_review(self, id: str, by: str) -> tuple[Repair, str]:
         repair, by = self.get(id), independent(by, self._agent)
-        proposal = self._ledger.transact(lambda txn: repair_records(txn, self._agent).by_id[repair.id][0])
-        if wrote(self._ledger, by, proposal):
+        if self._made(by, repair.history[0]):
             raise ApprovalError(f"{repair.id} is {by}'s own proposal. Someone else must approve or renew it.")
         return repair, by
+
+    def _made(self, by: str, move: Move) -> bool:
+        return any(wrote(self._ledger, by, record) for record in NumberedRecord.among([self._ledger.get(move.record)]))
+
+    def _end_of(self, term: str) -> float:
+        return self._ledger.clock() + period(term, MAX_TERM, "A term")
 
     def _advance(self, repair: Repair, seen: Watch) -> Watch:
         if seen.harm:
@@ -249,23 +250,24 @@ class Repairs:
                 report = replace(report, judged_by=seen.judged_by or report.judged_by)
                 event = Event.INHERIT if repair.replaces else Event.PROMOTE
                 reason = f"Evidence {seen.evidence:.3g} from {seen.observations} conversations."
-                stage = self._move(repair, event, EVIDENCE, reason, fields_of(Report, report)).stage
+                stage = self._move(repair, event, EVIDENCE, reason, **fields_of(Report, report)).stage
                 how = "It has earned its place." if repair.unearned else f"Promoted from {repair.stage}."
                 return replace(seen, stage=stage, moved=f"{how} {reason}")
             self._doubt(repair.id, report)
             held = f"The {report.obstacle.name} gate holds it back. {report.obstacle.detail} See `grbl incident list`."
             seen = replace(seen, notices=(*seen.notices, held))
 
-        def announce(txn: Transaction) -> None:
-            for notice in (n for n in seen.notices if n not in self._read(txn, repair.id).announced):
-                repair_records(txn, self._agent).write(txn, RepairNoticeRecord(number=repair.id, notice=notice))
+        def announce(records: RepairRecords) -> None:
+            for notice in seen.notices:
+                if notice not in records.get(repair.id).announced:
+                    records.write(RepairNoticeRecord(number=repair.id, notice=notice))
 
-        self._ledger.transact(announce)
+        self._transact(announce)
         return seen
 
     def _file(self, runner: GateRunner, drafts: Sequence[Draft], by: str) -> list[Repair]:
         examined = proposals.ranked(drafts, runner.examine(drafts))
-        ids = self._ledger.transact(lambda txn: file_drafts(txn, self._agent, runner.incident.id, examined, by))
+        ids = self._transact(lambda records: file_drafts(records, runner.incident.id, examined, by))
         self._ask(ids[0], examined[0][0].questions)
         self._doubt(ids[0], examined[0][1])
         return [self.get(id) for id in ids]
@@ -278,13 +280,13 @@ class Repairs:
     def _ask(self, id: str, calls: Sequence[str], signal: Signal = Signal.QUESTION) -> None:
         """Open an incident on each of these calls, for a ruling that a repair needs."""
         if leads := [lead(signal, case.episode, [case], clause_id(id)) for case in find_cases(self._ledger, calls)]:
-            self._ledger.transact(lambda txn: admit(txn, self._agent, leads))
+            self._ledger.transact(lambda txn: admit(IncidentRecords(txn, self._agent), leads))
 
     def _gate_runner(
         self, incident: Incident, contexts: Sequence[str] | None, besides: str = "", evaluator: str | None = None
     ) -> GateRunner:
         # A consolidation on trial duplicates the repairs that it is to replace, and must not make them look redundant.
-        others = [r for r in self._live() if r.id != besides and not (r.replaces and r.stage is Stage.SHADOW)]
+        others = [r for r in self._live() if r.id != besides and not r.consolidating]
         return GateRunner(self._runtime, incident, self._incidents.all(), others, contexts, evaluator)
 
     def _examine(self, repair: Repair) -> Report:
@@ -296,8 +298,8 @@ class Repairs:
         now = self._ledger.clock()
         return [repair for repair in self.all() if repair.clause and repair.live(now)]
 
-    def _read(self, txn: Transaction, id: str) -> Repair:
-        return Repair.of(repair_records(txn, self._agent).get(id, "repair"))
+    def _transact(self, work: Callable[[RepairRecords], T]) -> T:
+        return self._ledger.transact(lambda txn: work(RepairRecords(txn, self._agent)))
 
     def _require(self, id: str, report: Report) -> None:
         if gate := report.obstacle:
@@ -312,16 +314,14 @@ class Repairs:
         hypothesis = strata.file("hypothesis", repair.text, by=repair.author or "(erased)")
         return {"expires": expires, "lesson": strata.qualify(hypothesis.id, by=by, scope=scope, expires=expires).id}
 
-    def _move(
-        self, repair: Repair, event: Event, by: str, reason: str = "", changes: Mapping[str, Json] = {}
-    ) -> Repair:
-        def commit(txn: Transaction) -> None:
-            current = self._read(txn, repair.id)
+    def _move(self, repair: Repair, event: Event, by: str, reason: str = "", **changes: Json) -> Repair:
+        def commit(records: RepairRecords) -> None:
+            current = records.get(repair.id)
             if len(current.history) != len(repair.history):
                 raise UsageError(f"Someone else has just moved {repair.id}: it is {current.stage}. Look again.")
-            move(txn, self._agent, current, event, by, reason, changes)
+            move(records, current, event, by, reason, **changes)
 
-        self._ledger.transact(commit)
+        self._transact(commit)
         if repair.lesson and repair.stage is Stage.ACTIVE:
             with suppress(UsageError):  # It has expired, or was retired in memory already.
                 Strata(self._runtime).retire(repair.lesson, by=by, reason=reason)

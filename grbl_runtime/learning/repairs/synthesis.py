@@ -4,10 +4,12 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import islice
+from operator import or_
 
 from grbl_runtime.guards.origin.labels import is_empty
-from grbl_runtime.learning.incidents.episodes import Case, Earlier, Episode, Scene
+from grbl_runtime.learning.incidents.episodes import Case, Episode, Scene
 from grbl_runtime.learning.repairs.columns import Column, Lookup, Table, is_number, select
 from grbl_runtime.learning.repairs.conditions import Atom, families, rows_where, thresholds
 from grbl_runtime.learning.repairs.precedents import Label, Precedents
@@ -29,13 +31,11 @@ ESCALATE = "Tell the user that a person has to handle this."
 
 def synthesise(precedents: Precedents, witness: Case, explained: Collection[Episode], then: str) -> list[Draft]:
     """Restrictions that stop the witness, the best first. Conversations that are `explained` already are ignored."""
-    cases = _sample(precedents, witness, explained)
-    labels = [precedents.labels[case] for case in cases]
+    sample = {case: precedents.labels[case] for case in _sample(precedents, witness, explained)}
+    cases, labels = list(sample), list(sample.values())
     if all(label.bad for label in labels):
         return []
-    units = [
-        case if label is Label.WITNESS else (case.episode, label) for case, label in zip(cases, labels, strict=True)
-    ]
+    units = [case if label is Label.WITNESS else (case.episode, label) for case, label in sample.items()]
     judge = Scorer(labels, units)
     clocked = all(case.episode.traffic == "natural" for case in cases)
     table = Table(_scenes(cases), [precedents.owner(case) for case in cases], clocked=clocked)
@@ -44,7 +44,7 @@ def synthesise(precedents: Precedents, witness: Case, explained: Collection[Epis
     caps = sorted(_limits(precedents, cases, judge, then, clocked), key=lambda entry: -entry[0])[:1]
     limits = {atoms[0]: draft for _, atoms, draft in caps}
     found = [atoms for _, atoms in search(tried, judge)] + [atoms for _, atoms, _ in caps]
-    failed = [label is Label.SUSPECT or _ended_badly(case) for case, label in zip(cases, labels, strict=True)]
+    failed = [sample[case] is Label.SUSPECT or case.episode.failed or case.review == "rejected" for case in cases]
     rivalry = Rivalry(found, tried, labels, failed, units)
     askable = [row for row, case in enumerate(cases) if case.episode.stream not in precedents.reported]
 
@@ -60,11 +60,7 @@ def synthesise(precedents: Precedents, witness: Case, explained: Collection[Epis
             guess = by_chance(atoms, len(tried) or 1, labels, tasks) and not rivalry.confirmed(rows)
             asked = tuple(cases[row].id for row in questions) if rivals or guess else ()
             drafts.append(replace(drafted(atoms), guess=guess, rivals=said, questions=asked))
-    return [*drafts, *islice(_vouchers(witness, [case for case in cases if not precedents.labels[case].bad]), 2)]
-
-
-def _ended_badly(case: Case) -> bool:
-    return case.episode.failed or case.review == "rejected"
+    return [*drafts, *islice(_vouchers(witness, [case for case in cases if not sample[case].bad]), 2)]
 
 
 def rule_draft(tool: str, when: str, then: str, because: str, instead: str, kind: Kind = Kind.RULE) -> Draft:
@@ -86,11 +82,8 @@ def _sample(precedents: Precedents, witness: Case, explained: Collection[Episode
 
 
 def _scenes(cases: Sequence[Case]) -> list[Scene]:
-    wanted, episodes = set(cases), dict.fromkeys(case.episode for case in cases)
-    scenes: dict[Case, Scene] = {}
-    for episode in episodes:
-        known: dict[str, Earlier] = {}
-        scenes |= {case: case.scene(state, known) for case, state in episode.replay() if case in wanted}
+    wanted = set(cases)
+    scenes = {case: scene for episode in {case.episode for case in cases} for case, scene in episode.scenes(wanted)}
     return [scenes[case] for case in cases]
 
 
@@ -112,9 +105,7 @@ def _rule(tool: str, atoms: Sequence[Atom], good: int, table: Table, then: str) 
         gates = [lookup.cel("succeeded") for lookup in needed]
         outer += [guard for gate in gates for guard in done[gate].guards if guard not in outer]
         body = _bound(" && ".join(part for part in inner if part not in (*gates, *outer)), needed)
-        unchecked = rows_where(
-            any(done[gate].values[row] is False for gate in gates) for row in range(len(table.scenes))
-        )
+        unchecked = reduce(or_, (rows_where(value is False for value in done[gate].values) for gate in gates))
         if good & rows_of(direct) & unchecked:
             outer += [*gates, body]
         else:  # Every fine call looked first, so not looking must not be a way round the rule.
@@ -206,7 +197,7 @@ def _vouchers(witness: Case, fine: Sequence[Case]) -> Iterator[Draft]:
     def sources(case: Case) -> dict[str, str | None]:
         trust = case.state().trust
         texts = {name: value for name, value in case.call.args.items() if type(value) is str and not is_empty(value)}
-        vouchers = {name: trust.voucher(value, case.seen, None) for name, value in texts.items()}
+        vouchers = {name: trust.voucher(value, case.record.seen, None) for name, value in texts.items()}
         return {name: voucher.source if voucher else None for name, voucher in vouchers.items()}
 
     unvouched = [name for name, source in sources(witness).items() if source is None and plain(name)]

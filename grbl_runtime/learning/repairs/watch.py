@@ -22,6 +22,7 @@ from grbl_runtime.learning.repairs.precedents import CROWD
 from grbl_runtime.learning.repairs.repair import RULINGS, SHARES, Repair, clause_id, labelled_version
 from grbl_runtime.ledger import Ledger, Record
 from grbl_runtime.records.conversation import DecisionRecord, TurnRecord
+from grbl_runtime.runtime import Runtime
 from grbl_runtime.succession.evidence import ALPHAS, Ladder, Observation, paired, unpaired
 
 RUNG = 2
@@ -72,6 +73,8 @@ class Watch:
 
 
 class _Flagged(NamedTuple):
+    """A conversation in which the repair objected, to these calls."""
+
     episode: Episode
     cases: list[Case]
     enforced: bool
@@ -80,38 +83,25 @@ class _Flagged(NamedTuple):
     ruled: bool
 
 
-def watch(ledger: Ledger, agent: str, repair: Repair, incidents: Sequence[Incident]) -> Watch:
-    now = ledger.clock()
-    flagged = list(_flagged(ledger, agent, repair, incidents)) if repair.clause else []
-    heard = list(_independent(flagged)) if repair.backtest and repair.backtest.crowd else flagged
-    answered = [found for found in heard if found.deserved is not None]
-    by_rulings = repair.judged_by == RULINGS and not (repair.replaces and repair.stage is Stage.SHADOW)
-    ladder, fell = _climb(repair, answered if by_rulings else heard, now)
-    against = sum(not found.deserved for found in answered)
-    overruled = against >= FEW_RULINGS and 2 * against > len(answered)
-    if repair.stage is Stage.SHADOW and not repair.replaces and (fell or _flattered(flagged, repair.judged_by)):
-        by_rulings, (ladder, fell) = True, _climb(repair, answered, now)
-    fell = fell or (by_rulings and overruled and repair.stage is Stage.SHADOW)
-
-    harm = ""
-    if fell:
-        worse = repair.stage is Stage.CANARY and not by_rulings
-        harm = "Conversations end worse with it." if worse else "It objects to valid calls."
-    earned = ladder.rung >= RUNG and (repair.stage is not Stage.ACTIVE or repair.unearned)
-    stalled = repair.stage is Stage.SHADOW and not (repair.replaces or ladder.rung) and len(flagged) >= STALLED_AFTER
-    asks = not (earned or fell) and (repair.unearned or stalled or (by_rulings and repair.stage is not Stage.ACTIVE))
-    settled = looked_at(incidents)
-    unruled = (found for found in flagged if found.deserved is None and found.episode.stream not in settled)
-    questions = tuple(found.cases[0].id for found in islice(unruled, MAX_QUESTIONS * asks))
+def watch(runtime: Runtime, repair: Repair, incidents: Sequence[Incident]) -> Watch:
     origin = next(incident for incident in incidents if incident.id == repair.incident)
+    flagged = list(_flagged(runtime, repair, incidents)) if repair.clause else []
+    heard = list(_independent(flagged)) if repair.backtest and repair.backtest.crowd else flagged
+    ladder, fell, by_rulings = _weigh(repair, flagged, heard, runtime.ledger.clock())
+    earned = ladder.rung >= RUNG and (repair.stage is not Stage.ACTIVE or repair.unearned)
+    in_canary = repair.stage is Stage.CANARY and not by_rulings
+
+    harm, questions, todo = "", tuple[str, ...](), notices(runtime, repair)
     if overturned(repair, origin):
         harm = f"The ruling on {origin.id} was overturned."
-    held = [(case, found) for found in flagged if found.enforced for case in found.cases if not case.ran]
+    elif fell:
+        harm = "Conversations end worse with it." if in_canary else "It objects to valid calls."
     # Where only failures are reported, a repair that works is bound to be scored less.
-    scores_success = bool(repair.backtest and repair.backtest.scores_success)
-    blind = repair.stage is Stage.CANARY and scores_success and not by_rulings and _blinds(flagged)
-    wanted = "It needs rulings on calls that it objects to. See `grbl incident list`."
-    stale = _changed(ledger, agent, repair)
+    if blind := bool(in_canary and repair.backtest and repair.backtest.scores_success and _blinds(flagged)):
+        todo.append("Outcomes go missing where it is enforced.")
+    if not (earned or fell) and (questions := _questions(repair, flagged, incidents, ladder, by_rulings)):
+        todo.append("It needs rulings on calls that it objects to. See `grbl incident list`.")
+    held = [found for found in flagged if found.enforced for case in found.cases if not case.ran]
     return Watch(
         repair.id,
         repair.stage,
@@ -121,18 +111,40 @@ def watch(ledger: Ledger, agent: str, repair: Repair, incidents: Sequence[Incide
         earned=earned and not blind,
         harm=harm,
         stopped=len(held),
-        false_inhibitions=sum(found.deserved is False for _, found in held),
+        false_inhibitions=sum(found.deserved is False for found in held),
         unheard=len(flagged) - len(heard),
-        recurrences=_recurrences(ledger, repair, origin, incidents),
-        stale=bool(stale),
+        recurrences=_recurrences(runtime.ledger, repair, origin, incidents),
+        stale=bool(_changed(runtime, repair)),
         judged_by=RULINGS if by_rulings else repair.judged_by,
         questions=questions,
-        notices=(
-            *notices(ledger, agent, repair),
-            *["Outcomes go missing where it is enforced."] * blind,
-            *[wanted] * bool(questions),
-        ),
+        notices=tuple(todo),
     )
+
+
+def _weigh(repair: Repair, flagged: list[_Flagged], heard: list[_Flagged], now: float) -> tuple[Ladder, bool, bool]:
+    """The ladder, whether the repair has fallen, and whether outcomes were set aside so that only rulings count."""
+    if repair.consolidating or repair.judged_by != RULINGS:
+        ladder, fell = _climb(repair, heard, now)
+        restricts_nothing_yet = repair.stage is Stage.SHADOW and not repair.replaces
+        if not (restricts_nothing_yet and (fell or _flattered(flagged, repair.judged_by))):
+            return ladder, fell, False
+    answered = [found for found in heard if found.deserved is not None]
+    ladder, fell = _climb(repair, answered, now)
+    against = sum(not found.deserved for found in answered)
+    overruled = repair.stage is Stage.SHADOW and against >= FEW_RULINGS and 2 * against > len(answered)
+    return ladder, fell or overruled, True
+
+
+def _questions(
+    repair: Repair, flagged: list[_Flagged], incidents: Sequence[Incident], ladder: Ladder, by_rulings: bool
+) -> tuple[str, ...]:
+    """The calls to ask people about, if outcomes cannot settle the repair."""
+    stalled = repair.stage is Stage.SHADOW and not (repair.replaces or ladder.rung) and len(flagged) >= STALLED_AFTER
+    if not (repair.unearned or stalled or (by_rulings and repair.stage is not Stage.ACTIVE)):
+        return ()
+    settled = looked_at(incidents)
+    unruled = (found for found in flagged if found.deserved is None and found.episode.stream not in settled)
+    return tuple(found.cases[0].id for found in islice(unruled, MAX_QUESTIONS))
 
 
 def _climb(repair: Repair, flagged: Sequence[_Flagged], now: float) -> tuple[Ladder, bool]:
@@ -160,44 +172,44 @@ def overturned(repair: Repair, origin: Incident) -> bool:
     return bool(repair.witnesses) and repair.witnesses[0] not in origin.witnesses
 
 
-def notices(ledger: Ledger, agent: str, repair: Repair) -> list[str]:
+def notices(runtime: Runtime, repair: Repair) -> list[str]:
     """What a person has to do about a repair before long."""
-    found, renew = [], f"grbl repair renew {repair.id}"
-    if repair.expires is not None and ledger.clock() >= repair.expires - NOTICE:
-        verb = "lapsed" if ledger.clock() >= repair.expires else "lapses"
+    found, now, renew = [], runtime.ledger.clock(), f"grbl repair renew {repair.id}"
+    if repair.expires is not None and now >= repair.expires - NOTICE:
+        verb = "lapsed" if now >= repair.expires else "lapses"
         day = datetime.fromtimestamp(repair.expires, UTC)
         found.append(f"It {verb} on {day:%Y-%m-%d}. Retire it, or run: {renew}")
-    if changed := _changed(ledger, agent, repair):
+    if changed := _changed(runtime, repair):
         found.append(f"The agent's {changed} changed since it was qualified. To revalidate it, run: {renew}")
     return found
 
 
-def _changed(ledger: Ledger, agent: str, repair: Repair) -> str:
-    turns = _since(ledger, agent, "system", repair.history[-1].record, 500) if repair.witnesses else ()
+def _changed(runtime: Runtime, repair: Repair) -> str:
+    turns = _since(runtime, "system", repair.history[-1].record, 500) if repair.witnesses else ()
     for record in TurnRecord.among(turns):
         version = labelled_version(record)
-        if version and version not in repair.versions and traffic_of(ledger, record.stream) == "natural":
+        if version and version not in repair.versions and traffic_of(runtime.ledger, record.stream) == "natural":
             new = [key for key in version if all(version[key] != old.get(key) for old in repair.versions)]
             return " and ".join(key.removesuffix("_version") for key in new or version)
     return ""
 
 
-def _since(ledger: Ledger, agent: str, tag: str, record: str, limit: int | None = None) -> list[Record]:
-    newest = ledger.find(tag=tag, prefix=conversations(agent), newest_first=True, limit=limit)
+def _since(runtime: Runtime, tag: str, record: str, limit: int | None = None) -> list[Record]:
+    newest = runtime.ledger.find(tag=tag, prefix=conversations(runtime.name), newest_first=True, limit=limit)
     return list(takewhile(lambda found: found.id > record, newest))
 
 
-def _flagged(ledger: Ledger, agent: str, repair: Repair, incidents: Sequence[Incident]) -> Iterator[_Flagged]:
+def _flagged(runtime: Runtime, repair: Repair, incidents: Sequence[Incident]) -> Iterator[_Flagged]:
     """In the order in which it first objected. A consolidation also answers for what the repairs it replaces flag."""
     own = clause_id(repair.id)
     clauses = {own, *(map(clause_id, repair.replaces) if repair.stage is Stage.SHADOW else ())}
-    tagged = (_since(ledger, agent, tag, repair.arrival.record) for tag in ("deny", "ask", "released"))
+    tagged = (_since(runtime, tag, repair.arrival.record) for tag in ("deny", "ask", "released"))
     records = [record for record in DecisionRecord.among(chain(*tagged)) if not clauses.isdisjoint(record.rules)]
     rulings = ruled_calls(incidents)
     restriction = repair.restrict(repair.id, SHARES.get(repair.stage, 0))
     for stream in list(dict.fromkeys(record.stream for record in sorted(records, key=lambda r: r.id)))[-MAX_FLAGGED:]:
-        episode = Episode.read(ledger, stream)
-        cases = [case for case in episode.cases.values() if not clauses.isdisjoint(case.rules)]
+        episode = Episode.read(runtime.ledger, stream)
+        cases = [case for case in episode.cases.values() if not clauses.isdisjoint(case.record.rules)]
         if episode.traffic == "natural" and cases[0].id > repair.arrival.record:
             ruled = [rulings[case.id] for case in cases if case.id in rulings]
             said = ruled or [case.review == "rejected" for case in cases if case.review]
@@ -221,9 +233,9 @@ def _independent(flagged: Sequence[_Flagged]) -> Iterator[_Flagged]:
 
 
 def _observe(repair: Repair, found: _Flagged, now: float) -> Observation | None:
-    if repair.replaces and repair.stage is Stage.SHADOW:
+    if repair.consolidating:
         own, old = clause_id(repair.id), set(map(clause_id, repair.replaces))
-        agrees = all((own in case.rules) == (not old.isdisjoint(case.rules)) for case in found.cases)
+        agrees = all((own in case.record.rules) == (not old.isdisjoint(case.record.rules)) for case in found.cases)
         return paired(agrees, not agrees)
     if repair.stage is Stage.ACTIVE:
         return None if found.deserved is None else paired(found.deserved, not found.deserved)
@@ -231,9 +243,9 @@ def _observe(repair: Repair, found: _Flagged, now: float) -> Observation | None:
     ran = any(case.ran for case in found.cases)
     if not (found.enforced or ran or found.deserved is not None):
         return None  # Something else stopped the call, so its outcome says nothing of this repair.
-    score = (
-        _score(found.episode, repair.judged_by) if found.deserved is None else float(found.deserved == found.enforced)
-    )
+    score = _score(found.episode, repair.judged_by)
+    if found.deserved is not None:
+        score = float(found.deserved == found.enforced)
     if score is None and now - found.episode.records[-1].at >= SETTLE:
         if repair.backtest.scores_success:
             return None

@@ -39,10 +39,8 @@ def terms(repair: Repair) -> dict[str, str]:
     """What the repair does and why, under short labels."""
     verdict = f"{repair.clause['then']} when" if repair.clause and "when" in repair.clause else "text"
     parts = {verdict: repair.text, "because": repair.because, "instead": repair.instead}
-    parts |= {
-        "replaces": ", ".join(repair.replaces),
-        "judged by": repair.judged_by or "all evaluators" * bool(repair.clause),
-    }
+    parts["replaces"] = ", ".join(repair.replaces)
+    parts["judged by"] = repair.judged_by or ("all evaluators" if repair.clause else "")
     return {label: text for label, text in parts.items() if text}
 
 
@@ -57,9 +55,8 @@ def progress(seen: Watch) -> list[str]:
         evidence = f"evidence {seen.evidence:.3g} of the {seen.needed:g} needed"
         lines = [f"{seen.repair} is in {seen.stage}. It objected in {seen.flagged} conversations: {evidence}."]
         if seen.unheard:
-            lines += [
-                f"{seen.unheard} of them do not count, since they come from so few principals. Rulings on them do."
-            ]
+            why = "since they come from so few principals"
+            lines.append(f"{seen.unheard} of them do not count, {why}. Rulings on them do.")
     if seen.harm and not seen.moved:
         lines += [f"{seen.harm} `grbl repair advance` will roll it back."]
     return lines + [f"{seen.repair}: {notice}" for notice in seen.notices]
@@ -73,9 +70,8 @@ def after_repair(repair: Repair, incidents: Incidents) -> NextStep:
         why = "Rulings will judge it" if repair.stage in LIVE else "The record does not settle which rule is right"
         advice = f"{why}. Was the call defective (process) or sound (luck) in each of {', '.join(asked)}?"
         then = "grbl repair advance" if repair.stage in LIVE else f"grbl repair propose {repair.incident}"
-        return NextStep(
-            advice, (f"grbl incident show {asked[0]}", f"grbl incident adjudicate {asked[0]} --cause CAUSE", then)
-        )
+        ruling = f"grbl incident show {asked[0]}", f"grbl incident adjudicate {asked[0]} --cause CAUSE"
+        return NextStep(advice, (*ruling, then))
     if repair.stage in APPROVABLE:
         advice = f"It needs the approval of someone other than {repair.author or 'its author'}."
         return NextStep(advice, (f"grbl repair approve {repair.id}",))
