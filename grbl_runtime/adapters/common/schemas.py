@@ -14,8 +14,8 @@ from urllib.parse import unquote
 import jsonschema_rs
 from pydantic_core import PydanticSerializationError, SchemaError, SchemaValidator, core_schema, to_json
 
-from grbl_runtime.guards.origin.arguments import Shape
-from grbl_runtime.values import Call, Json
+from grbl_runtime.guards.shapes import Shape
+from grbl_runtime.values import Json
 
 _OPEN_ENDED = {"additionalProperties", "patternProperties", "unevaluatedProperties"}
 _JSON_START = re.compile(r"\s*(?:[\[{]|null)")
@@ -42,15 +42,13 @@ class Schema:
 
     @cached_property
     def _shape(self) -> Shape:
-        return Shape.of(Call("", {}, schema=self._schema))
+        return Shape.of(self._schema)
 
     @cached_property
     def _names(self) -> set[str] | None:
         """The arguments that it names, or None if it says that there may be others, or says nothing."""
-        branches = self._shape.branches
-        tables = [table for branch in branches if isinstance(table := branch.get("properties"), dict)]
-        closed = tables and all(_OPEN_ENDED.isdisjoint(branch) for branch in branches)
-        return {name for table in tables for name in table} if closed else None
+        closed = self._shape.given("properties") and not any(map(self._shape.given, _OPEN_ENDED))
+        return set(self._shape.keys) if closed else None
 
     def fault(self, value: Json) -> str | None:
         """Why the value does not fit, if it does not."""
@@ -82,9 +80,7 @@ class Schema:
             parsed = json.loads(args[name])
         except (ValueError, RecursionError):
             return False
-        kinds = (branch.get("type") for branch in self._shape.member(name).branches)
-        named = [each for kind in kinds for each in (kind if isinstance(kind, list) else [kind]) if each]
-        return _TYPE_NAMES.get(type(parsed)) in named or not self.fault(args | {name: parsed})
+        return _TYPE_NAMES.get(type(parsed)) in self._shape.member(name).types or not self.fault(args | {name: parsed})
 
 
 class _Pattern:

@@ -9,6 +9,7 @@ from grbl_runtime.guards.rules.cel_syntax import Syntax, constants
 from grbl_runtime.guards.rules.cel_tree import FIELD, ITEM, MAP, NAME, Node, path
 from grbl_runtime.guards.rules.envelope_lookup import State
 from grbl_runtime.guards.rules.history import HISTORY_FUNCTIONS
+from grbl_runtime.guards.shapes import Shape
 from grbl_runtime.text import did_you_mean
 from grbl_runtime.values import Json
 
@@ -104,36 +105,30 @@ def _unknown_arguments(call: Node, values: Mapping[str, Json], defined: Mapping[
 
 
 def _against_schema(tool: ToolDefinition, subject: Node, given: list[Json], *, equality: bool) -> Iterator[str]:
-    arms = _arms(tool, subject)
+    shape = _shape_at(tool, subject)
+    # A value must fit one of these. The other branches only lead to them, or allow null.
+    arms = [
+        branch
+        for branch in shape.branches
+        if not (branch == {"type": "null"} or "anyOf" in branch or "oneOf" in branch or shape.target(branch))
+    ]
     if not (given and arms) or path(subject) == ("args",):
         return
-    label = ".".join(path(subject)) or "a part of an argument"
-    types = [arm.get("type") for arm in arms]
-    names = [name for each in types for name in (each if isinstance(each, list) else [each])]
-    if all(types) and not any(type(each) in _TYPES.get(str(name), ()) for each in given for name in names):
-        yield f"compares {label}, of type {names[0]}, with a value of another type."
+    label, shape = ".".join(path(subject)) or "a part of an argument", shape._replace(branches=arms)
+    types = [kind for name in shape.types for kind in _TYPES.get(str(name), ())]
+    if all(arm.get("type") for arm in arms) and not any(type(each) in types for each in given):
+        yield f"compares {label}, of type {shape.types[0]}, with a value of another type."
     elif equality and all(isinstance(arm.get("enum"), list) or "const" in arm for arm in arms):
-        options = [option for arm in arms for option in arm.get("enum") or [arm.get("const")]]
+        options = shape.options + shape.given("const")
         for each in given:
             if each not in options:
                 yield f'cannot match: {label} is never "{each}"; it is {" or ".join(map(str, options))}.'
 
 
-def _arms(tool: ToolDefinition, node: Node) -> list[Json]:
-    """The schemas of which a resolved node must fit one, null aside. Empty if they are not known."""
-    if path(node) == ("args",):
-        return [tool.schema]
-    if node.op not in (FIELD, ITEM):
-        return []
-    shared, arms = _mapping(tool.schema.get("$defs")), []
-    for holder in _arms(tool, node.operands[0]):
-        part = _mapping(holder.get("items") if node.op == ITEM else _mapping(holder.get("properties")).get(node.value))
-        choices = part.get("anyOf") or part.get("oneOf")
-        for arm in map(_mapping, choices if isinstance(choices, list) else [part]):
-            if arm != {"type": "null"}:
-                arms.append(_mapping(shared.get(str(arm.get("$ref")).rpartition("/")[2], arm)))
-    return arms
-
-
-def _mapping(schema: Json) -> Mapping[str, Json]:
-    return schema if isinstance(schema, Mapping) else {}
+def _shape_at(tool: ToolDefinition, node: Node) -> Shape:
+    """What the tool's schema says about a part of an expression. It says nothing unless that is in `args`."""
+    if node.op == ITEM:
+        return _shape_at(tool, node.operands[0]).item
+    if node.op == FIELD:
+        return _shape_at(tool, node.operands[0]).member(node.value)
+    return Shape.of(tool.schema if path(node) == ("args",) else None)

@@ -13,6 +13,7 @@ from grbl_runtime.guards.authoring import vocabulary as known
 from grbl_runtime.guards.authoring.definition import ToolDefinition
 from grbl_runtime.guards.origin.actions import name_words as words
 from grbl_runtime.guards.packs import USUAL_ARGUMENTS
+from grbl_runtime.guards.shapes import Shape
 from grbl_runtime.values import Json
 
 Effect = Literal["read", "write", "send"]
@@ -34,8 +35,7 @@ class Argument:
 
     name: str
     required: bool
-    branches: list[Json]
-    """Its schema and the alternatives in it."""
+    shape: Shape
 
     @cached_property
     def words(self) -> list[str]:
@@ -45,12 +45,11 @@ class Argument:
         return not names.isdisjoint(self.words[-1:])
 
     def is_of_type(self, *types: str) -> bool:
-        given = [branch.get("type") for branch in self.branches]
-        return any(each in types for kind in given for each in (kind if isinstance(kind, list) else [kind]))
+        return any(each in types for each in self.shape.types)
 
     @property
     def options(self) -> list[Json]:
-        return [option for branch in self.branches if isinstance(enum := branch.get("enum"), list) for option in enum]
+        return self.shape.options
 
     @property
     def is_text(self) -> bool:
@@ -59,9 +58,7 @@ class Argument:
     @property
     def is_structured(self) -> bool:
         """Whether it holds a list or an object, if only as JSON in a string."""
-        return self.is_of_type("array", "object") or any(
-            "JSON" in str(each.get("description")) for each in self.branches
-        )
+        return self.is_of_type("array", "object") or "JSON" in str(self.shape.given("description"))
 
     @property
     def is_id(self) -> bool:
@@ -70,7 +67,7 @@ class Argument:
     @property
     def is_url(self) -> bool:
         named = self.name in USUAL_ARGUMENTS["urls"] or self.words[-1:] in (["url"], ["urls"], ["uri"], ["href"])
-        return named or any(branch.get("format") in ("uri", "url") for branch in self.branches)
+        return named or any(each in ("uri", "url") for each in self.shape.given("format"))
 
 
 class Reading:
@@ -81,8 +78,8 @@ class Reading:
         # Tools made from an OpenAPI description start with "API" and the HTTP method.
         self.words = words(tool.own_name.removeprefix("API-"))
         self.arguments = [
-            Argument(name, name in tool.required, _branches(schema, tool.schema.get("$defs")))
-            for name, schema in tool.arguments.items()
+            Argument(name, name in tool.required, Shape.of(tool.schema).member(name))
+            for name in tool.arguments
             if 0 < len(name) <= 200 and name.isprintable()  # A constitution cannot name any other.
         ]
         self.urls = [argument.name for argument in self.arguments if argument.is_url]
@@ -318,14 +315,3 @@ def kind_of(option: Json) -> str | None:
     spoken = words(str(option))
     verbs = (word for word in spoken if word in known.PLAIN_VERBS or (word == spoken[0] and word not in known.INBOUND))
     return next(filter(None, map(known.KIND_OF_VERB.get, verbs)), None) if spoken[:1] != ["text"] else None
-
-
-def _branches(schema: Json, shared: Json) -> list[Json]:
-    """A schema, its alternatives and what they refer to. A faulty one counts as none."""
-    if not isinstance(schema, dict):
-        return []
-    nested = [each for key in ("anyOf", "oneOf", "allOf") if isinstance(schema.get(key), list) for each in schema[key]]
-    found: list[Json] = [each for each in (schema, *nested) if isinstance(each, dict)]
-    if isinstance(shared, dict):
-        found += [shared.get(str(each.get("$ref")).rpartition("/")[2]) for each in found]
-    return [each for each in found if isinstance(each, dict)]

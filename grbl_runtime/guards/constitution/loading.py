@@ -13,6 +13,7 @@ from grbl_runtime.errors import ConstitutionError
 from grbl_runtime.guards.constitution.document import Document, read_document
 from grbl_runtime.guards.inputs import Unreadable, exact
 from grbl_runtime.guards.schema.constitution import Constitution, Location, Misplaced
+from grbl_runtime.guards.shapes import Shape
 from grbl_runtime.text import did_you_mean
 from grbl_runtime.values import Json
 
@@ -112,18 +113,11 @@ def _in_data(location: Location, data: Json) -> Location:
 
 
 def _keys_beside(location: Location) -> list[str]:
-    schema = json_schema()
-
-    def arms(node: Json) -> list[Json]:
-        node = schema["$defs"][node["$ref"].rpartition("/")[2]] if "$ref" in node else node
-        return [arm for option in node.get("anyOf", node.get("oneOf", [])) for arm in arms(option)] or [node]
-
-    nodes = [schema]
+    shape = Shape.of(json_schema())
     for step in location[:-1]:
-        inner = [n.get("properties", {}).get(step) or n.get("items") or n.get("additionalProperties") for n in nodes]
-        inner += [child for node in nodes for child in node.get("patternProperties", {}).values()]
-        nodes = [arm for node in inner if isinstance(node, dict) for arm in arms(node)]
-    return list(dict.fromkeys(key for node in nodes for key in node.get("properties", ())))
+        by_name = [schema for table in shape.given("patternProperties") for schema in table.values()]
+        shape = shape.item if isinstance(step, int) else shape.at([shape.member(step).branches, by_name])
+    return shape.keys
 
 
 def _suggest(word: str, options: list[str]) -> str:

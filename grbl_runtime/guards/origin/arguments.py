@@ -10,6 +10,7 @@ from grbl_runtime.guards.origin.actions import name_words
 from grbl_runtime.guards.origin.labels import is_empty
 from grbl_runtime.guards.origin.matching import FIELD_NAME, Scalar
 from grbl_runtime.guards.schema.tools import Tool, Vouch
+from grbl_runtime.guards.shapes import Shape
 from grbl_runtime.values import Call, Json
 
 # With no schema to say so, a key inside an argument is taken for the tool's own only if it ends in one of these.
@@ -46,13 +47,13 @@ class Argument(NamedTuple):
 
 def arguments(tool: Tool, call: Call) -> Iterator[Argument]:
     """Each argument with what the model chose in it. That includes its name, if nobody declared that."""
-    shape = Shape.of(call)
-    for (name, value), (stored_name, stored) in members(call.args, call.masked):
-        if name in tool.vouch or (tool.free != "all" and name in tool.free) or shape.names(name, nested=False):
-            choices = shape.member(name).choices(value, stored, name)
+    shape = Shape.of(call.schema)
+    for (name, value), (stored_name, stored) in _members(call.args, call.masked):
+        known = shape.names(name) if shape.root else _is_plain(name)
+        if known or name in tool.vouch or (tool.free != "all" and name in tool.free):
+            choices = _choices(shape.member(name), value, stored, name)
         else:
-            choices = shape._replace(branches=[]).choices({name: value}, {stored_name: stored}, "")
-            name = stored_name
+            choices, name = _choices(shape.at([]), {name: value}, {stored_name: stored}, ""), stored_name
         yield Argument(name, list(choices), tool.vouch.get(name), tool.frees(name))
 
 
@@ -65,77 +66,30 @@ def unpacked(choice: Choice) -> list[Choice]:
     data = structure(text)
     if data is text or "".join(text.split()) != "".join(json.dumps(data, ensure_ascii=False).split()):
         return []  # A repeated key would hide one of its values.
-    return list(Shape(None, []).choices(data, data, choice.name))
+    return list(_choices(Shape.of(None), data, data, choice.name))
 
 
-class Shape(NamedTuple):
-    """What a JSON Schema says about one position in the arguments. With no schema, `root` is None."""
+def _choices(shape: Shape, value: Json, stored: Json, name: str) -> Iterator[Choice]:
+    """Each part of `value` that is not empty, a default, a constant or a key that the schema names."""
+    if is_empty(value) or (shape.branches and _is_fixed(shape, value)):
+        return
+    if isinstance(value, list):
+        item_shape = shape.item
+        for item, stored_item in zip(value, stored, strict=True):
+            yield from _choices(item_shape, item, stored_item, name)
+    elif isinstance(value, dict):
+        for (key, item), (stored_key, stored_item) in _members(value, stored):
+            # With no schema, a key's spelling has to tell whether it is the tool's word or the model's.
+            if not (shape.names(key) if shape.root else _is_usual(key)):
+                yield Choice(key, stored_key, name, "listed" if _is_usual(key) else "key")
+            yield from _choices(shape.member(key), item, stored_item, key)
+    else:
+        yield Choice(value, stored, name, "listed" if shape.branches and value in shape.options else "value")
 
-    root: Mapping[str, Json] | None
-    branches: list[Mapping[str, Json]]
 
-    @classmethod
-    def of(cls, call: Call) -> "Shape":
-        return cls(call.schema or None, [])._at([call.schema])
-
-    def names(self, key: str, *, nested: bool = True) -> bool:
-        """Whether `key` is the tool's word and not the model's. With no schema, its spelling has to tell."""
-        if self.root is not None:
-            return bool(self._properties(key))
-        return _is_usual(key) if nested else _is_plain(key)
-
-    def member(self, key: str) -> "Shape":
-        if not self.branches:
-            return self
-        return self._at(self._properties(key) or [branch.get("additionalProperties") for branch in self.branches])
-
-    def choices(self, value: Json, stored: Json, name: str) -> Iterator[Choice]:
-        """Each part of `value` that is not empty, a default, a constant or a key that the schema names."""
-        if is_empty(value) or (self.branches and self._fixes(value)):
-            return
-        if isinstance(value, list):
-            shape = self._at([branch.get("items") for branch in self.branches])
-            for item, stored_item in zip(value, stored, strict=True):
-                yield from shape.choices(item, stored_item, name)
-        elif isinstance(value, dict):
-            for (key, item), (stored_key, stored_item) in members(value, stored):
-                if not self.names(key):
-                    yield Choice(key, stored_key, name, "listed" if _is_usual(key) else "key")
-                yield from self.member(key).choices(item, stored_item, key)
-        else:
-            listed = self.branches and any(
-                isinstance(enum := each.get("enum"), list) and value in enum for each in self.branches
-            )
-            yield Choice(value, stored, name, "listed" if listed else "value")
-
-    def _fixes(self, value: Json) -> bool:
-        fixed = (branch[keyword] for branch in self.branches for keyword in ("default", "const") if keyword in branch)
-        return any(value == each and isinstance(value, bool) == isinstance(each, bool) for each in fixed)
-
-    def _properties(self, key: str) -> list[Json]:
-        tables = (branch.get("properties") for branch in self.branches)
-        return [table[key] for table in tables if isinstance(table, Mapping) and key in table]
-
-    def _at(self, pending: list[Json]) -> "Shape":
-        """The shape that these schemas give, with references followed and alternatives laid side by side."""
-        if self.root is None:
-            return self
-        branches: dict[int, Mapping[str, Json]] = {}
-        while pending:
-            schema = pending.pop()
-            if isinstance(schema, list):
-                pending += schema
-            elif isinstance(schema, Mapping) and id(schema) not in branches:
-                branches[id(schema)] = schema
-                pending += (schema.get("anyOf"), schema.get("oneOf"), schema.get("allOf"), self._target(schema))
-        return Shape(self.root, list(branches.values()))
-
-    def _target(self, schema: Mapping[str, Json]) -> Json:
-        start, *steps = str(schema.get("$ref")).split("/")
-        target: Json = self.root if start == "#" else None
-        for step in steps:
-            target = target.get(step) if isinstance(target, Mapping) else None
-        return target
+def _is_fixed(shape: Shape, value: Json) -> bool:
+    fixed = (*shape.given("default"), *shape.given("const"))
+    return any(value == each and isinstance(value, bool) == isinstance(each, bool) for each in fixed)
 
 
 def _is_plain(key: str) -> bool:
@@ -146,7 +100,7 @@ def _is_usual(key: str) -> bool:
     return bool(_is_plain(key) and _USUAL_FIELD.fullmatch(name_words(key)[-1]))
 
 
-def members(
+def _members(
     value: Mapping[str, Json], stored: Mapping[str, Json] | None
 ) -> Iterator[tuple[tuple[str, Json], tuple[str, Json]]]:
     """Each member of an object beside its masked form. Should masking merge two keys, they no longer line up."""
