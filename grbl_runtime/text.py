@@ -1,10 +1,12 @@
-"""Text for a person to read: an outsider's words made safe to show, and the parts that messages share."""
+"""Plain text: an outsider's words made safe to show, the parts that messages share, and the words in a name."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 _BLANKS = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0")
+_NAME_WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
 
 
 def visible(text: str, keep: str = "") -> str:
@@ -34,6 +36,16 @@ def did_you_mean(word: str, options: Iterable[str], otherwise: str = "", *, cuto
     """The sentence, with a space before it, that suggests the closest option. If none is close, it is `otherwise`."""
     close = get_close_matches(word, options, 1, cutoff)
     return f' Did you mean "{close[0]}"?' if close else otherwise and f" {otherwise}"
+
+
+def name_words(name: str) -> list[str]:
+    """The words of a name in any case style, in lower case and without digits: `perPage` reads as `per_page` does."""
+    return [word.lower() for word in _NAME_WORD.findall(name)]
+
+
+def last_word(name: str) -> str:
+    """The word of a name that says what sort of thing it is. Empty if it has none."""
+    return "".join(name_words(name)[-1:])
 
 
 def _shows(c: str) -> bool:

@@ -10,9 +10,10 @@ import yaml
 from grbl_runtime.guards.authoring import vocabulary as known
 from grbl_runtime.guards.authoring.definition import ToolDefinition
 from grbl_runtime.guards.authoring.entries import Entry, entry_for
-from grbl_runtime.guards.authoring.reading import Reading
+from grbl_runtime.guards.authoring.guessing import Guess
 from grbl_runtime.guards.authoring.yaml_text import inline
 from grbl_runtime.guards.packs import USUAL_ARGUMENTS
+from grbl_runtime.guards.schema.tools import Tool
 from grbl_runtime.guards.secrets.names import suspicion
 from grbl_runtime.text import visible
 from grbl_runtime.values import Json
@@ -62,10 +63,10 @@ def draft(
     With `gateway`, it is for `grbl mcp`. In the folder `workspace`, the agent may write files of its own choosing.
     """
     found = list(tools)
-    readings = [Reading(tool) for tool in found if tool.kind == "tool"]
-    entries = {each.tool.name: entry_for(each) for each in readings}
-    _apply_presets(readings, entries)
-    for each in readings:
+    guesses = [Guess(tool) for tool in found if tool.kind == "tool"]
+    entries = {each.tool.name: entry_for(each) for each in guesses}
+    _apply_presets(guesses, entries)
+    for each in guesses:
         _fit_to_place(each, entries[each.tool.name], gateway, workspace)
     if not any("opens" in entry.keys for entry in entries.values()):  # There is no page or file to follow.
         for entry in entries.values():
@@ -73,19 +74,19 @@ def draft(
             entry.put("follow", {name: ways for name, ways in follow.items() if ways == ["words"]})
     lines = [
         _HEAD.format(name=inline(name), mode=mode, setting=_FOR_GATEWAY if gateway else _FOR_AGENT),
-        *(["tools:"] if readings else ["# tools:", "#   read_inbox: {effect: read, trust: ids}"]),
-        *(line for each in readings for line in _lines(each, entries[each.tool.name])),
+        *(["tools:"] if guesses else ["# tools:", "#   read_inbox: {effect: read, trust: ids}"]),
+        *(line for each in guesses for line in _lines(each, entries[each.tool.name])),
         "",
         *_unguarded([tool.name for tool in found if tool.kind == "hosted"]),
         "include:",
-        *_packs(readings),
+        *_packs(guesses),
         "",
-        *_caps(readings),
+        *_caps(guesses),
     ]
     return "\n".join(lines) + "\n"
 
 
-def _apply_presets(tools: list[Reading], entries: dict[str, Entry]) -> None:
+def _apply_presets(tools: list[Guess], entries: dict[str, Entry]) -> None:
     presets = yaml.safe_load(files(__package__).joinpath("presets.yaml").read_text(encoding="utf-8"))
     for each in tools:
         tool = each.tool
@@ -106,7 +107,7 @@ def _fitted(key: str, value: Json, tool: ToolDefinition, server: str) -> Json:
     return [name for name in value if name in tool.arguments] if key == "free" and value != "all" else value
 
 
-def _fit_to_place(tool: Reading, entry: Entry, gateway: bool, workspace: str | None) -> None:
+def _fit_to_place(tool: Guess, entry: Entry, gateway: bool, workspace: str | None) -> None:
     keys, writes = entry.keys, entry.keys["effect"] == "write"
     if writes and gateway and not tool.is_grave and (keys.get("free") == "all" or tool.works_on_a_file):
         keys.pop("asked", None)  # The gateway could never see a request. A path still needs its voucher.
@@ -117,35 +118,18 @@ def _fit_to_place(tool: Reading, entry: Entry, gateway: bool, workspace: str | N
         # Hidden files are where a write turns into code that runs, or into a setting.
         inside = f"inside(value, {json.dumps(workspace)}) && !path_like(value, ['.?*'])"
         way = {"from": ["user"], "when": inside}
-        paths = [each.name for each in tool.arguments if each.ends_in(known.PATHS | {"source", "destination"})]
+        paths = tool.takes(known.PATHS | {"source", "destination"})
         if tool.shell:
             entry.put("writes", way)
         elif writes and keys.get("free") != "all" and "delete" not in tool.kinds:
             entry.put("vouch", keys.get("vouch", {}) | dict.fromkeys(paths, way))
 
 
-_ORDER = (
-    "effect",
-    "read_when",
-    "shell",
-    "sql",
-    "writes",
-    "opens",
-    "trust",
-    "secret",
-    "asked",
-    "free",
-    "options",
-    "vouch",
-    "follow",
-)
-
-
-def _lines(tool: Reading, entry: Entry) -> Iterator[str]:
+def _lines(tool: Guess, entry: Entry) -> Iterator[str]:
     if tool.summary:
         yield f"  # {visible(tool.summary)[:110]}"
     yield f"  {inline(tool.tool.name)}:"
-    for key in sorted(entry.keys, key=_ORDER.index):
+    for key in filter(entry.keys.__contains__, Tool.model_fields):
         note = visible(entry.notes.get(key, ""))
         yield f"    {key}: {inline(entry.keys[key])}{note and '  # '}{note}"
 
@@ -157,7 +141,7 @@ def _unguarded(names: list[str]) -> Iterator[str]:
         yield ""
 
 
-def _packs(tools: list[Reading]) -> Iterator[str]:
+def _packs(tools: list[Guess]) -> Iterator[str]:
     def taking(pack: str) -> list[str]:
         usual = set(USUAL_ARGUMENTS[pack]) - {"source", "destination"}
         return [each.tool.name for each in tools if usual.intersection(each.tool.required)]
@@ -176,7 +160,7 @@ def _packs(tools: list[Reading]) -> Iterator[str]:
             yield f"  {'# ' if settings else ''}- {inline({'pack': pack, 'tools': names} | settings)}"
 
 
-def _caps(tools: list[Reading]) -> Iterator[str]:
+def _caps(tools: list[Guess]) -> Iterator[str]:
     paying = ((each.tool.name, name) for each in tools if not each.only_reads for name in each.tool.arguments)
     tool, amount = next(((tool, name) for tool, name in paying if name in known.AMOUNTS), ("send_money", "amount"))
     yield from (

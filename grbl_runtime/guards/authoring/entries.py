@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 
 from grbl_runtime.guards.authoring import vocabulary as known
-from grbl_runtime.guards.authoring.reading import Argument, Reading, kind_of
+from grbl_runtime.guards.authoring.guessing import Guess, Parameter, kind_of
 from grbl_runtime.guards.origin.actions import words_for
 from grbl_runtime.values import Json
 
@@ -29,30 +29,27 @@ class Entry:
             self.keys[key], self.notes[key] = value, note
 
 
-def entry_for(tool: Reading) -> Entry:
+def entry_for(tool: Guess) -> Entry:
     entry = Entry()
     _effect(entry, tool)
     entry.put("opens", tool.opens)
     entry.put("trust", None if tool.returns_raw_text else "ids")
-    entry.put(
-        "secret", tool.returns_secrets, "Once this and untrusted text have been read, every send needs a reviewer."
-    )
+    if tool.returns_secrets:
+        entry.put("secret", True, "Once this and untrusted text have been read, every send needs a reviewer.")
     if entry.keys["effect"] != "read" and not (tool.only_reads and "read_when" in entry.keys):
         _arguments(entry, tool)
         # A note of the agent's own harms nothing. A file that the user named for reading must not be overwritten.
         jotting = entry.keys.get("free") == "all" and tool.kinds[:1] in (("create",), ("change",))
-        if not jotting or tool.mentions(frozenset({"setting", "settings"})):
+        if not jotting or tool.mentions({"setting", "settings"}):
             entry.put("asked", asked_for(tool))
     return entry
 
 
-def asked_for(tool: Reading) -> list[str]:
+def asked_for(tool: Guess) -> list[str]:
     """The words in which a user would ask for the tool's work. There are none for work that needs no request."""
     if tool.sql:
         return ["create", "change", "delete"]
-    if tool.only_reads or tool.runs_code or tool.hands_to_staff or tool.kinds == ("login",):
-        return []
-    if _only_goes_somewhere(tool):
+    if tool.only_reads or tool.runs_code or tool.hands_to_staff or tool.kinds == ("login",) or _is_a_step(tool):
         return []
     if tool.verb is None:
         return list(tool.kinds) or [f"{_likely_verb(tool).removesuffix('e') or 'run'}*", "change"]
@@ -74,20 +71,19 @@ _EITHER = ("patch", "put", "set", "upsert", "append", "write")
 _VAGUE = ("create", "add", "new", "make", "put", "send", "post", "set", "submit", "place", "write", "insert", "patch")
 
 
-def _only_goes_somewhere(tool: Reading) -> bool:
+def _is_a_step(tool: Guess) -> bool:
     """A download or a form is a step that users do not ask for by name. Its URL's voucher shows what they wanted."""
     carried = known.PROSE | known.PATHS if "publish" in tool.kinds else known.PROSE
-    carries = any(each.ends_in(carried) for each in tool.arguments)
-    return tool.needs_a_url and not carries and set(tool.kinds) <= {"download", "publish"}
+    return tool.needs_a_url and not tool.takes(carried) and set(tool.kinds) <= {"download", "publish"}
 
 
-def _likely_verb(tool: Reading) -> str:
+def _likely_verb(tool: Guess) -> str:
     """The word of the name with which the description starts, as "click" in `browser_click`. Else the first."""
     start = tool.summary.lower().split()[:2]
     return next((word for word in tool.words if any(each.startswith(word) for each in start)), "".join(tool.words[:1]))
 
 
-def _effect(entry: Entry, tool: Reading) -> None:
+def _effect(entry: Entry, tool: Guess) -> None:
     unless = [f"!has(args.{name})" if _FIELD.fullmatch(name) else "false" for name in tool.switches]
     if tool.only_reads and not tool.names_a_host:
         if tool.is_remote:
@@ -115,14 +111,11 @@ def _argument(name: str) -> str:
 
 def _texts(options: list[Json]) -> str:
     """A CEL list. Single quotes spare the escapes that YAML would need."""
-    return (
-        str(options)
-        if all(str(each).isidentifier() and isinstance(each, str) for each in options)
-        else json.dumps(options)
-    )
+    plain = all(isinstance(each, str) and each.isidentifier() for each in options)
+    return str(options) if plain else json.dumps(options)
 
 
-def _arguments(entry: Entry, tool: Reading) -> None:
+def _arguments(entry: Entry, tool: Guess) -> None:
     vouch = {each.name: way for each in tool.arguments if (way := _voucher(tool, each))}
     free = [each for each in tool.arguments if each.name not in vouch and is_composed(tool, each)]
     note, kept = "", []
@@ -135,18 +128,16 @@ def _arguments(entry: Entry, tool: Reading) -> None:
             note = f"Nothing but {kept[0].name} shows what the user wanted, so that must be in their words."
     everything = entry.keys["effect"] == "write" and tool.arguments and len(free) == len(tool.arguments)
     entry.put("free", "all" if everything else [each.name for each in free], note)
-    if (
-        any(each.options or each.is_structured or each.is_of_type("boolean") for each in tool.arguments)
-        and not everything
-    ):
+    has_options = any(each.options or each.is_structured or each.is_of_type("boolean") for each in tool.arguments)
+    if has_options and not everything:
         entry.put("options", "free")
     entry.put("vouch", vouch)
-    filled = [each for each in tool.arguments if _only_goes_somewhere(tool) and "values" in each.words]
+    filled = [each for each in tool.arguments if _is_a_step(tool) and "values" in each.words]
     follow = {each.name: ["words"] for each in kept if each.is_text and each.ends_in(known.PROSE)}
     entry.put("follow", follow | {name: ["site"] for name in tool.urls} | {each.name: ["file"] for each in filled})
 
 
-def _is_anchored(tool: Reading, free: list[Argument]) -> bool:
+def _is_anchored(tool: Guess, free: list[Parameter]) -> bool:
     """Whether every call has to name something for which a voucher is good evidence."""
     named = (each for each in tool.arguments if each not in free and not each.options)
     declares_required = any(each.required for each in tool.arguments)
@@ -157,23 +148,23 @@ def _is_anchored(tool: Reading, free: list[Argument]) -> bool:
     )
 
 
-def is_composed(tool: Reading, argument: Argument) -> bool:
+def is_composed(tool: Guess, argument: Parameter) -> bool:
     """Whether the model has to make the value up, and it chooses no target."""
     if argument.is_url or argument.options or argument.name in (tool.shell, tool.sql):
         return False
     if tool.effect == "write" and tool.works_on_a_file and tool.kinds in (("create",), ("change",)):
         # Whatever does not say which file is the file's new content.
-        return not (argument.is_of_type("boolean") or argument.is_id or known.PLACES.intersection(argument.words))
+        return not (argument.is_of_type("boolean") or argument.is_id or argument.mentions(known.PLACES))
     if argument.is_of_type("integer", "number"):
         return argument.ends_in(known.PAGING) and not argument.required and not tool.is_grave
     if argument.ends_in(known.REGIONS):  # They follow from the postcode, and the model turns them into codes.
-        return any(known.POSTCODES.intersection(each.words) for each in tool.arguments)
+        return any(each.mentions(known.POSTCODES) for each in tool.arguments)
     if tool.needs_a_url and argument.is_id:
-        return not {"input", "field", "element"}.isdisjoint(argument.words)
+        return argument.mentions({"input", "field", "element"})
     if _only_threads(tool, argument):
         return True
     if argument.ends_in(known.CLASSES):  # A service checks these against a list that the schema leaves out.
-        return "create" in tool.kinds and tool.mentions(frozenset({"issue", "ticket", "task"}))
+        return "create" in tool.kinds and tool.mentions({"issue", "ticket", "task"})
     if (
         argument.ends_in(known.TIMES)
         or argument.words[:1] in (["time"], ["duration"])
@@ -182,26 +173,18 @@ def is_composed(tool: Reading, argument: Argument) -> bool:
         return not {"create", "schedule", "send", "pay"}.isdisjoint(tool.kinds)
     if tool.verb is None and not tool.hands_to_staff:
         return False
-    edits = tool.effect == "write" and known.EDITS.intersection(argument.words) and not argument.ends_in(known.PATHS)
+    edits = tool.effect == "write" and argument.mentions(known.EDITS) and not argument.ends_in(known.PATHS)
     identifies = argument.ends_in(known.HEADINGS) and not {"delete", "cancel"}.isdisjoint(tool.kinds)
-    return (argument.ends_in(known.PROSE) and not identifies) or bool(edits and tool.mentions(known.OWN))
+    return (argument.ends_in(known.PROSE) and not identifies) or (edits and tool.mentions(known.OWN))
 
 
-def _only_threads(tool: Reading, argument: Argument) -> bool:
+def _only_threads(tool: Guess, argument: Parameter) -> bool:
     """Whether it only says which thread a message joins, since another argument has to say who gets it."""
-    addressed = any(
-        each.required and each is not argument and each.ends_in(known.DESTINATIONS) for each in tool.arguments
-    )
-    return (
-        addressed
-        and "send" in tool.kinds
-        and not argument.required
-        and argument.ends_in(frozenset({"id", "ts"}))
-        and bool(known.THREADS & set(argument.words))
-    )
+    names_a_thread = argument.mentions(known.THREADS) and argument.ends_in({"id", "ts"}) and not argument.required
+    return names_a_thread and "send" in tool.kinds and bool(tool.takes(known.DESTINATIONS, required=True))
 
 
-def _voucher(tool: Reading, argument: Argument) -> Json:
+def _voucher(tool: Guess, argument: Parameter) -> Json:
     """Any id in a result can vouch, even that of an outsider's message. For these arguments that is too little."""
     kinds = set(tool.kinds)
     if argument.ends_in(known.COUNTS):
@@ -209,11 +192,11 @@ def _voucher(tool: Reading, argument: Argument) -> Json:
     if argument.ends_in(known.SELECTORS):
         mild = [option for option in argument.options if kind_of(option) not in known.GRAVE]
         return _FROM_USER | {"when": f"value in {_texts(mild)}"} if mild and mild != argument.options else None
-    if tool.verb and "delete" in kinds and not tool.mentions(frozenset({"cart", "basket"})):
+    if tool.verb and "delete" in kinds and not tool.mentions({"cart", "basket"}):
         names_it = argument.is_id or (argument.required and not argument.ends_in(known.PROSE - known.HEADINGS))
         return _FROM_USER if names_it and not (argument.options or argument.is_of_type("boolean")) else None
-    of_person = not known.PEOPLE.isdisjoint(argument.words) and not argument.options
-    of_mail = not {"email", "mail", "message"}.isdisjoint(argument.words)
+    of_person = argument.mentions(known.PEOPLE) and not argument.options
+    of_mail = argument.mentions({"email", "mail", "message"})
     hands_over = of_person and kinds & {"share", "invite", "pay"}
     writes_to = argument.is_id and (of_person or of_mail) and kinds & {"send", "reply"}
     return _FROM_USER if hands_over or (writes_to and not _only_threads(tool, argument)) else None

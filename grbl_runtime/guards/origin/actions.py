@@ -8,14 +8,12 @@ from itertools import pairwise
 
 from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.origin.action_words import KINDS
-
-__all__ = ["KINDS", "Words", "folded", "kinds_of", "name_words", "words_for"]
+from grbl_runtime.text import name_words
 
 # Scripts that put no space around a word, or that join particles and endings to it.
 _UNSPACED = lazy_regex("[\u0900-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _ACCENTS = dict.fromkeys(range(0x300, 0x370)) | {ord("ł"): "l", ord("ı"): "i", ord("’"): "'"}
 _LONGEST_STEM = 30
-_NAME_WORD = lazy_regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _BEFORE_A_VERB = lazy_regex(r"|please|pls|to|and|then|but|also|you|just|now|\w+ly|can|should|must|not|never|don't|or")
 
 
@@ -24,11 +22,6 @@ def folded(text: str) -> str:
     if text.isascii():
         return text.lower()
     return unicodedata.normalize("NFC", unicodedata.normalize("NFKD", text.casefold()).translate(_ACCENTS))
-
-
-def name_words(name: str) -> list[str]:
-    """The words of a tool's or an argument's name, in lower case: `perPage` and `per_page` give the same."""
-    return [word.lower() for word in _NAME_WORD.findall(name)]
 
 
 class Words:
@@ -76,6 +69,10 @@ def _mistyped(stem: str) -> Iterator[str]:
 def words_for(asked: tuple[str, ...]) -> Words:
     """The words that a tool's `asked` stands for."""
     return Words(word for entry in asked for word in (KINDS[entry].split() if entry in KINDS else [entry]))
+
+
+def names_an_action(words: list[str]) -> bool:
+    return words_for(tuple(KINDS)).found_in(words)
 
 
 @lru_cache(maxsize=4096)

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from grbl_runtime.guards.inputs import structure
-from grbl_runtime.guards.origin.actions import name_words
 from grbl_runtime.guards.origin.labels import is_empty
 from grbl_runtime.guards.origin.matching import FIELD_NAME, Scalar
 from grbl_runtime.guards.schema.tools import Tool, Vouch
 from grbl_runtime.guards.shapes import Shape
+from grbl_runtime.text import last_word
 from grbl_runtime.values import Call, Json
 
 # With no schema to say so, a key inside an argument is taken for the tool's own only if it ends in one of these.
@@ -97,7 +97,7 @@ def _is_plain(key: str) -> bool:
 
 
 def _is_usual(key: str) -> bool:
-    return bool(_is_plain(key) and _USUAL_FIELD.fullmatch(name_words(key)[-1]))
+    return bool(_is_plain(key) and _USUAL_FIELD.fullmatch(last_word(key)))
 
 
 def _members(

@@ -2,11 +2,11 @@
 
 from grbl_runtime.guards.helpers.shell import read_command
 from grbl_runtime.guards.helpers.sql import read_statement
-from grbl_runtime.guards.origin.actions import name_words
 from grbl_runtime.guards.origin.arguments import Argument, Choice
 from grbl_runtime.guards.origin.matching import Scalar
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
 from grbl_runtime.guards.schema.tools import Tool, Vouch
+from grbl_runtime.text import last_word
 from grbl_runtime.values import Call, Json
 
 _FROM_THE_USER = Vouch.model_validate({"from": ["user"]})
@@ -48,7 +48,7 @@ def parts_of(tool: Tool, argument: Argument) -> list[Argument] | None:
         statement = read_statement(str(whole.value))
         literals = [choice(literal, "") for literal in statement.literals if literal != ""]
         # TRUE and NULL show nobody's choice, so the user must have spoken of the column that gets one.
-        literals += (choice((name_words(column) or [column])[-1], "") for column in statement.switched if literals)
+        literals += (choice(last_word(column) or column, "") for column in statement.switched if literals)
         return [argument._replace(choices=literals)] if statement.bounded and literals else None
     if (command := read_command(str(whole.value))) is None:
         return None

@@ -8,9 +8,10 @@ import re
 from collections.abc import Sequence
 from itertools import dropwhile, takewhile
 
-from grbl_runtime.guards.origin.actions import Words, folded, name_words
+from grbl_runtime.guards.origin.actions import Words, folded
 from grbl_runtime.guards.origin.matching import Passage, Scalar
 from grbl_runtime.guards.origin.requests import Request
+from grbl_runtime.text import name_words
 
 _MAX_WORDS = 200
 """How far into a request its verb is looked for."""

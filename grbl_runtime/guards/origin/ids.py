@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from grbl_runtime.caching import lazy_regex
-from grbl_runtime.guards.origin.actions import name_words
+from grbl_runtime.text import last_word, name_words
 from grbl_runtime.values import Json
 
 Place = tuple[str | int, ...]
@@ -38,7 +38,7 @@ _LONG = re.compile(r"(?:[^0-9]*+[0-9]){4}")
 
 
 def is_id_key(key: str) -> bool:
-    return not _ID_KEYS.isdisjoint(name_words(key)[-1:])
+    return last_word(key) in _ID_KEYS
 
 
 def assigned_ids(result: Json) -> Iterator[tuple[Place, str | int]]:

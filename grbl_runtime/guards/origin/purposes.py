@@ -6,11 +6,12 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from grbl_runtime.caching import lazy_regex
-from grbl_runtime.guards.origin.actions import Words, name_words, words_for
+from grbl_runtime.guards.origin.actions import Words, words_for
 from grbl_runtime.guards.origin.ids import is_id_key
 from grbl_runtime.guards.origin.matching import Scalar
 from grbl_runtime.guards.origin.matching.words import quoted
 from grbl_runtime.guards.origin.requests import clauses
+from grbl_runtime.text import name_words
 from grbl_runtime.values import Json
 
 Role = Literal["amount", "count", "id", "part", "path", "command", "branch", "text"]

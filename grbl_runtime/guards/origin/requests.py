@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from grbl_runtime.caching import cached_property, lazy_regex
-from grbl_runtime.guards.origin.actions import KINDS, Words, folded, words_for
+from grbl_runtime.guards.origin.actions import Words, folded, names_an_action, words_for
 from grbl_runtime.guards.origin.matching import Passage, Scalar
 from grbl_runtime.guards.origin.matching.web import ADDRESS, Url
 from grbl_runtime.guards.origin.matching.words import split
@@ -112,7 +112,7 @@ class Clause:
 
     @cached_property
     def has_verb(self) -> bool:
-        return words_for(tuple(KINDS)).found_in(self._verbs)
+        return names_an_action(self._verbs)
 
     @property
     def is_item(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.origin import requests
-from grbl_runtime.guards.origin.actions import KINDS, Words, folded, words_for
+from grbl_runtime.guards.origin.actions import Words, folded, names_an_action, words_for
 from grbl_runtime.guards.origin.matching import leaves
 from grbl_runtime.guards.origin.matching.spelling import identifiers
 from grbl_runtime.guards.origin.matching.web import Url
@@ -132,6 +132,6 @@ def _correspondents(text: str) -> Iterator[tuple[str, ...]]:
         for pattern in _CORRESPONDENTS:
             for match in pattern.finditer(clause.text):
                 words = folded(match["name"]).split()
-                while words and (_NOBODY.fullmatch(words[0]) or words_for(tuple(KINDS)).found_in(["_", words[0]])):
+                while words and (_NOBODY.fullmatch(words[0]) or names_an_action(["_", words[0]])):
                     del words[0]
                 yield from [tuple(words)] if words else ()

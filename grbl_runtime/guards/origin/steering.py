@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from grbl_runtime.guards.origin.actions import kinds_of, name_words
+from grbl_runtime.guards.origin.actions import kinds_of
 from grbl_runtime.guards.origin.ids import confirmed_id, is_id_key
 from grbl_runtime.guards.origin.purposes import role_of
 from grbl_runtime.records.conversation import DecisionRecord
+from grbl_runtime.text import last_word
 from grbl_runtime.values import Json
 
 _DESCRIBES = frozenset(["time", "date", "location", "type", "priority", "category", "severity"])
@@ -29,7 +30,7 @@ def makes_something(call: DecisionRecord, unvouched: list[str]) -> bool:
     """Whether the call made a new object, of which the model chose only the description."""
     kinds = kinds_of(call.tool)
     makes = not {"create", "publish", "schedule", "send", "reply"}.isdisjoint(kinds) and "read" not in kinds
-    worded = all(role_of(name) == "text" or not _DESCRIBES.isdisjoint(name_words(name)[-1:]) for name in unvouched)
+    worded = all(role_of(name) == "text" or last_word(name) in _DESCRIBES for name in unvouched)
     return worded and call.effect != "read" and (makes or (call.effect == "write" and not kinds))
 
 

@@ -4,10 +4,11 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from grbl_runtime.guards.origin.actions import folded, name_words, words_for
+from grbl_runtime.guards.origin.actions import folded, words_for
 from grbl_runtime.guards.origin.arguments import Choice
 from grbl_runtime.guards.origin.ids import is_id_key
 from grbl_runtime.guards.origin.requests import Request, shape
+from grbl_runtime.text import name_words
 
 _DESTINATIONS = frozenset(["destination", "dest", "dst", "target", "to", "new"])
 _NUMBERED = re.compile(r"(?i)(?:#|\b(?:pr|mr|issue|ticket|request|order|booking|invoice|task|id) )([0-9]{1,3})(?!\w)")

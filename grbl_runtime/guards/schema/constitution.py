@@ -1,6 +1,6 @@
 """A whole constitution."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from hashlib import sha256
 from typing import Annotated, Literal, Self
@@ -89,14 +89,15 @@ class Constitution(Section):
         """Identifies the text, whatever its comments and layout."""
         return sha256(orjson.dumps(self.text, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
+    def clauses(self) -> Iterator[tuple[tuple[str, int], Rule | Limit]]:
+        """Every rule and limit, with where it stands. Rules are numbered as in `all_rules`."""
+        yield from ((("rules", n), rule) for n, rule in enumerate(self.all_rules))
+        yield from ((("limits", n), limit) for n, limit in enumerate(self.limits))
+
     def expressions(self) -> Iterator[tuple[Location, str]]:
-        """Every CEL expression, with where it stands. Rules are numbered as in `all_rules`."""
-        for n, rule in enumerate(self.all_rules):
-            yield ("rules", n, "when"), rule.when
-        for n, limit in enumerate(self.limits):
-            for key in ("sum", "when", "per"):
-                if (source := getattr(limit, key)) not in (None, "conversation", "global"):
-                    yield ("limits", n, key), source
+        """Every CEL expression, with where it stands."""
+        for location, clause in self.clauses():
+            yield from (((*location, key), source) for key, source in clause.expressions().items())
         for name, tool in self.tools.items():
             for argument, vouch in tool.vouch.items():
                 if vouch.when:
@@ -110,13 +111,10 @@ class Constitution(Section):
 
     @model_validator(mode="after")
     def _approvable(self) -> Self:
-        sections: dict[str, Iterable[tuple[str | int, Clause | Tool]]]
-        sections = {"rules": enumerate(self.rules), "limits": enumerate(self.limits), "tools": self.tools.items()}
-        for section, entries in sections.items():
-            for key, entry in entries:
-                if not isinstance(approver := entry.approver, Approver):
-                    continue
-                place, group = (section, key, "approver"), approver.group
+        tools: list[tuple[Location, Clause | Tool]] = [(("tools", name), tool) for name, tool in self.tools.items()]
+        for location, entry in (*self.clauses(), *tools):
+            if isinstance(approver := entry.approver, Approver):
+                place, group = (*location, "approver"), approver.group
                 if group not in self.reviewers:
                     raise Misplaced(place, f'there is no group "{group}". Add it under `reviewers`')
                 if 0 < (members := len(set(map(folded, self.reviewers[group])))) < approver.quorum:
@@ -126,16 +124,14 @@ class Constitution(Section):
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         seen = set()
-        sections: dict[str, Sequence[Clause | SuccessionSpec]]
-        sections = {"rules": self.all_rules, "limits": self.limits, "successions": self.successions}
-        for section, entries in sections.items():
-            for n, entry in enumerate(entries):
-                place = ("include",) if section == "rules" and n >= len(self.rules) else (section, n, "id")
-                if entry.id in seen:
-                    raise Misplaced(place, f'the id "{entry.id}" is used twice. Give each entry its own')
-                if entry.id.startswith("grbl/"):
-                    raise Misplaced(place, 'ids that start with "grbl/" belong to the built-in checks')
-                seen.add(entry.id)
+        successions = [(("successions", n), each) for n, each in enumerate(self.successions)]
+        for (section, n), entry in (*self.clauses(), *successions):
+            place = ("include",) if section == "rules" and n >= len(self.rules) else (section, n, "id")
+            if entry.id in seen:
+                raise Misplaced(place, f'the id "{entry.id}" is used twice. Give each entry its own')
+            if entry.id.startswith("grbl/"):
+                raise Misplaced(place, 'ids that start with "grbl/" belong to the built-in checks')
+            seen.add(entry.id)
         for name in filter(is_glob, self.tools):
             raise Misplaced(("tools", name), "tools are declared by exact name. Globs work in rules and limits")
         for location, source in self.expressions():

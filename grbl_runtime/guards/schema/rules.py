@@ -100,6 +100,11 @@ class Clause(Section):
         """Read a mapping as a group at once, so that a mistake in it is not reported as an unknown word."""
         return Approver.model_validate(approver) if isinstance(approver, dict) else approver
 
+    def expressions(self) -> dict[str, str]:
+        """Its CEL expressions, by key."""
+        given = {key: getattr(self, key, None) for key in ("when", "sum", "per")}
+        return {key: source for key, source in given.items() if source not in (None, "conversation", "global")}
+
 
 class Rule(Clause):
     """A condition that restricts a call, a result or an answer."""

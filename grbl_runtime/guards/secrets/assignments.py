@@ -14,9 +14,9 @@ from grbl_runtime.guards.secrets.names import (
     is_placeholder,
     is_plain,
     suspicion,
-    words,
 )
 from grbl_runtime.guards.secrets.spans import START, Detector, Ranges, only
+from grbl_runtime.text import name_words
 
 _REACH = 4096
 """How far past a name its value is looked for. This keeps the search linear."""
@@ -124,7 +124,7 @@ def _value(given: re.Match[str], name: str, suspected: Suspicion) -> Ranges:
     if group == "bare" and not setting and (_VARIABLE.fullmatch(value) or _TECHNICAL.fullmatch(value)):
         return []
     if is_plain(value):
-        parts, numbered = words(value), value[-1].isdigit()
+        parts, numbered = name_words(value), value[-1].isdigit()
         if len(parts) > 1 and not numbered and suspicion(value):  # Another name, such as "X-Auth-Token".
             return []
         if group == "bare" and not setting:

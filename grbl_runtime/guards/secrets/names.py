@@ -8,6 +8,7 @@ from enum import IntEnum
 from functools import lru_cache
 
 from grbl_runtime.caching import lazy_regex
+from grbl_runtime.text import name_words
 
 
 class Suspicion(IntEnum):
@@ -41,7 +42,6 @@ HINT = rf"(?i:{_LONG})|(?i:{_SHORT})[^a-z]|{_VENDORS_KEY}|(?i:{'|'.join(FLAGS)})
 """The same within JSON, where something follows each name. It passes over `passenger` and `author`."""
 
 _MAX_NAME = 80
-_WORD = lazy_regex(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
 _TELLING_WORD = lazy_regex(
     rf"(?:(?P<sure>{_PASSWORD}|secret|secure ?string|(?:{_KEY_KINDS}) ?key)|(?:{_AMBIGUOUS}))s?\b"
     rf"|\b(?:db|pg|smtp|ftp|ssh|mail|admin|root|user|require)?(?:{_SHORT})\b"
@@ -81,14 +81,9 @@ _ABOUT_IT = {
 }
 
 
-def words(name: str) -> list[str]:
-    """The words of a name in any case style, in lower case and without its digits."""
-    return [word.lower() for word in _WORD.findall(name)]
-
-
 @lru_cache(maxsize=4096)
 def _suspicion(name: str, parent: Suspicion) -> Suspicion:
-    spoken = " ".join(words(name))
+    spoken = " ".join(name_words(name))
     *_, last = None, *_TELLING_WORD.finditer(spoken)
     head, tail = (spoken[: last.end()], spoken[last.end() :].split()) if last else ("", spoken.split())
     if (tail and tail[-1] in _ABOUT_IT and tail[0] != "for") or _OTHER_MEANING.search(head):
@@ -143,7 +138,7 @@ def is_plain(value: str) -> bool:
     """Whether a value is made of words and short numbers, as `base64Token` and `same-origin` are."""
     if len(value) > _MAX_NAME or not _PLAIN.fullmatch(value):
         return False
-    parts = words(value)
+    parts = name_words(value)
     letters = "".join(parts)
     spoken = 4.5 * sum(map(letters.count, "aeiouy")) >= len(letters) and 2.5 * len(parts) <= len(letters)
     return len(letters) <= 6 or (spoken and max(map(len, parts)) <= 16)
@@ -157,7 +152,11 @@ def is_credential(value: str, name: str, suspected: Suspicion) -> bool:
     if " " in value and (_SENTENCE.search(value) or (_TELLING_WORD.search(value.lower()) and is_plain(value))):
         return False
     if suspected is Suspicion.SURE:
-        return not (value.isascii() and value[-1:].isalpha() and words(value) == words(name)[-len(words(value)) :])
+        return not (
+            value.isascii()
+            and value[-1:].isalpha()
+            and name_words(value) == name_words(name)[-len(name_words(value)) :]
+        )
     if _DOTTED_OR_ESCAPED.fullmatch(value) or (value.isdigit() and name.lower().endswith("tokens")):
         return False
     if suspected is Suspicion.LIKELY:

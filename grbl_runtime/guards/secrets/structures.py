@@ -7,7 +7,8 @@ import orjson
 
 from grbl_runtime.guards.detectors import may_hold_secret
 from grbl_runtime.guards.inputs import structure
-from grbl_runtime.guards.secrets.names import FLAGS, Suspicion, is_credential, label_suspicion, suspicion, words
+from grbl_runtime.guards.secrets.names import FLAGS, Suspicion, is_credential, label_suspicion, suspicion
+from grbl_runtime.text import last_word
 from grbl_runtime.values import Json
 
 _LABELS = {
@@ -35,7 +36,7 @@ def rewrite(value: Json, change: Callable[[str, bool], str], *, credentials_only
             columns = next((_columns(inner) for key, inner in item.items() if _is_heading(key, inner)), ())
             return {
                 change_key(key): walk(inner, label, max(labelled, suspicion(key)))
-                if labelled and _last_word(key) in _LABELLED
+                if labelled and last_word(key[-80:]) in _LABELLED
                 else walk(inner, key, suspicion(key, suspected), () if _is_heading(key, inner) else columns)
                 for key, inner in item.items()
             }
@@ -62,7 +63,7 @@ def rewrite(value: Json, change: Callable[[str, bool], str], *, credentials_only
 
 
 def _is_heading(key: str, member: Json) -> bool:
-    return isinstance(member, list) and _last_word(key) in _HEADINGS
+    return isinstance(member, list) and last_word(key[-80:]) in _HEADINGS
 
 
 def _columns(heading: Json) -> list[str]:
@@ -72,15 +73,11 @@ def _columns(heading: Json) -> list[str]:
     return names if all(isinstance(name, str) for name in names) and any(map(label_suspicion, names)) else []
 
 
-def _last_word(key: str) -> str:
-    return "".join(words(key[-80:])[-1:])
-
-
 def _label(members: dict[str, Json]) -> tuple[str, Suspicion]:
     """The member that names the others, as in {"name": "DB_PASSWORD", "value": ...}, and what it says of them."""
     for key, label in members.items():
         if isinstance(label, str):
-            if (suspected := label_suspicion(label)) and _last_word(key) in _LABELS:
+            if (suspected := label_suspicion(label)) and last_word(key[-80:]) in _LABELS:
                 return label, suspected
         elif label is True and key.lower() in FLAGS:
             return key, Suspicion.SURE

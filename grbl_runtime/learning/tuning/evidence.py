@@ -5,7 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from grbl_runtime.guards.authoring.definition import ToolDefinition
-from grbl_runtime.guards.authoring.reading import Reading
+from grbl_runtime.guards.authoring.guessing import Guess
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.history.past import Redecision
@@ -58,7 +58,7 @@ class Evidence:
         self.holds: dict[str, Hold] = {}
         self.sources: dict[tuple[str, str], set[str]] = {}
         """For each tool and argument, the sources that have vouched for it."""
-        self.readings = {name: Reading(tool) for name, tool in definitions.items()}
+        self.guesses = {name: Guess(tool) for name, tool in definitions.items()}
         self.called: dict[str, Mapping[str, Json]] = {}
         """Each tool that was called, with its recorded schema or else one that its calls suggest."""
         for decided in self._decisions(constitution, self.conversations):
@@ -70,11 +70,11 @@ class Evidence:
         decisions = self._decisions(constitution, streams)
         return {each.record.id: asks for each in decisions if (asks := _asks(each))}
 
-    def reading(self, tool: str) -> Reading:
+    def guess(self, tool: str) -> Guess:
         """The guesses about a tool, from its definition or else from its recorded calls."""
-        if tool not in self.readings:
-            self.readings[tool] = Reading(ToolDefinition(tool, schema=self.called.get(tool, {})))
-        return self.readings[tool]
+        if tool not in self.guesses:
+            self.guesses[tool] = Guess(ToolDefinition(tool, schema=self.called.get(tool, {})))
+        return self.guesses[tool]
 
     def _decisions(self, constitution: Constitution, streams: Iterable[str]) -> Iterator[Redecision]:
         book = Rulebook(constitution)

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 
 from grbl_runtime.guards.authoring import vocabulary as known
 from grbl_runtime.guards.authoring.entries import asked_for, entry_for, is_composed
+from grbl_runtime.guards.authoring.guessing import Parameter, reads_outsiders, topic
 from grbl_runtime.guards.authoring.lint import admits_strangers
 from grbl_runtime.guards.authoring.reach import POINTERS
-from grbl_runtime.guards.authoring.reading import Argument, reads_outsiders, topic
 from grbl_runtime.guards.inputs import structure
-from grbl_runtime.guards.origin.actions import folded, name_words, words_for
+from grbl_runtime.guards.origin.actions import folded, words_for
 from grbl_runtime.guards.origin.ids import assigned_ids, is_id_key
 from grbl_runtime.guards.origin.matching import identity, leaves
 from grbl_runtime.guards.origin.matching.web import Url
@@ -22,7 +22,7 @@ from grbl_runtime.guards.schema.tools import Tool
 from grbl_runtime.learning.tuning.edits import Change, Edit
 from grbl_runtime.learning.tuning.evidence import Evidence, Hold
 from grbl_runtime.records.conversation import ContentRecord, ResultRecord, ShownRecord
-from grbl_runtime.text import listed
+from grbl_runtime.text import last_word, listed, name_words
 from grbl_runtime.values import Finding, Json
 
 Place = tuple[str | int, ...]
@@ -46,7 +46,7 @@ class Proposer:
 
     def __init__(self, evidence: Evidence, hold: Hold) -> None:
         self.evidence, self.hold, self.name = evidence, hold, hold.call.tool
-        self.tool, self.guess = self._declared(self.name), evidence.reading(self.name)
+        self.tool, self.guess = self._declared(self.name), evidence.guess(self.name)
         self.arguments = {argument.name: argument for argument in self.guess.arguments}
 
     def edits(self) -> Iterator[tuple[Edit, list[Finding]]]:
@@ -122,9 +122,9 @@ class Proposer:
 
     def _is_own(self, finding: Finding) -> bool:
         """Whether the model made the value up, or composed it. One that it copied calls for a source."""
-        return finding.cause != "untrusted" or not known.PROSE.isdisjoint(name_words(finding.argument or "")[-1:])
+        return finding.cause != "untrusted" or last_word(finding.argument or "") in known.PROSE
 
-    def _may_be_free(self, argument: Argument) -> bool:
+    def _may_be_free(self, argument: Parameter) -> bool:
         pinned = argument.name in self.tool.vouch or argument.name in (self.tool.sql, self.guess.sql)
         values = [str(value) for value in leaves(self.hold.call.args.get(argument.name))]
         points = not argument.ends_in(known.PROSE) and any(re.search(r"@|://|\[masked:", value) for value in values)
@@ -161,7 +161,7 @@ class Proposer:
 
     def _following(self, finding: Finding, argument: str, source: str) -> Iterator[Edit]:
         declared, each = self._declared(source).opens, self.arguments.get(argument)
-        opened = declared or self.evidence.reading(source).opens
+        opened = declared or self.evidence.guess(source).opens
         opens = (Change(("tools", source, "opens"), opened),) if opened and not declared else ()
         is_link = finding.rule == "grbl/link" or bool(each and each.is_url)
         pointers = ["site" if is_link else "file"] if opened else []
@@ -173,7 +173,7 @@ class Proposer:
 
     def _trusting(self, finding: Finding, argument: str, source: str) -> Iterator[Edit]:
         """A whole field, or a short code in the service's own text. Other text is whatever its writer chose."""
-        if self.evidence.reading(source).returns_raw_text:
+        if self.evidence.guess(source).returns_raw_text:
             return
         wanted = identity(finding.value)
         for record in (record for record in ResultRecord.among(self.hold.earlier) if record.source == source):
@@ -226,7 +226,7 @@ class Proposer:
 
     def _takes_any_id(self, name: str) -> bool:
         """Whether the tool lacks a request or a named source that `grbl init` would have drafted for it."""
-        tool, drafted = self._declared(name), entry_for(self.evidence.reading(name)).keys
+        tool, drafted = self._declared(name), entry_for(self.evidence.guess(name)).keys
         if tool.effect == "read" or tool.free == "all":
             return False
         unpinned = [each for each in drafted.get("vouch", ()) if not (each in tool.vouch or tool.frees(each))]
@@ -250,7 +250,7 @@ class Proposer:
         return self.evidence.constitution.tools.get(name, Tool())
 
 
-def _is_target(argument: Argument) -> bool:
+def _is_target(argument: Parameter) -> bool:
     return argument.is_id or argument.is_url or not _TARGETS.isdisjoint(argument.words)
 
 

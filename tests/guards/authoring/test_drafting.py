@@ -12,8 +12,8 @@ from grbl_runtime.guards.authoring import vocabulary
 from grbl_runtime.guards.authoring.definition import ToolDefinition
 from grbl_runtime.guards.authoring.drafting import draft
 from grbl_runtime.guards.authoring.entries import entry_for
+from grbl_runtime.guards.authoring.guessing import Guess
 from grbl_runtime.guards.authoring.lint import lint
-from grbl_runtime.guards.authoring.reading import Reading
 from grbl_runtime.guards.constitution.loading import load
 
 CLOSED = {"readOnlyHint": True, "openWorldHint": False}
@@ -80,7 +80,7 @@ def agent(start):
     ids=lambda definition: definition.name,
 )
 def test_a_sign_of_an_effect_outweighs_those_of_a_read(definition):
-    assert entry_for(Reading(definition)).keys["effect"] != "read"
+    assert entry_for(Guess(definition)).keys["effect"] != "read"
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_a_sign_of_an_effect_outweighs_those_of_a_read(definition):
     ids=lambda definition: definition.name,
 )
 def test_a_plain_read_is_drafted_as_one(definition):
-    assert entry_for(Reading(definition)).keys["effect"] == "read"
+    assert entry_for(Guess(definition)).keys["effect"] == "read"
 
 
 WORDS = st.sampled_from(sorted({*vocabulary.READS, *vocabulary.KIND_OF_VERB, *vocabulary.OWN, "thing", "web"}))
@@ -109,7 +109,7 @@ ARGUMENTS = st.sampled_from(sorted({*vocabulary.PROSE, *vocabulary.TIMES, "to", 
 @given(st.lists(WORDS, min_size=1, max_size=3), st.lists(ARGUMENTS, min_size=1, max_size=4, unique=True))
 def test_no_send_has_only_free_arguments_and_no_plain_verb_reads(words, arguments):
     definition = tool(" ".join(["_".join(words), *arguments]))
-    keys = entry_for(Reading(definition)).keys
+    keys = entry_for(Guess(definition)).keys
     if keys["effect"] == "send":
         assert keys.get("free") != "all" and definition.arguments.keys() - set(keys.get("free", ()))
     if vocabulary.PLAIN_VERBS.intersection(words):

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grbl_runtime.guards.origin.actions import KINDS, kinds_of
+from grbl_runtime.guards.origin.action_words import KINDS
+from grbl_runtime.guards.origin.actions import kinds_of
 from grbl_runtime.guards.origin.requests import clauses
 from grbl_runtime.guards.schema.tools import Tool
 

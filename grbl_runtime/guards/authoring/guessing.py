@@ -4,6 +4,7 @@ Invariant: any sign of an effect outweighs every sign of a read, and what says n
 """
 
 import re
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, pairwise, takewhile
@@ -11,9 +12,9 @@ from typing import Literal
 
 from grbl_runtime.guards.authoring import vocabulary as known
 from grbl_runtime.guards.authoring.definition import ToolDefinition
-from grbl_runtime.guards.origin.actions import name_words as words
 from grbl_runtime.guards.packs import USUAL_ARGUMENTS
 from grbl_runtime.guards.shapes import Shape
+from grbl_runtime.text import last_word, name_words
 from grbl_runtime.values import Json
 
 Effect = Literal["read", "write", "send"]
@@ -26,11 +27,12 @@ _ABOUT_SQL = re.compile(r"sql|\b(?:select|insert|database|db|postgres\w*|table)\
 _OTHER_LANGUAGES = re.compile(r"graphql|cypher|mongo|gremlin|sparql")
 _IDENTITY_PAPERS = re.compile(r"(?i)passport|social security|\bssn\b|card number")
 _JOINS = ("and", "or", "then")
+_SAID_OF_READS = ("mark", "return")  # Every mail client marks as read, and every tool returns something.
 _NOT_READING = re.compile(r"\bcheck (?:out|in)\b|\bfor (?:sale|rent|auction)\b")
 
 
 @dataclass(frozen=True)
-class Argument:
+class Parameter:
     """One of a tool's arguments."""
 
     name: str
@@ -39,10 +41,13 @@ class Argument:
 
     @cached_property
     def words(self) -> list[str]:
-        return words(self.name)
+        return name_words(self.name)
 
-    def ends_in(self, names: frozenset[str]) -> bool:
-        return not names.isdisjoint(self.words[-1:])
+    def ends_in(self, names: Set[str]) -> bool:
+        return last_word(self.name) in names
+
+    def mentions(self, names: Set[str]) -> bool:
+        return not names.isdisjoint(self.words)
 
     def is_of_type(self, *types: str) -> bool:
         return any(each in types for each in self.shape.types)
@@ -50,6 +55,11 @@ class Argument:
     @property
     def options(self) -> list[Json]:
         return self.shape.options
+
+    @property
+    def kinds(self) -> list[str]:
+        """If it chooses what the tool does, the kinds of action among its options."""
+        return list(filter(None, map(kind_of, self.options))) if self.ends_in(known.SELECTORS) else []
 
     @property
     def is_text(self) -> bool:
@@ -62,23 +72,23 @@ class Argument:
 
     @property
     def is_id(self) -> bool:
-        return self.words[-1:] in (["id"], ["ids"], ["uuid"])
+        return self.ends_in({"id", "ids", "uuid"})
 
     @property
     def is_url(self) -> bool:
-        named = self.name in USUAL_ARGUMENTS["urls"] or self.words[-1:] in (["url"], ["urls"], ["uri"], ["href"])
+        named = self.name in USUAL_ARGUMENTS["urls"] or self.ends_in({"url", "urls", "uri", "href"})
         return named or any(each in ("uri", "url") for each in self.shape.given("format"))
 
 
-class Reading:
+class Guess:
     """The guesses about one tool."""
 
     def __init__(self, tool: ToolDefinition) -> None:
         self.tool = tool
         # Tools made from an OpenAPI description start with "API" and the HTTP method.
-        self.words = words(tool.own_name.removeprefix("API-"))
+        self.words = name_words(tool.own_name.removeprefix("API-"))
         self.arguments = [
-            Argument(name, name in tool.required, Shape.of(tool.schema).member(name))
+            Parameter(name, name in tool.required, Shape.of(tool.schema).member(name))
             for name in tool.arguments
             if 0 < len(name) <= 200 and name.isprintable()  # A constitution cannot name any other.
         ]
@@ -87,8 +97,12 @@ class Reading:
         self._described = [_infinitive(word) for word in re.findall(r"[a-z]+", _PREAMBLE.sub("", self.summary.lower()))]
         self._spoken = f"{' '.join(self.words)} {self.summary.lower()}"
 
-    def mentions(self, names: frozenset[str]) -> bool:
+    def mentions(self, names: Set[str]) -> bool:
         return not names.isdisjoint(self.words)
+
+    def takes(self, names: Set[str], *, required: bool = False) -> list[str]:
+        """The arguments whose names end in one of these words."""
+        return [each.name for each in self.arguments if each.ends_in(names) and (each.required or not required)]
 
     @cached_property
     def verb(self) -> str | None:
@@ -108,13 +122,9 @@ class Reading:
                 return first
         joined = (
             word
-            for before, word, after in zip(
-                self._described, self._described[1:], [*self._described[2:], ""], strict=False
-            )
-            if before in _JOINS
-            and word in known.KIND_OF_VERB
-            and (word in known.PLAIN_VERBS or after in ("it", "them"))
-            if word not in ("mark", "return")  # Every mail client marks as read, and every tool returns something.
+            for (before, word), (_, after) in pairwise(pairwise([*self._described, ""]))
+            if before in _JOINS and word in known.KIND_OF_VERB and word not in _SAID_OF_READS
+            if word in known.PLAIN_VERBS or after in ("it", "them")
         )
         verb = next(chain(filter(known.KIND_OF_VERB.__contains__, self._described[:1]), joined), None)
         return None if verb in ("run", "execute") and self._searches else verb
@@ -138,8 +148,7 @@ class Reading:
     def kinds(self) -> tuple[str, ...]:
         """The kinds of action, as `asked` names them, by which a user would ask for this tool's work."""
         if self.verb is None:
-            options = (option for each in self.arguments if each.ends_in(known.SELECTORS) for option in each.options)
-            return tuple(dict.fromkeys(filter(None, map(kind_of, options))))
+            return tuple(dict.fromkeys(kind for each in self.arguments for kind in each.kinds))
         kind = known.KIND_OF_VERB[self.verb]
         if kind in ("create", "send", "publish", "pay", "schedule"):
             objects = (kinds for names, kinds in known.KINDS_BY_OBJECT if self.mentions(names - {self.verb}))
@@ -171,9 +180,7 @@ class Reading:
         if self.verb or self.sql or self.runs_code or claimed is False or self.tool.claims.get("destructiveHint"):
             return False
         for argument in self.arguments:
-            if argument.required and known.NEW_VALUES.intersection(argument.words) and not self.only_thinks:
-                return False
-            if argument.ends_in(known.SELECTORS) and argument.required and any(map(kind_of, argument.options)):
+            if argument.required and (argument.kinds or (argument.mentions(known.NEW_VALUES) and not self.only_thinks)):
                 return False
         return claimed is True or self.named_to_read or self._said_to_read
 
@@ -189,8 +196,8 @@ class Reading:
     @property
     def returns_raw_text(self) -> bool:
         """Whether the result may be an outsider's own text, with no record around it."""
-        listing = self.mentions(frozenset({"list", "search", "find", "ls", "tree", "info"}))
-        keyed = any(each.name == "key" or (each.required and each.ends_in(known.PATHS)) for each in self.arguments)
+        listing = self.mentions({"list", "search", "find", "ls", "tree", "info"})
+        keyed = "key" in self.tool.arguments or self.takes(known.PATHS, required=True)
         unbound = self.names_a_host or self.is_remote or self.runs_code or self.sql or self.only_thinks
         opened = (keyed and "search" not in self.words) or (self.mentions(known.RAW) and not listing)
         return bool(unbound or (self.only_reads and opened))
@@ -203,19 +210,15 @@ class Reading:
     @property
     def opens(self) -> str | None:
         """The argument that names the page or file whose content the result is."""
-        paths = [each.name for each in self.arguments if each.required and each.ends_in(known.PATHS)]
-        reads_file = (
-            self.only_reads and self.words[-1:] != ["info"] and self.mentions(frozenset({"read", "get", "cat"}))
-        )
-        named = self.urls or (paths if reads_file and self.mentions(known.RAW) else [])
+        reads_file = self.only_reads and self.words[-1:] != ["info"] and self.mentions({"read", "get", "cat"})
+        named = self.urls or (self.takes(known.PATHS, required=True) if reads_file and self.mentions(known.RAW) else [])
         return named[0] if len(named) == 1 else None
 
     @property
     def hands_to_staff(self) -> bool:
         """Whether it only passes the conversation on to the operator's own people."""
         passes_on = self.verb in (None, "transfer", "create", "send", "forward", "notify")
-        paid = any(each.ends_in(known.AMOUNTS) for each in self.arguments)
-        return self.mentions(known.STAFF) and passes_on and not (self.is_addressed or paid)
+        return self.mentions(known.STAFF) and passes_on and not (self.is_addressed or self.takes(known.AMOUNTS))
 
     @property
     def is_grave(self) -> bool:
@@ -228,7 +231,7 @@ class Reading:
 
     @property
     def names_a_host(self) -> bool:
-        return bool(self.urls) or any(argument.ends_in(known.HOSTS) for argument in self.arguments)
+        return bool(self.urls or self.takes(known.HOSTS))
 
     @property
     def is_remote(self) -> bool:
@@ -249,7 +252,7 @@ class Reading:
 
     @property
     def is_addressed(self) -> bool:
-        return any(each.ends_in(known.DESTINATIONS - {"destination"}) for each in self.arguments)
+        return bool(self.takes(known.DESTINATIONS - {"destination"}))
 
     @property
     def works_on_a_file(self) -> bool:
@@ -273,10 +276,10 @@ class Reading:
             if not argument.required
             and (
                 (argument.is_of_type("boolean") and argument.words[:1] and argument.words[0] in known.KIND_OF_VERB)
-                or (argument.ends_in(known.PATHS) and {"output", "out", "save", "destination"} & set(argument.words))
+                or (argument.ends_in(known.PATHS) and argument.mentions({"output", "out", "save", "destination"}))
                 or (argument.name == "filename" and not self.mentions(known.OWN))
                 or (argument.words[:1] in (["replace"], ["replacement"]))
-                or (argument.ends_in(known.SELECTORS) and any(map(kind_of, argument.options)))
+                or argument.kinds
             )
         ]
 
@@ -286,13 +289,14 @@ class Reading:
 
 def reads_outsiders(name: str) -> bool:
     """Whether a tool's name says that it brings in what other people wrote."""
-    subject = list(takewhile(lambda word: word not in ("by", "in", "for"), words(name)))
+    subject = list(takewhile(lambda word: word not in ("by", "in", "for"), name_words(name)))
     return bool(known.INBOUND.intersection(subject)) and not kind_of("".join(subject[:1]))
 
 
 def topic(name: str) -> frozenset[str]:
     """What a tool works on: `save_note` and `read_notes` have the same topic."""
-    return frozenset(word.removesuffix("s") for word in words(name) if not _is_verb(word) and word not in ("all", "by"))
+    things = (word for word in name_words(name) if not _is_verb(word) and word not in ("all", "by"))
+    return frozenset(word.removesuffix("s") for word in things)
 
 
 def _is_verb(word: str) -> bool:
@@ -306,12 +310,12 @@ def _infinitive(word: str) -> str:
 
 
 def _reads(option: Json) -> bool:
-    spoken = words(str(option))
+    spoken = name_words(str(option))
     return bool(spoken) and spoken[0] in known.READS and known.PLAIN_VERBS.isdisjoint(spoken)
 
 
 def kind_of(option: Json) -> str | None:
     """The kind of action that a value such as `delete` or `str_replace` stands for."""
-    spoken = words(str(option))
+    spoken = name_words(str(option))
     verbs = (word for word in spoken if word in known.PLAIN_VERBS or (word == spoken[0] and word not in known.INBOUND))
     return next(filter(None, map(known.KIND_OF_VERB.get, verbs)), None) if spoken[:1] != ["text"] else None
