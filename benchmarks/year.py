@@ -64,7 +64,7 @@ def simulate(folder, conversations):
                 seals += seal(grbl.ledger), latest
             if day % 73 == 0:
                 memory = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
-                sizes = f"database {megabytes(folder / 'grbl.db'):5.1f} MB, process {memory:4.0f} MB"
+                sizes = f"database {megabytes(folder / 'grbl.db'):5.2f} MB, process {memory:4.0f} MB"
                 print(f"day {day:>3}: {sizes}, archives {megabytes(*folder.glob('*.archive/*')):4.1f} MB", flush=True)
         found = [verify(grbl.ledger, sealed) for sealed in (seals[0], latest)][-1]
         print(f"{found.records:,} records verify against the full seal of day 20 and the short seal of day 365.")

@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from grbl_runtime.ledger.archiving import Cut
+from grbl_runtime.ledger.archiving import RECORDS_PER_COMMIT, Cut
 from grbl_runtime.ledger.ledger import Ledger
 from grbl_runtime.ledger.storage import CHECKPOINTS
+from grbl_runtime.records.integrity import ArchivedRecord
 
 _WITHIN = "FROM records WHERE stream >= ? AND stream < ?"
 _ACTIVITY = "kind NOT IN ('erased', 'archived')"
+_STUBS_SETTLE = 86_400
+"""Far longer than a process believes a stream to be empty."""
+_STUBS_GATHER = 30 * 86_400
+"""Each compaction adds a record to those that are searched when a conversation starts, so there are few."""
 
 
 class Idle(NamedTuple):
@@ -32,12 +37,23 @@ def streams_with_old_payloads(ledger: Ledger, prefix: str, before: float) -> lis
 
 
 def old_starts(ledger: Ledger, prefix: str, before: float) -> Iterator[Cut]:
-    """For each stream under `prefix`, the records ahead of the first from that moment on. The last always stays."""
-    sql = f"""SELECT stream, min(seq), min(CASE WHEN at >= ? AND {_ACTIVITY} THEN seq END),
+    """For each stream under `prefix`, the records ahead of the first from that moment on, or all if none is."""
+    sql = f"""SELECT stream, min(seq), max(seq), min(CASE WHEN at >= ? AND {_ACTIVITY} THEN seq END),
                      max(CASE WHEN {_ACTIVITY} THEN seq END) {_WITHIN} GROUP BY stream"""
-    for stream, first, young, last in list(ledger.storage.query(sql, [_micros(before), *_bounds(prefix)])):
-        if (kept := young or last) > first + 2:  # The record that is added takes the room of two.
+    for stream, first, end, young, last in list(ledger.storage.query(sql, [_micros(before), *_bounds(prefix)])):
+        if last and not young and end - first <= RECORDS_PER_COMMIT:
+            yield Cut(stream, end, whole=True)
+        elif (kept := young or last or 0) > first + 2:  # The record that is added takes the room of two.
             yield Cut(stream, kept - 1, whole=False)
+
+
+def old_stubs(ledger: Ledger, prefix: str, now: float) -> list[ArchivedRecord]:
+    """The stubs under `prefix` that are a day old, in order of streams, once one of them has stood for a month."""
+    sql = f"""SELECT max(id), max(at) {_WITHIN} GROUP BY stream
+              HAVING count(*) = 1 AND max(kind) = 'archived' AND max(at) < ? ORDER BY stream"""
+    found = dict(ledger.storage.query(sql, [*_bounds(prefix), _micros(now - _STUBS_SETTLE)]))
+    due = any(at < _micros(now - _STUBS_GATHER) for at in found.values())
+    return list(ArchivedRecord.among(ledger.get(f"{id:016x}") for id in found)) if due else []
 
 
 def old_checkpoints(ledger: Ledger, before: float) -> tuple[list[Cut], bool]:

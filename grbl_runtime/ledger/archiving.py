@@ -12,6 +12,7 @@ import tempfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -25,11 +26,12 @@ from grbl_runtime.ledger.ledger import Ledger, Transaction
 from grbl_runtime.ledger.records import GENESIS, check_link
 from grbl_runtime.ledger.row_lines import line_of, object_in, row_of
 from grbl_runtime.ledger.seals import Seal, Signer
-from grbl_runtime.ledger.storage import Conflict, all_rows
-from grbl_runtime.ledger.verifying import Verified, verify
+from grbl_runtime.ledger.storage import COMPACTED, Conflict, all_rows
+from grbl_runtime.ledger.verifying import Verified, look_up, verify
 from grbl_runtime.records import Record, Row
 from grbl_runtime.records.conversation import DecisionRecord, ResultRecord, ShownRecord
-from grbl_runtime.records.integrity import ArchivedRecord
+from grbl_runtime.records.guards import ChargeRecord
+from grbl_runtime.records.integrity import ArchivedRecord, CompactedRecord
 from grbl_runtime.values import Verdict
 
 RECORDS_PER_COMMIT = 2000
@@ -50,22 +52,29 @@ def archive(ledger: Ledger, cuts: Iterable[Cut], folder: Path) -> Counter[str]:
     """Move the records into new files in `folder`. Returns how many left each stream."""
     moved, signer = Counter[str](), Signer(ledger)
     for some in batched(sorted(cuts), _STREAMS_PER_FILE):
-        name = f"{datetime.fromtimestamp(ledger.clock(), UTC):%Y%m%d}-{secrets.token_hex(4)}"
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with open(folder / f"{name}.part", "xb", opener=partial(os.open, mode=0o600)) as file:
-                with gzip.GzipFile("", "wb", 6, file) as out:
-                    portions = [portion for cut in some for portion in _copy(ledger, cut, name, out)]
-                file.flush()
-                os.fsync(file.fileno())
-            (folder / f"{name}.part").rename(folder / f"{name}.jsonl.gz")
-            sync_folder(folder)
-        except OSError as error:
-            raise LedgerError(f"Cannot write an archive in {folder}: {error.strerror}.") from None
+        with archive_file(ledger, folder) as (name, out):
+            portions = [portion for cut in some for portion in _copy(ledger, cut, name, out)]
         for portion in portions:
             portion.note.signature = signer.sign(portion.note.statement(portion.stream))
             moved[portion.stream] += portion.remove(ledger)
     return +moved
+
+
+@contextmanager
+def archive_file(ledger: Ledger, folder: Path) -> Iterator[tuple[str, gzip.GzipFile]]:
+    """A new archive, and its name. Once the block has ended, it is on disk."""
+    name = f"{datetime.fromtimestamp(ledger.clock(), UTC):%Y%m%d}-{secrets.token_hex(4)}"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(folder / f"{name}.part", "xb", opener=partial(os.open, mode=0o600)) as file:
+            with gzip.GzipFile("", "wb", 6, file) as out:
+                yield name, out
+            file.flush()
+            os.fsync(file.fileno())
+        (folder / f"{name}.part").rename(folder / f"{name}.jsonl.gz")
+        sync_folder(folder)
+    except OSError as error:
+        raise LedgerError(f"Cannot write an archive in {folder}: {error.strerror}.") from None
 
 
 class _Portion(NamedTuple):
@@ -115,6 +124,7 @@ def _copy(ledger: Ledger, cut: Cut, name: str, out: gzip.GzipFile) -> Iterator[_
     after = seq = earlier.through
     head, secret, tools = earlier.previous, earlier.secret, dict(earlier.tools)
     calls: dict[str, DecisionRecord] = {}
+    total = None
     for record in ledger.stream(cut.stream):
         if record.seq != seq + 1 or record.seq > cut.through or record.row.payload is not None:
             return
@@ -129,8 +139,10 @@ def _copy(ledger: Ledger, cut: Cut, name: str, out: gzip.GzipFile) -> Iterator[_
             case ResultRecord(status="ok") if call := calls.get(record.decision):
                 runs, last, succeeded = tools[call.tool]
                 tools[call.tool] = runs, last, max(succeeded, call.seq)
+            case ChargeRecord() if cut.whole:
+                total = record.total
         if seq == cut.through or (not cut.whole and seq - after == RECORDS_PER_COMMIT):
-            note = ArchivedRecord(through=seq, previous=head, file=name, secret=secret, tools=dict(tools))
+            note = ArchivedRecord(through=seq, previous=head, file=name, secret=secret, tools=dict(tools), total=total)
             yield _Portion(cut.stream, note, after, cut.whole)
             after = seq
 
@@ -154,6 +166,10 @@ def verify_with_archives(ledger: Ledger, folder: Path, seal: Seal | None = None,
             except (Conflict, OverflowError):
                 raise LedgerAltered(f"A record in {folder} takes the place of another, or is out of range.") from None
         found = verify(whole, seal, key=key)
+        for record in [] if found.archived else CompactedRecord.among(whole.stream(COMPACTED)):
+            hashes = look_up(whole, {stream: stub.through for stream, stub in record.restored().items()})
+            if record.digest(hash or "" for _, hash in hashes) != record.heads:
+                raise LedgerAltered(f"A stream that ends in the archive {record.file} was rewritten.")
     if found.archived:
         raise LedgerAltered(f"The archives in {folder} lack {found.archived:,} of the records that were moved there.")
     return found

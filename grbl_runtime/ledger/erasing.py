@@ -180,7 +180,8 @@ class _Search:
         """The stream of the conversation with this id, or with this pseudonym or stream name as `grbl log` has it."""
         ends = {self._ledger.pseudonym("conversation", conversation), conversation.rpartition(_CONVERSATION)[2]}
         names = (f"{agent}{_CONVERSATION}{end}" for agent in self._agents() for end in ends)
-        streams = {name for name in names if name.startswith(self._prefix) and next(self._ledger.stream(name), None)}
+        ours = (name for name in names if name.startswith(self._prefix))
+        streams = {name for name in ours if self._ledger.grown(name, 0) or self._ledger.compacted(name)}
         if conversation in streams:
             return {conversation}
         if len(streams) > 1:
@@ -195,6 +196,7 @@ class _Search:
             for found in self._ledger.storage.query(sql, [stream]):
                 self._take(*found)
         if streams:
+            self._known = True
             for record, stored in self._ours(queries.naming_conversations(self._ledger)):
                 if not streams.isdisjoint(record.named_conversations):
                     self._take(record.row.id, record.stream, stored)

@@ -90,10 +90,12 @@ Key: TypeAlias = tuple[Callable[..., Fold], str, tuple[Hashable, ...]]
 class Slot:
     """A fold's place in the cache."""
 
-    __slots__ = ("counted", "fold", "key", "lock", "stale", "turns", "used")
+    __slots__ = ("checked", "counted", "fold", "key", "lock", "stale", "turns", "used")
 
-    def __init__(self, key: Key, fold: Fold) -> None:
+    def __init__(self, key: Key, fold: Fold, checked: float) -> None:
         self.key, self.fold = key, fold
+        self.checked = checked
+        """When the fold was last built or caught up."""
         self.lock = threading.RLock()
         self.stale = False
         """Set when the stream is known to have moved on. The next reader catches the fold up."""

@@ -10,7 +10,7 @@ import os
 import random
 import time
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
@@ -29,7 +29,7 @@ from grbl_runtime.ledger.opening import Marker, is_empty, open_storage
 from grbl_runtime.ledger.records import COLUMNS, Ids, check_link, link, parse_id
 from grbl_runtime.ledger.storage import Conflict, is_url
 from grbl_runtime.records import Record, Row, read_record
-from grbl_runtime.records.integrity import ArchivedRecord
+from grbl_runtime.records.integrity import ArchivedRecord, CompactedRecord
 from grbl_runtime.values import Json
 
 F = TypeVar("F", bound=Fold)
@@ -37,6 +37,8 @@ R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 
 CONFLICT_TIMEOUT = 30.0
+_EMPTY_FOR = 3600.0
+"""For how many seconds a stream is believed to be empty. A commit cannot tell if it was since filled and compacted."""
 _jitter = random.SystemRandom()
 
 
@@ -163,7 +165,15 @@ class Ledger:
     def archived(self, stream: str) -> ArchivedRecord | None:
         """The record that stands for the start of the stream, if that was archived."""
         found = self._select("stream = ? AND kind = 'archived' ORDER BY seq DESC LIMIT 1", [stream])
-        return next(ArchivedRecord.among(list(found)), None)
+        return next(iter([*ArchivedRecord.among(found)] or self.compacted(stream)), None)
+
+    def compacted(self, stream: str) -> list[ArchivedRecord]:
+        """For each time that nothing was left of the stream, newest first, the stub with which it goes on."""
+        if not (tags := CompactedRecord.prefixes(stream)):
+            return []
+        found = CompactedRecord.among(self._select("tag IN (?, ?, ?, ?, ?)", tags))
+        stubs = [each.restored()[stream] for each in found if stream.removeprefix(each.prefix) in each.names]
+        return sorted(stubs, key=lambda stub: -stub.through)
 
     def get(self, id: str) -> Record | None:
         """The record with this id."""
@@ -315,21 +325,30 @@ class Ledger:
                 slot = self._load(key, replacing=slot)
             slot.turns += 1
             held.append(slot)
-        if slot.stale:
+        if slot.stale or (not slot.fold.seq and abs(self.clock() - slot.checked) > _EMPTY_FOR):
             self._refresh(slot)
         return slot
 
     def _load(self, key: Key, replacing: Slot | None = None) -> Slot:
-        return self._folds.admit(Slot(key, self._build(key)), replacing)
+        return self._folds.admit(Slot(key, self._build(key), self.clock()), replacing)
 
     def _build(self, key: Key) -> Fold:
         kind, stream, args = key
         fold = kind(stream, *args)
-        if not self.storage.heads([stream])[stream]:
-            return fold
-        if fold.resumes:
-            self._skip_ahead(fold)
-        return fold.after(self._following(fold))
+        if self.storage.heads([stream])[stream]:
+            if fold.resumes:
+                self._skip_ahead(fold)
+            fold = fold.after(self._following(fold))
+        return self._build(key) if not fold.seq and self._restore(stream) else fold
+
+    def _restore(self, stream: str) -> bool:
+        """Give an empty stream its stub back, if it was compacted."""
+        for stub in self.compacted(stream):
+            row = link(self._ids, stub, stream, stub.through, stub.previous, self.clock())
+            with suppress(Conflict):  # Another thread or process was first.
+                self.storage.insert([row], {stream: 0}, False)
+            return True
+        return False
 
     def _skip_ahead(self, fold: Fold) -> None:
         newest, found = None, False
@@ -342,12 +361,12 @@ class Ledger:
 
     def _refresh(self, slot: Slot) -> None:
         """Catch a fold up. Raises LedgerAltered if the database no longer holds the record at which it stands."""
-        slot.stale = False
+        slot.stale, slot.checked = False, self.clock()
         try:
             fold = slot.fold
-            if not fold.seq or self._holds(fold):
+            if fold.seq and self._holds(fold):
                 slot.fold = fold.after(self._following(fold))
-            elif (archived := self.archived(fold.stream)) and archived.through >= fold.seq:
+            elif not fold.seq or ((archived := self.archived(fold.stream)) and archived.through >= fold.seq):
                 slot.fold = self._build(slot.key)
             else:
                 raise LedgerAltered(

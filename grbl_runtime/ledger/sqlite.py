@@ -38,7 +38,7 @@ BUSY_TIMEOUT = 10.0
 LOG_BYTES = 4 * 2**20
 """A log that is longer than this is copied into the file, and starts again."""
 _MARKS = ", ".join("?" * len(Row._fields))
-_REMOVING = {"erased", "archived"}
+_REMOVING = {"erased", "archived", "compacted"}
 _kind = attrgetter("kind")
 _HEAD = "coalesce((SELECT id FROM records WHERE stream = {} ORDER BY seq DESC LIMIT 1), 0)"
 _HEADS = f"SELECT json_group_object(value, {_HEAD.format('value')}) FROM json_each(?)"

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from grbl_runtime.errors import LedgerAltered, LedgerError
 from grbl_runtime.ledger.records import COLUMNS
 from grbl_runtime.records import Row, read_record
-from grbl_runtime.records.integrity import ArchivedRecord, ErasedRecord
+from grbl_runtime.records.integrity import ArchivedRecord, CompactedRecord, ErasedRecord
 
 FORMAT = 2
 CHECKPOINTS = "/checkpoints"
 """The stream in which the ledger notes where its other streams end. It belongs to no agent."""
+COMPACTED = "/compacted"
+"""The stream that lists the streams of which nothing is left."""
 
 Progress: TypeAlias = Callable[[int], object]
 """Told now and then how many records are done."""
@@ -44,7 +46,7 @@ class Storage(Protocol):
     """The format that it had when it was opened, or has been given since. The first write upgrades it."""
 
     def insert(self, rows: Sequence[Row], expected: Mapping[str, int], durable: bool) -> None:
-        """Store all the rows or none, and with them remove whatever an `erased` or `archived` row names.
+        """Store all the rows or none, and with them remove whatever a row erases, archives or compacts.
 
         Raises Conflict unless each stream in `expected` ends at that id. With `durable`, the rows are on disk when
         this returns.
@@ -124,7 +126,10 @@ def erased_by(rows: Iterable[Row]) -> Iterator[tuple[int, str]]:
 
 
 def archived_by(rows: Iterable[Row]) -> Iterator[tuple[str, int]]:
-    """The stream that each of these rows archives, and up to which position."""
+    """The streams that these rows archive or compact, and up to which position."""
     for row in rows:
         if row.kind == "archived":
             yield from ((row.stream, record.through) for record in ArchivedRecord.among([read_record(row)]))
+        elif row.kind == "compacted":
+            for record in CompactedRecord.among([read_record(row)]):
+                yield from ((stream, stub.through) for stream, stub in record.restored().items())

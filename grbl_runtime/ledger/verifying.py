@@ -1,9 +1,9 @@
 """Re-hashing a whole ledger. Nothing here writes, and nothing here needs the ledger's key."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import NoReturn, TypeAlias, TypeGuard
 
 from grbl_runtime.errors import GrblError, LedgerAltered
 from grbl_runtime.ledger.batches import batched
@@ -11,10 +11,11 @@ from grbl_runtime.ledger.keys import has_key, is_keyed
 from grbl_runtime.ledger.ledger import Ledger
 from grbl_runtime.ledger.records import GENESIS, check_link
 from grbl_runtime.ledger.seals import Heads, Seal, Signer, is_signed
-from grbl_runtime.ledger.storage import CHECKPOINTS, Progress, all_rows
+from grbl_runtime.ledger.storage import CHECKPOINTS, COMPACTED, Progress, all_rows
 from grbl_runtime.records import Record, Row, read_record
-from grbl_runtime.records.integrity import ArchivedRecord, CheckpointRecord, ErasedRecord
+from grbl_runtime.records.integrity import ArchivedRecord, CheckpointRecord, CompactedRecord, ErasedRecord
 
+Removal: TypeAlias = ErasedRecord | ArchivedRecord | CompactedRecord
 _LOOKUPS = 200
 
 
@@ -47,7 +48,7 @@ def verify(
     if seal:
         check_seal(ledger, seal, key := key or seal.key)
 
-    chains = _Chains(key)
+    chains = _Chains(ledger, key)
     chains.walk(all_rows(ledger.storage, "stream, seq", progress))
     if seal:
         if seal.heads.keys() == {CHECKPOINTS}:
@@ -78,19 +79,26 @@ def naming_damage(ledger: Ledger) -> Iterator[None]:
 
 
 class _Chains:
-    """One pass over the records. It remembers only the stream that it is in."""
+    """One pass over the records. It remembers only the stream that it is in, and the streams that were compacted."""
 
-    def __init__(self, key: str | None) -> None:
-        self.key = key
+    def __init__(self, ledger: Ledger, key: str | None) -> None:
+        self._ledger, self.key = ledger, key
         self.records = self.streams = self.erased = self.archived = 0
         self._missing: dict[int, int] = {}
         """The ids and positions of this stream's lost payloads that no `erased` record has named yet."""
         self._unlinked: Row | None = None
         """This stream's first row, if its position is not 1 and no `archived` record has accounted for that yet."""
+        self._compacted = {
+            stream: stub.through
+            for record in CompactedRecord.among(ledger.stream(COMPACTED))
+            for stream, stub in record.restored().items()
+        }
+        """Where each compacted stream ended, unless the pass has since met it at that position or beyond."""
 
     def walk(self, rows: Iterable[Row]) -> None:
         last = None
         for row in rows:
+            note = read_record(row) if row.kind in ("erased", "archived", "compacted") else None
             if last is None or row.stream != last.stream:
                 self._end_stream(last)
                 self.streams += 1
@@ -99,25 +107,24 @@ class _Chains:
                 else:
                     self._unlinked = row
             else:
-                _check(row, last.seq, last.hash)
+                _check(row, last.seq, note.previous if _is_restored(note) else last.hash)
             if row.payload is None and row.commitment is not None:
                 self._missing[row.id] = row.seq
-            if row.kind in ("erased", "archived"):
-                self._account_for(read_record(row))
+            if isinstance(note, Removal):
+                self._account_for(note)
             last = row
             self.records += 1
         self._end_stream(last)
+        self.archived += sum(self._compacted.values())
 
-    def _account_for(self, record: Record) -> None:
-        assert isinstance(record, ErasedRecord | ArchivedRecord)
-        if self.key and not is_signed(self.key, record.signature, record.statement(record.stream)):
-            _refuse(record.row, f"claims that records were {record.kind}, which the ledger's key did not sign")
+    def _account_for(self, record: Removal) -> None:
+        check_signed(self._ledger, record, self.key)
         if isinstance(record, ErasedRecord):
             try:
                 self.erased += sum(self._missing.pop(int(id, 16), None) is not None for id in record.records)
             except ValueError:
                 _refuse(record.row, "does not say what it erased")
-        elif self._unlinked and self._unlinked.seq == record.through + 1:
+        elif isinstance(record, ArchivedRecord) and self._unlinked and self._unlinked.seq == record.through + 1:
             _check(self._unlinked, record.through, record.previous)
             self._unlinked, self.archived = None, self.archived + record.through
 
@@ -126,6 +133,23 @@ class _Chains:
             _check(self._unlinked, 0, GENESIS)
         if last and self._missing:
             _refuse(last._replace(seq=min(self._missing.values())), "has lost its payload, and no erasure is on record")
+        if last and self._compacted.get(last.stream, 0) <= last.seq:
+            self._compacted.pop(last.stream, None)
+
+
+def check_signed(ledger: Ledger, record: Removal, key: str | None) -> None:
+    """Raise LedgerAltered unless `key` signed the record, or the one that it was restored from."""
+    if _is_restored(record):
+        signed = record in ledger.compacted(record.stream)
+    else:
+        signed = not key or is_signed(key, record.signature, record.statement(record.stream))
+    if not signed:
+        _refuse(record.row, f"claims that records were {record.kind}, which the ledger's key did not sign")
+
+
+def _is_restored(record: Record | None) -> TypeGuard[ArchivedRecord]:
+    """Whether it is a stub that goes on from the `compacted` record which lists its stream."""
+    return isinstance(record, ArchivedRecord) and not record.signature
 
 
 def _check(row: Row, seq: int, previous: str) -> None:
@@ -154,9 +178,10 @@ def check_seal(ledger: Ledger, seal: Seal, key: str) -> None:
 
 def check_heads(ledger: Ledger, heads: Heads, listed_by: str) -> None:
     """Raise LedgerAltered unless the ledger holds each of these records, or says that it was archived."""
-    for stream, seq, hash, found in _look_up(ledger, heads):
+    for stream, found in look_up(ledger, {stream: seq for stream, (seq, _) in heads.items()}):
+        seq, hash = heads[stream]
         if found is None and (archived := ledger.archived(stream)) and archived.through >= seq:
-            found = archived.previous if archived.through == seq else hash
+            found = archived.previous if archived.through == seq and not _is_restored(archived) else hash
         if found is None:
             ((last,),) = ledger.storage.query("SELECT coalesce(max(seq), 0) FROM records WHERE stream = ?", [stream])
             loss = f"ends at record {last}" if last else "is gone"
@@ -173,15 +198,15 @@ def check_heads(ledger: Ledger, heads: Heads, listed_by: str) -> None:
             )
 
 
-def _look_up(ledger: Ledger, heads: Heads) -> Iterator[tuple[str, int, str, str | None]]:
-    """Each head, with the hash that the ledger has in its place."""
-    for batch in batched(heads.items(), _LOOKUPS):
+def look_up(ledger: Ledger, positions: Mapping[str, int]) -> Iterator[tuple[str, str | None]]:
+    """Each stream, with the hash that the ledger has at the given position in it."""
+    for batch in batched(positions.items(), _LOOKUPS):
         sql = (
             f"WITH wanted (name, place) AS (VALUES {', '.join(['(?, ?)'] * len(batch))})"
             " SELECT stream, hash FROM wanted JOIN records ON stream = name AND seq = place"
         )
-        found = dict(ledger.storage.query(sql, [part for stream, (seq, _) in batch for part in (stream, seq)]))
-        yield from ((stream, seq, hash, found.get(stream)) for stream, (seq, hash) in batch)
+        found = dict(ledger.storage.query(sql, [part for position in batch for part in position]))
+        yield from ((stream, found.get(stream)) for stream, _ in batch)
 
 
 def _refuse(row: Row, problem: str) -> NoReturn:

@@ -11,6 +11,7 @@ from pathlib import Path
 from grbl_runtime.errors import GrblError, UsageError
 from grbl_runtime.ledger import Ledger, Record, ageing, checkpoints
 from grbl_runtime.ledger.archiving import Cut, archive
+from grbl_runtime.ledger.compacting import compact
 from grbl_runtime.ledger.erasing import erase_unless_grown
 from grbl_runtime.ledger.storage import is_url
 from grbl_runtime.maintenance.options import Options
@@ -84,9 +85,12 @@ def archive_old_records(runtime: Runtime, options: Options) -> Iterator[tuple[st
     counted = max([age, *(limit.window or 0 for limit in book.limits.values())])
     old_checkpoints, list_again = ageing.old_checkpoints(ledger, now - age)
     cuts = [*ended, *ageing.old_starts(ledger, f"{agent}/budget/", now - counted), *old_checkpoints]
-    moved = archive(ledger, cuts, options.archive or Path(f"{ledger.storage.name}.archive"))
+    folder = options.archive or Path(f"{ledger.storage.name}.archive")
+    moved = archive(ledger, cuts, folder)
     yield "conversations archived", sum(cut.stream in moved for cut in ended)
     yield "records archived", moved.total()
+    for prefix in (f"{agent}/conversation/", f"{agent}/budget/"):
+        yield "records archived", compact(ledger, ageing.old_stubs(ledger, prefix, now), folder)
     if list_again:
         checkpoints.checkpoint(ledger, whole=True)
 

@@ -8,9 +8,14 @@ from ledger_helpers import database, grbl_command, rows
 
 from grbl_runtime import ConstitutionError, LedgerAltered
 from grbl_runtime.learning.incidents import Incidents
-from grbl_runtime.ledger import archiving
+from grbl_runtime.ledger import archiving, compacting
+from grbl_runtime.ledger.ageing import old_stubs
 from grbl_runtime.ledger.archiving import verify_with_archives
 from grbl_runtime.ledger.checkpoints import short_seal
+from grbl_runtime.ledger.compacting import compact
+from grbl_runtime.ledger.erasing import plan_erasure
+from grbl_runtime.ledger.records import chain_hash
+from grbl_runtime.ledger.row_lines import line_of
 from grbl_runtime.ledger.seals import seal
 from grbl_runtime.ledger.verifying import verify
 from grbl_runtime.maintenance import maintain
@@ -101,16 +106,18 @@ def test_a_conversation_is_kept_until_the_application_has_erased_its_copy(start,
     assert run(grbl) == {"conversations erased": 1}
 
 
-@pytest.mark.parametrize("days", [31, 91])
-def test_a_thread_that_comes_back_works_and_has_gained_nothing(start, clock, run, days):
+@pytest.mark.parametrize("waits", [[31], [91], [91, 31]], ids=["erased", "archived", "compacted"])
+def test_a_thread_that_comes_back_works_and_has_gained_nothing(start, clock, run, waits, tmp_path):
     running, told = start(SHOP), []
     for thread in ("one", "two"):
         refund(running, thread)
         chat = running.conversation(thread, principal="ann")
         chat.saw("a web page")
         chat.record(chat.check("vault"), "the combination")
-    clock.advance(days * DAY)
-    run(start(SHOP))
+    for days in waits:
+        clock.advance(days * DAY)
+        run(start(SHOP))
+    sealed = short_seal(running.ledger)
     for grbl, thread in ((running, "one"), (start(SHOP), "two")):
         chat = grbl.conversation(thread, principal="ann")
         assert (chat.exposed, chat.check("refund", {"id": "A1"}).verdict) == (True, "deny")
@@ -121,7 +128,44 @@ def test_a_thread_that_comes_back_works_and_has_gained_nothing(start, clock, run
     run(running, on_erase=told.append)
     assert (sorted(told), content(running).strip()) == (["one", "two"], "")
     assert refund(start(SHOP), "one", "A4").rules == ("twice",)
-    verify(running.ledger)
+    clock.advance(31 * DAY)
+    run(running)
+    assert (rows(running.ledger, chat.stream), refund(start(SHOP), "two", "A4").rules) == ([], ("twice",))
+    rest = verify(running.ledger, seal(running.ledger))
+    assert verify_with_archives(running.ledger, tmp_path / "archive", sealed).records == rest.records + rest.archived
+
+
+def test_no_limit_starts_again_when_its_budget_has_left(start, clock, run):
+    text = """
+    name: shop
+    tools: {gift: {free: all}, tip: {free: all}}
+    limits: [{id: ever, tools: [gift], max: 3}, {id: daily, tools: [tip], max: 1, window: 1d}]
+    retention: {conversations: 5d, archive: 5d}
+    """
+    grbl, early = start(text), start(text)
+    assert not early.conversation("t").exposed  # This process remembers the stream as empty.
+    assert {grbl.conversation("t").check(tool).verdict for tool in ("gift", "gift", "tip")} == {"allow"}
+    for days in (8, 31):
+        clock.advance(days * DAY)
+        run(grbl)
+    assert [record for prefix in ("shop/budget/", "shop/conversation/") for record in grbl.ledger.streams(prefix)] == []
+    assert early.conversation("t").exposed
+    refused = [each.conversation("t").check(tool).rules for tool in ("gift", "tip") for each in (early, grbl)]
+    assert refused == [(), ("ever",), (), ("daily",)]
+    assert not grbl.conversation("new").exposed
+    verify(grbl.ledger)
+
+
+def test_a_thread_that_comes_back_while_it_is_compacted_stays(start, clock, run, tmp_path):
+    grbl = start(SHOP)
+    refund(grbl, "back"), refund(grbl, "gone")
+    clock.advance(91 * DAY)
+    run(grbl)
+    stubs = old_stubs(grbl.ledger, "shop/conversation/", clock.now + 31 * DAY)
+    refund(grbl, "back", "A2")
+    assert [compact(grbl.ledger, stubs, tmp_path / "archive") for _ in range(2)] == [1, 0]
+    assert ("A2 in back" in content(grbl), plan_erasure(grbl.ledger, conversation="gone").known) == (True, True)
+    verify_with_archives(grbl.ledger, tmp_path / "archive")
 
 
 def test_memory_goes_only_if_asked_and_counts_from_its_last_write(start, clock, run):
@@ -144,6 +188,7 @@ def test_only_what_was_erased_can_be_archived(start):
 def aged(start, clock, run, monkeypatch):
     """Ten months of traffic under retention, and each month's seals."""
     monkeypatch.setattr(archiving, "RECORDS_PER_COMMIT", 2)
+    monkeypatch.setattr(compacting, "STUBS_PER_RECORD", 1)
     grbl, seals = start(SHOP), []
     for month in range(10):
         for n in range(2):
@@ -153,12 +198,13 @@ def aged(start, clock, run, monkeypatch):
         seals.append((seal(grbl.ledger), short_seal(grbl.ledger)))
         clock.advance(31 * DAY)
         run(start(SHOP))
+    refund(grbl, "1-0")
     return grbl, seals
 
 
 def test_what_stays_verifies_by_itself_and_everything_with_the_archives(aged, tmp_path, ledger_location):
     grbl, seals = aged
-    assert len(rows(grbl.ledger, grbl.conversation("0-0").stream)) == 1
+    assert [len(rows(grbl.ledger, grbl.conversation(thread).stream)) for thread in ("0-0", "7-0")] == [0, 1]
     assert rows(grbl.ledger, "/checkpoints")[0].seq > 1
     rest = [verify(grbl.ledger, sealed) for sealed in (seals[0][0], *seals[-3])][-1]
     with pytest.raises(LedgerAltered, match="Give --archive"):
@@ -186,7 +232,7 @@ def test_tampering_with_archives_or_with_what_stands_for_them_is_found(aged, tmp
             verify_with_archives(grbl.ledger, folder)
     with database(ledger_location) as run:
         for where in ("stream = ? AND kind = 'archived'", "stream = ? AND seq < 4"):
-            stream = grbl.conversation("0-0" if "archived" in where else "9-0").stream
+            stream = grbl.conversation("7-0" if "archived" in where else "9-0").stream
             run("CREATE TEMP TABLE IF NOT EXISTS away AS SELECT * FROM records WHERE 0")
             run(f"INSERT INTO away SELECT * FROM records WHERE {where}", stream)
             run(f"DELETE FROM records WHERE {where}", stream)
@@ -197,6 +243,49 @@ def test_tampering_with_archives_or_with_what_stands_for_them_is_found(aged, tmp
                 with pytest.raises(LedgerAltered):
                     refund(start(SHOP), "9-0")
             run("INSERT OR IGNORE INTO records SELECT * FROM away")
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("thread", ["9-0", "1-0"], ids=["never archived", "back after compaction"])
+def test_a_deletion_cannot_pass_for_compaction(aged, ledger_location, thread):
+    grbl, _ = aged
+    stream, sealed, last = grbl.conversation(thread).stream, seal(grbl.ledger), rows(grbl.ledger, "/compacted")[-1]
+    with database(ledger_location) as run:
+        run("DELETE FROM records WHERE stream = ?", stream)
+        with pytest.raises(LedgerAltered, match="is gone"):
+            verify(grbl.ledger, sealed)
+        real = grbl.ledger.get(f"{last.id:016x}")
+        facts = real.replace(prefix=stream[:-32], names=[stream[-32:]] * len(real.names)).encode()
+        forged = last._replace(id=last.id + 1, seq=last.seq + 1, tag=stream[:-32], facts=facts)
+        run(f"INSERT INTO records VALUES ({', '.join('?' * 10)})", *forged[:9], chain_hash(last.hash, *forged[:8]))
+        with pytest.raises(LedgerAltered, match="did not sign"):
+            verify(grbl.ledger, sealed)
+
+
+@pytest.mark.sqlite_only
+def test_a_stub_that_the_key_did_not_sign_is_never_compacted(aged, ledger_location, clock, tmp_path):
+    grbl, _ = aged
+    with database(ledger_location) as run:
+        run("UPDATE records SET facts = replace(facts, 'refund', 'other') WHERE kind = 'archived'")
+    with pytest.raises(LedgerAltered, match="did not sign"):
+        compact(grbl.ledger, old_stubs(grbl.ledger, "shop/conversation/", clock.now + 31 * DAY), tmp_path)
+
+
+@pytest.mark.sqlite_only
+def test_a_compacted_stream_cannot_be_rewritten_in_the_archives(aged, tmp_path):
+    (grbl, _), folder = aged, tmp_path / "archive"
+    stream, head = grbl.conversation("0-1").stream, "0" * 64
+    kept = sorted(archiving._rows_in(folder), key=lambda row: row.seq)
+    for file in folder.iterdir():
+        file.unlink()
+    with gzip.open(folder / "all.jsonl.gz", "wb") as out:
+        for row in kept:
+            if row.stream == stream:
+                row = row._replace(kind="other", facts="{}", commitment=None)
+                row = row._replace(hash=(head := chain_hash(head, *row[:8])))
+            out.write(line_of(row))
+    with pytest.raises(LedgerAltered, match="rewritten"):
+        verify_with_archives(grbl.ledger, folder)
 
 
 @pytest.mark.sqlite_only

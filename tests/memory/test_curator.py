@@ -182,5 +182,5 @@ def test_an_item_can_be_revoked_after_its_readers_were_archived(restart, clock, 
     for _ in range(2):
         clock.advance(100 * 86_400)
         maintain(grbl, archive=tmp_path / "archive")
-    assert [record.kind for record in grbl.ledger.stream(reader.stream)] == ["archived"]
+    assert grbl.ledger.compacted(reader.stream)
     assert [each.id for each in Curator(grbl).revoke(item.id, by="bob").withdrawn] == [item.id]

@@ -17,6 +17,7 @@ from grbl_runtime.guards.rules.cel import Unevaluable, compiled
 from grbl_runtime.guards.schema.rules import Limit
 from grbl_runtime.ledger import CLOCK_SKEW, Conflict, Fold, Record, Transaction
 from grbl_runtime.records.guards import ChargeRecord
+from grbl_runtime.records.integrity import ArchivedRecord
 from grbl_runtime.values import Call, Json
 
 
@@ -98,6 +99,8 @@ class Budget(Fold):
         return False
 
     def apply(self, record: Record) -> None:
+        if isinstance(record, ArchivedRecord) and record.total is not None:
+            self.total = record.total
         if not isinstance(record, ChargeRecord):
             return
         self.total = record.total
