@@ -47,6 +47,12 @@ def judged_by(function=is_good, **options):
     return {"evaluators": {"check": FunctionEvaluator(function, **{"lineage": "unit-tests", **options})}}
 
 
+def routed(router, chat):
+    """The model that would answer a further request, which starts no turn."""
+    with router.serve(chat, new_turn=False, shadow=None) as serving:
+        return serving.model
+
+
 class Driver:
     def __init__(self, agent, messages):
         self.agent, self.messages, self.thread = agent, list(messages), list(messages)
@@ -101,7 +107,7 @@ class Agent:
     def served_by(self, model, **who):
         """The id of a new conversation that is routed to this model."""
         for id in (f"thread-{next(_ids)}" for _ in range(2000)):
-            if self.router.route(self.grbl.conversation(id, **who)).model == model:
+            if routed(self.router, self.grbl.conversation(id, **who)) == model:
                 return id
         raise AssertionError(f"{model} serves nobody")
 

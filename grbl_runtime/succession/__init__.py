@@ -1,5 +1,6 @@
 """Earned succession: a new model wins traffic on evidence, context by context, and loses it when it degrades."""
 
+from grbl_runtime.core.routing import Driver, Step, ToolCall, Variant, model_id
 from grbl_runtime.succession.evaluators import (
     Evaluator,
     FunctionEvaluator,
@@ -10,7 +11,7 @@ from grbl_runtime.succession.evaluators import (
 from grbl_runtime.succession.evidence import Office
 from grbl_runtime.succession.router import Router
 from grbl_runtime.succession.successions import Successions
-from grbl_runtime.succession.turns import Action, Attempt, Case, Driver, Step, ToolCall, Variant, model_id
+from grbl_runtime.succession.turns import Action, Attempt, Case
 
 __all__ = [
     "Action",

@@ -4,7 +4,7 @@ Invariant: the model, the probability, the turn and the budget are all settled b
 keyed draws and earlier records alone. Nothing about a turn's outcome can decide whether it counts.
 """
 
-from collections.abc import Callable
+import math
 from typing import NamedTuple
 
 from grbl_runtime.core.journal import Journal
@@ -21,13 +21,13 @@ from grbl_runtime.succession.writing import write
 NO_CONTEXT = "default"
 
 
-class Route(NamedTuple):
-    """Who answers a request. `model` is None where no succession applies."""
+class Choice(NamedTuple):
+    """Who answers a request."""
 
-    model: str | None = None
-    office: str | None = None
+    model: str
+    office: str
     """The successor's office if it answers, else "incumbent" or "emeritus"."""
-    probability: float | None = None
+    probability: float = 1.0
     """The chance that this conversation had of getting this model."""
 
 
@@ -41,10 +41,128 @@ class Pairing(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    route: Route = Route()
+    choice: Choice
     pairing: Pairing | None = None
     holds_at: int | None = None
-    """The route holds for the conversation's later requests, for as long as the succession's stream ends here."""
+    """The choice holds for the conversation's later requests, for as long as the succession's stream ends here."""
+
+
+class Assigner:
+    """Routes one request."""
+
+    def __init__(self, experiment: Experiment, chat: Journal, new_turn: bool) -> None:
+        self._experiment, self._spec, self._chat, self._new_turn = experiment, experiment.spec, chat, new_turn
+        self._context = POOLED if self._spec.pooled else chat.context or NO_CONTEXT
+        self._reserved = False
+
+    def assign(self) -> Assignment:
+        """A pairing comes with a place in this process's budget of shadows, which the caller must release."""
+        assignment = None
+        try:
+            return (assignment := write(self._chat.runtime, self._spec, self._commit))
+        finally:
+            if self._reserved and not (assignment and assignment.pairing):
+                self._experiment.slots.release()
+
+    def _commit(self, txn: Transaction, state: SuccessionState) -> Assignment:
+        spec, generation = self._spec, state.generation
+        if generation.terms != self._experiment.terms:
+            return Assignment(self._out_of_date(generation))
+
+        seats = _seats(txn, spec, self._chat)
+        seat = seat_of(txn, spec, self._chat, generation) or self._draw(generation, seats)
+        choice, pairing = current_choice(spec, generation, seat, txn.now), None
+        if choice.model not in self._experiment.models:
+            choice = Choice(spec.incumbent, "incumbent")
+        if self._new_turn and seat.observe is not None:
+            seat = seat.replace(turn=seat.turn + 1)
+            if seat.turn == seat.observe:
+                seat.observe = self._turn_to_observe(seat.turn)
+                if self._observable(generation, seat, choice.model, txn.now):
+                    pairing = self._observe(txn, state, seat, choice.model)
+        if seat is not seats.last:
+            txn.add(seats, seat)
+        lasts = seat.observe is None and not any(generation.outage(name, txn.now) for name in generation.outages)
+        return Assignment(choice, pairing, state.seq if lasts else None)
+
+    def _draw(self, generation: Generation, seats: Tail) -> SeatRecord:
+        spec, context, before = (
+            self._spec,
+            generation.context(self._context),
+            next(SeatRecord.among([seats.last]), None),
+        )
+        # A conversation that is under way was not drawn afresh, so it is no part of the probe.
+        share = context.share(spec.floor, None if before else spec.probe)
+        model, probability = generation.successor, share
+        if before and before.model == spec.incumbent:
+            model, probability = spec.incumbent, 1.0
+        elif self._uniform("model") >= share:
+            model, probability = context.incumbent, 1 - share
+        observed = self._chat.traffic == "natural" and (before is None or spec.window is not None)
+        return SeatRecord(
+            generation=generation.number,
+            context=self._context,
+            model=model,
+            probability=probability,
+            rollbacks=context.recalls,
+            turn=0,
+            observe=self._turn_to_observe(0) if observed else None,
+        )
+
+    def _turn_to_observe(self, after: int) -> int | None:
+        """The observed turn of the first window that starts after turn `after`."""
+        spec = self._spec
+        if after and spec.window is None:
+            return None
+        start = math.ceil(after / spec.window) * spec.window if spec.window else 0
+        if spec.shadow.turns == 1 or not spec.shadowed:
+            return start + 1
+        return start + 1 + int(self._uniform(f"turn {start}") * spec.shadow.turns)
+
+    def _observable(self, generation: Generation, seat: SeatRecord, model: str, now: float) -> bool:
+        context = generation.context(seat.context)
+        models = context.incumbent, generation.successor
+        return (
+            not (context.paused or context.sunset)
+            and model in models
+            and seat.context == self._context
+            and context.incumbent in self._experiment.models
+            and not any(generation.outage(name, now) for name in (*models, EVALUATOR))
+            and _has_room(generation, seat)
+        )
+
+    def _observe(self, txn: Transaction, state: SuccessionState, seat: SeatRecord, model: str) -> Pairing | None:
+        """Queue this turn for a score. A live outcome's ticket goes in the seat, and a shadow's in the pairing."""
+        spec, generation = self._spec, state.generation
+        ours, deadline = model == spec.successor, txn.now + spec.deadline
+        ticket = AssignedRecord(context=seat.context, deadline=deadline, by_successor=ours, probability=None)
+        if not spec.shadowed:
+            if model == seat.model and seat.probability < 1:
+                seat.ticket = state.add(txn, ticket.replace(probability=_successors_chance(spec, seat))).seq
+            return None
+        sampled = spec.shadow.sample == 1 or self._uniform(f"sample {seat.turn}") < spec.shadow.sample
+        if not (sampled and generation.shadows_at(txn.now) < spec.shadow.per_hour and self._reserve()):
+            return None
+        shadow = generation.context(seat.context).incumbent if ours else spec.successor
+        return Pairing(seat.context, state.add(txn, ticket).seq, model, shadow)
+
+    def _reserve(self) -> bool:
+        """A transaction may run more than once, and takes only one place."""
+        self._reserved = self._reserved or self._experiment.slots.acquire(blocking=False)
+        return self._reserved
+
+    def _out_of_date(self, generation: Generation) -> Choice:
+        """Another process has started a newer generation. This one adds no evidence, and serves whoever is dominant."""
+        known = {name for name, id in self._experiment.models.items() if generation.models.get(name) == id}
+        context = generation.context(self._context)
+        if context.office(generation.hold) is Office.DOMINANT and not context.paused and generation.successor in known:
+            return Choice(generation.successor, Office.DOMINANT.value)
+        return Choice(context.incumbent if context.incumbent in known else self._spec.incumbent, "incumbent")
+
+    def _uniform(self, purpose: str) -> float:
+        """The same in every process and on every retry, and beyond the guess of anyone without the ledger's key."""
+        digest = self._chat.ledger.pseudonym("draw", f"{self._spec.id}\n{purpose}\n{self._chat.stream}")
+        return int(digest[:13], 16) / 16**13
 
 
 def seat_of(txn: Transaction, spec: SuccessionSpec, chat: Journal, generation: Generation) -> SeatRecord | None:
@@ -53,37 +171,7 @@ def seat_of(txn: Transaction, spec: SuccessionSpec, chat: Journal, generation: G
     return seat if isinstance(seat, SeatRecord) and seat.generation == generation.number else None
 
 
-def assign(
-    txn: Transaction,
-    state: SuccessionState,
-    experiment: Experiment,
-    chat: Journal,
-    new_turn: bool,
-    reserve: Callable[[], bool],
-) -> Assignment:
-    """Route one request. `reserve` takes a place in this process's budget of shadows, if one is free."""
-    spec, generation = experiment.spec, state.generation
-    if generation.terms != experiment.terms:
-        return Assignment(_out_of_date(experiment, generation, _context(spec, chat)))
-
-    seats = _seats(txn, spec, chat)
-    seat = seat_of(txn, spec, chat, generation) or _draw(spec, generation, chat, seats)
-    route, pairing = current_route(spec, generation, seat, txn.now), None
-    if route.model not in experiment.models:
-        route = Route(spec.incumbent, "incumbent", 1.0)
-    if new_turn and seat.observe is not None:
-        seat = seat.replace(turn=seat.turn + 1)
-        if seat.turn == seat.observe:
-            seat.observe = _turn_to_observe(spec, chat, seat.turn)
-            if route.model and _observable(txn, experiment, generation, chat, seat, route.model):
-                pairing = _observe(txn, spec, state, chat, seat, route.model, reserve)
-    if seat is not seats.last:
-        txn.add(seats, seat)
-    lasts = seat.observe is None and not any(generation.outage(name, txn.now) for name in generation.outages)
-    return Assignment(route, pairing, state.seq if lasts else None)
-
-
-def current_route(spec: SuccessionSpec, generation: Generation, seat: SeatRecord, now: float) -> Route:
+def current_choice(spec: SuccessionSpec, generation: Generation, seat: SeatRecord, now: float) -> Choice:
     """A conversation keeps its model, unless that was rolled back or is out."""
     context, model, successor = generation.context(seat.context), seat.model, generation.successor
     office, probability = context.office(spec.hold), seat.probability
@@ -96,8 +184,8 @@ def current_route(spec: SuccessionSpec, generation: Generation, seat: SeatRecord
         elif office is Office.DOMINANT and not context.paused and not _diverted(generation, successor, now):
             model, probability = successor, 1.0
     if model == successor:
-        return Route(model, office.value, probability)
-    return Route(model, "emeritus" if office is Office.DOMINANT else "incumbent", probability)
+        return Choice(model, office.value, probability)
+    return Choice(model, "emeritus" if office is Office.DOMINANT else "incumbent", probability)
 
 
 def score_live(spec: SuccessionSpec, chat: Journal, score: float | None) -> None:
@@ -106,10 +194,8 @@ def score_live(spec: SuccessionSpec, chat: Journal, score: float | None) -> None
     def commit(txn: Transaction, state: SuccessionState) -> None:
         seat = seat_of(txn, spec, chat, state.generation)
         if seat and seat.ticket and state.generation.context(seat.context).awaits(seat.ticket, txn.now):
-            scores = (None, score) if seat.model == spec.successor else (score, None)
-            state.add(
-                txn, ScoredRecord(context=seat.context, ticket=seat.ticket, incumbent=scores[0], successor=scores[1])
-            )
+            old, new = (None, score) if seat.model == spec.successor else (score, None)
+            state.add(txn, ScoredRecord(context=seat.context, ticket=seat.ticket, incumbent=old, successor=new))
 
     write(chat.runtime, spec, commit)
 
@@ -132,78 +218,6 @@ def _seats(txn: Transaction, spec: SuccessionSpec, chat: Journal) -> Tail:
     return txn.read(Tail, f"{chat.runtime.name}/seat/{spec.id}/{chat.stream.rpartition('/')[2]}")
 
 
-def _draw(spec: SuccessionSpec, generation: Generation, chat: Journal, seats: Tail) -> SeatRecord:
-    name, before = _context(spec, chat), next(SeatRecord.among([seats.last]), None)
-    context = generation.context(name)
-    # A conversation that is under way was not drawn afresh, so it is no probe.
-    share = context.share(spec.floor, None if before else spec.probe)
-    model, probability = generation.successor, share
-    if before and before.model == spec.incumbent:
-        model, probability = spec.incumbent, 1.0
-    elif _uniform(chat, spec, "model") >= share:
-        model, probability = context.incumbent, 1 - share
-    observed = chat.traffic == "natural" and (before is None or spec.window is not None)
-    return SeatRecord(
-        generation=generation.number,
-        context=name,
-        model=model,
-        probability=probability,
-        rollbacks=context.recalls,
-        turn=0,
-        observe=_turn_to_observe(spec, chat, 0) if observed else None,
-    )
-
-
-def _turn_to_observe(spec: SuccessionSpec, chat: Journal, after: int) -> int | None:
-    """The observed turn of the first window that starts after turn `after`."""
-    if after and spec.window is None:
-        return None
-    start = -(-after // spec.window) * spec.window if spec.window else 0
-    if spec.shadow.turns == 1 or spec.probe is not None:
-        return start + 1
-    return start + 1 + int(_uniform(chat, spec, f"turn {start}") * spec.shadow.turns)
-
-
-def _observable(
-    txn: Transaction, experiment: Experiment, generation: Generation, chat: Journal, seat: SeatRecord, model: str
-) -> bool:
-    context = generation.context(seat.context)
-    models = context.incumbent, generation.successor
-    return (
-        not (context.paused or context.sunset)
-        and model in models
-        and seat.context == _context(experiment.spec, chat)
-        and context.incumbent in experiment.models
-        and not any(generation.outage(name, txn.now) for name in (*models, EVALUATOR))
-        and _has_room(generation, seat)
-    )
-
-
-def _observe(
-    txn: Transaction,
-    spec: SuccessionSpec,
-    state: SuccessionState,
-    chat: Journal,
-    seat: SeatRecord,
-    model: str,
-    reserve: Callable[[], bool],
-) -> Pairing | None:
-    """Queue this turn for a score. A live outcome's ticket goes in the seat, and a shadow's in the pairing."""
-    generation, by_successor = state.generation, model == spec.successor
-    ticket = AssignedRecord(
-        context=seat.context, deadline=txn.now + spec.deadline, by_successor=by_successor, probability=None
-    )
-    if spec.probe is not None:
-        if model == seat.model and seat.probability < 1:
-            seat.ticket = state.add(txn, ticket.replace(probability=_successors_chance(spec, seat))).seq
-        return None
-    sampled = spec.shadow.sample == 1 or _uniform(chat, spec, f"sample {seat.turn}") < spec.shadow.sample
-    if not (sampled and generation.shadows_at(txn.now) < spec.shadow.per_hour and reserve()):
-        return None
-    shadow = generation.context(seat.context).incumbent if by_successor else spec.successor
-    return Pairing(seat.context, state.add(txn, ticket).seq, model, shadow)
-
-
 def _has_room(generation: Generation, seat: SeatRecord) -> bool:
     return seat.context in generation.contexts or len(generation.contexts) < MAX_CONTEXTS
 
@@ -212,25 +226,6 @@ def _successors_chance(spec: SuccessionSpec, seat: SeatRecord) -> float:
     return seat.probability if seat.model == spec.successor else 1 - seat.probability
 
 
-def _out_of_date(experiment: Experiment, generation: Generation, context: str) -> Route:
-    """Another process has started a newer generation. This one adds no evidence, and serves whoever is dominant."""
-    state = generation.context(context)
-    routes = [Route(state.incumbent, "incumbent", 1.0)]
-    if state.office(generation.hold) is Office.DOMINANT and not state.paused:
-        routes.insert(0, Route(generation.successor, Office.DOMINANT.value, 1.0))
-    known = {name for name, id in experiment.models.items() if generation.models.get(name) == id}
-    return next((route for route in routes if route.model in known), Route(experiment.spec.incumbent, "incumbent", 1.0))
-
-
-def _context(spec: SuccessionSpec, chat: Journal) -> str:
-    return POOLED if spec.pooled else chat.context or NO_CONTEXT
-
-
 def _diverted(generation: Generation, model: str, now: float) -> bool:
     outage = generation.outage(model, now)
     return outage is not None and outage.diverts
-
-
-def _uniform(chat: Journal, spec: SuccessionSpec, purpose: str) -> float:
-    """The same in every process and on every retry, and beyond the guess of anyone without the ledger's key."""
-    return int(chat.ledger.pseudonym("draw", f"{spec.id}\n{purpose}\n{chat.stream}")[:13], 16) / 16**13

@@ -25,6 +25,12 @@ class Abandoned(BaseException):
     """The call could not be run to its end, through no fault of its own: its event loop stopped."""
 
 
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop()
+    return None
+
+
 def spawn(work: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=Context().run, args=(work,), name="grbl-shadow", daemon=True)
     thread.start()
@@ -34,8 +40,8 @@ def spawn(work: Callable[[], object]) -> threading.Thread:
 class Background:
     """Makes the calls of one shadowed turn, one after another."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
-        self.loop = loop
+    def __init__(self) -> None:
+        self.loop = running_loop()
         self.overran = False
         self.needs_loop = False
         self._threads: list[threading.Thread] = []

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Literal, NamedTuple, TypeAlias
 
+from grbl_runtime.core.routing import Step
 from grbl_runtime.records.succession import Order, Side
 from grbl_runtime.succession.evidence import TOP, Ladder, Observation, Office, next_baseline, paired, unpaired
 from grbl_runtime.succession.guardrails import Guardrail
 from grbl_runtime.succession.silence import ResponseRates
-from grbl_runtime.succession.turns import Step
 
 Cause: TypeAlias = Literal["scores", "silence", "cost", "latency", "order"]
 
@@ -152,12 +152,7 @@ class ContextState:
         return max(Ladder(self.rung).share(floor), (self.probing and probe) or 0.0)
 
     def assign(
-        self,
-        number: int,
-        deadline: float,
-        by_successor: bool = False,
-        probability: float | None = None,
-        at: float = 0.0,
+        self, number: int, deadline: float, by_successor: bool = False, probability: float | None = None, at: float = 0
     ) -> None:
         """Queue an observation before anything is known about how it will turn out."""
         # Tickets from over a day ahead were assigned under a wrong clock, and must not hold up the queue.
@@ -187,12 +182,7 @@ class ContextState:
             self._count(ticket)
 
     def used(
-        self,
-        successor: Usage | None,
-        incumbent: Usage | None,
-        *,
-        shadow: Side | None = None,
-        probability: float | None = None,
+        self, successor: Usage | None, incumbent: Usage | None, shadow: Side | None, probability: float | None
     ) -> None:
         """Take in a turn's usage: of both models with the role of the `shadow`, or of one with its `probability`."""
         if successor:
@@ -248,23 +238,15 @@ class ContextState:
     def _weigh(self, ticket: Ticket) -> Observation:
         if ticket.probability is None:
             return paired(ticket.successor, ticket.incumbent, self.margin)
-        score = ticket.successor if ticket.by_successor else ticket.incumbent
-        if not ticket.scored:
-            score = self.silent_score
+        ours = ticket.by_successor
+        score = (ticket.successor if ours else ticket.incumbent) if ticket.scored else self.silent_score
         # Ignoring compares means only if the baseline is near them, so it cannot wait out a deadline for the latest.
         baseline = self.baseline if self.rates else ticket.baseline
         if score is not None:
             counted = self.successor_tally.scores + self.incumbent_tally.scores
-            self.baseline = next_baseline(
-                self.baseline, score, counted + self.missing * (self.silent_score is not None)
-            )
-        return unpaired(
-            score,
-            by_successor=ticket.by_successor,
-            probability=ticket.probability,
-            baseline=baseline,
-            margin=self.margin,
-        )
+            counted += 0 if self.silent_score is None else self.missing
+            self.baseline = next_baseline(self.baseline, score, counted)
+        return unpaired(score, by_successor=ours, probability=ticket.probability, baseline=baseline, margin=self.margin)
 
     def _observe(self, observation: Observation) -> None:
         before, ladder = self.ladder, self.ladder.observe(*observation, ceiling=self.ceiling)

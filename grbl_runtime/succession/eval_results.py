@@ -45,13 +45,12 @@ def read_rows(
     """The rows of one table, or of any number of result files. Raises UsageError."""
     results = []
     for path in paths:
-        if (found := _read(path)) is None:
-            if len(paths) > 1 or metric:
-                raise UsageError(
-                    f"{path} holds no results of promptfoo or Inspect. Give a table alone, with no --metric."
-                )
+        if (found := _read(path)) is not None:
+            results += found
+        elif len(paths) == 1 and not metric:
             return read_table(path, incumbent, successor, context, encoding=encoding)
-        results += found
+        else:
+            raise UsageError(f"{path} holds no results of promptfoo or Inspect. Give a table alone, with no --metric.")
     return _paired(results, incumbent, successor, context, metric)
 
 
@@ -65,9 +64,7 @@ def _read(path: Path) -> list[Result] | None:
         match _documents(path):
             case [{"eval": {"task": _}} as log]:
                 return list(_inspect(path, log))
-            case [{"results": {"results": list(results)}}]:
-                return list(_promptfoo(results))
-            case [{"testIdx": _, "provider": _}, *_] as results:
+            case [{"results": {"results": list(results)}}] | ([{"testIdx": _, "provider": _}, *_] as results):
                 return list(_promptfoo(results))
     except (KeyError, TypeError, AttributeError, ValueError, OSError, zipfile.BadZipFile) as error:
         raise UsageError(f"{path}: not a finished result file of promptfoo or Inspect ({error!r}).") from None

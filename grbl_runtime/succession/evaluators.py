@@ -14,8 +14,9 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, SupportsFloat
 
+from grbl_runtime.core.routing import model_id
 from grbl_runtime.errors import GrblError, UsageError
-from grbl_runtime.succession.turns import Attempt, Case, model_id
+from grbl_runtime.succession.turns import Attempt, Case
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel

@@ -7,6 +7,7 @@ from hashlib import sha256
 
 import orjson
 
+from grbl_runtime.core.routing import Variant
 from grbl_runtime.core.runtime import BaseRuntime
 from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.schema.constitution import Constitution
@@ -16,7 +17,6 @@ from grbl_runtime.records.succession import OutageRecord, Side, StartedRecord
 from grbl_runtime.succession.context_state import Usage
 from grbl_runtime.succession.evaluators import Evaluator, OutcomeEvaluator
 from grbl_runtime.succession.state import LONGEST_OUTAGE, SuccessionState, succession_stream
-from grbl_runtime.succession.turns import Variant
 from grbl_runtime.succession.writing import log, write
 from grbl_runtime.values import Json
 
@@ -50,7 +50,7 @@ class Experiment:
             "margin": spec.margin,
             "prompt_version": constitution.prompt_version,
             "pooled": spec.pooled,
-            "paired": spec.probe is None,
+            "paired": spec.shadowed,
             **dict(_optional_terms(spec)),
         }
         self.slots = threading.BoundedSemaphore(spec.shadow.concurrency)
@@ -117,12 +117,12 @@ class Experiment:
                 f'needs the evaluator "{spec.evaluator}". Pass it to the runtime, as in '
                 f'Runtime(..., evaluators={{"{spec.evaluator}": FunctionEvaluator(score, lineage="...")}}).'
             )
-        if isinstance(evaluator, OutcomeEvaluator) and spec.probe is None:
+        if isinstance(evaluator, OutcomeEvaluator) and spec.shadowed:
             raise self._refusal(
                 "is judged on live outcomes, which only a served model has. Add `probe`, the share of real traffic "
                 "that the unproven successor may answer, such as 0.05."
             )
-        if spec.probe is not None and not isinstance(evaluator, OutcomeEvaluator):
+        if not spec.shadowed and not isinstance(evaluator, OutcomeEvaluator):
             raise self._refusal("has a `probe`, which is for an OutcomeEvaluator. This evaluator can judge shadows.")
         return evaluator
 

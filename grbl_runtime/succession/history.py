@@ -58,13 +58,13 @@ def read_history(runtime: BaseRuntime, spec: SuccessionSpec) -> History:
             found.curves.clear()
         for move in [] if what else moves:
             context = contexts[move.context]
-            moved = (
-                f"{move.office} at {context.share(spec.floor, spec.probe):.0%}{' by inheritance' * context.inherits}"
-            )
-            moved = f"rolled back by {ROLLED_BACK_BY[move.rolled_back_by]}" if move.rolled_back_by else moved
-            found.events.append(
-                Event(record.at, move.context, f"{moved}, after {context.ladder.observations} observations")
-            )
+            moved = f"{move.office} at {context.share(spec.floor, spec.probe):.0%}"
+            if move.rolled_back_by:
+                moved = f"rolled back by {ROLLED_BACK_BY[move.rolled_back_by]}"
+            elif context.inherits:
+                moved += " by inheritance"
+            seen = context.ladder.observations
+            found.events.append(Event(record.at, move.context, f"{moved}, after {seen} observations"))
         for name in [named] if named and not moves else contexts:
             curve, ladder = found.curves.setdefault(name, []), contexts[name].ladder
             office, share, _ = _mark(spec, contexts[name])

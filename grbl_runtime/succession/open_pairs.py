@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable
 
 from grbl_runtime.core.journal import Journal
+from grbl_runtime.core.routing import Driver
 from grbl_runtime.guards.schema.succession import SuccessionSpec
+from grbl_runtime.succession.background import running_loop
 from grbl_runtime.succession.pairs import Pair
-from grbl_runtime.succession.turns import Driver
 
 
 class OpenPairs:
@@ -39,7 +40,8 @@ class OpenPairs:
     def turned(self, spec: SuccessionSpec, chat: Journal) -> None:
         """A new user turn has begun: what happens from here on is no part of the observed one."""
         with self._lock:
-            self._latest.pop((spec.id, chat.stream), None)
+            if pair := self._latest.pop((spec.id, chat.stream), None):
+                pair.end()
 
     def end_all(self) -> None:
         for pair in self._all():
@@ -48,10 +50,7 @@ class OpenPairs:
     def drain(self, timeout: float | None) -> bool:
         """Wait until every finished turn has been scored. False if `timeout` seconds were not enough."""
         until = time.monotonic() + (threading.TIMEOUT_MAX / 2 if timeout is None else timeout)
-        try:
-            blocked = asyncio.get_running_loop()
-        except RuntimeError:
-            blocked = None
+        blocked = running_loop()
         for pair in [pair for pair in self._all() if pair.ended.is_set()]:
             loop = pair.background.loop
             while not pair.settled.wait(0.01 if loop else max(0, until - time.monotonic())):

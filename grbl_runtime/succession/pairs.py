@@ -3,19 +3,19 @@
 A third of the deadline is for the served turn, a third for the shadow, and the rest for the evaluator.
 """
 
-import asyncio
 import os
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 
 from opentelemetry import context
 
 from grbl_runtime.core.conversation import BaseConversation
+from grbl_runtime.core.routing import Driver, Step
 from grbl_runtime.errors import GrblError
-from grbl_runtime.guards.inputs import readable
+from grbl_runtime.guards.inputs import Unreadable, readable
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.ledger import Transaction
 from grbl_runtime.records.succession import PairRecord, ScoredRecord
@@ -26,7 +26,7 @@ from grbl_runtime.succession.evaluators import checked_score
 from grbl_runtime.succession.experiment import Experiment
 from grbl_runtime.succession.shadow import Play, Shadow
 from grbl_runtime.succession.state import EVALUATOR, SuccessionState
-from grbl_runtime.succession.turns import Attempt, Case, Driver
+from grbl_runtime.succession.turns import Attempt, Case
 from grbl_runtime.succession.writing import log, roll_back_for, write
 from grbl_runtime.values import Json
 
@@ -40,20 +40,17 @@ class Pair:
     def __init__(self, experiment: Experiment, chat: BaseConversation, pairing: Pairing) -> None:
         self.experiment, self.chat, self.pairing = experiment, chat, pairing
         self.served = Play()
-        self.waiting = True
+        self._waiting = True
         """A request to the served model is under way."""
-        self.void: str | None = None
-        """Why the served turn cannot be judged."""
+        self._void: str | None = None
+        """Why the turn cannot be judged."""
         self.process, self.thread = os.getpid(), threading.current_thread()
         self.ended, self.settled = threading.Event(), threading.Event()
-        try:
-            self.background = Background(asyncio.get_running_loop())
-        except RuntimeError:
-            self.background = Background(None)
+        self.background = Background()
         self._sides: dict[str, dict[str, Json]] = {
             name: {"model": name, "score": None} for name in (pairing.served, pairing.shadow)
         }
-        self._stored: dict[str, Json] = {}
+        self._request: str | None = None
         self._used: dict[str, Usage] = {}
         self._trace, self._office = context.get_current(), chat.office
 
@@ -74,21 +71,47 @@ class Pair:
             self._lost(error)
             self._finish(done)
 
+    def goes_on(self, model: str, results: Mapping[str, str]) -> bool:
+        """Take the results that a further request of the turn carries. The turn ends if another model is asked."""
+        if self.ended.is_set():
+            return False
+        self.served.answered(results)
+        if model != self.pairing.served:
+            self.end()
+        self._waiting = model == self.pairing.served
+        return self._waiting
+
+    def answered(self, step: Step) -> None:
+        """Take a reply of the served model."""
+        if not self.ended.is_set():
+            try:
+                self.served.add(step)
+            except Unreadable:
+                self.fail("Unreadable")
+            self._waiting = False
+            if self.served.finished:
+                self.end()
+
+    def fail(self, error: str, void: str | None = None) -> None:
+        """The served model failed, which ends its turn."""
+        if not self.ended.is_set():
+            self.served.error, self._waiting = error, False
+            self.end(void)
+
     def end(self, void: str | None = None) -> None:
         """The served turn is over, as far as it got."""
         if not self.ended.is_set():
-            self.void = void or ("the served turn was cut short" if self.waiting else None)
+            self._void = void or ("the served turn was cut short" if self._waiting else None)
             self.ended.set()
 
     def _compare(self, fork: BaseConversation, driver: Driver) -> None:
         experiment, pairing, served = self.experiment, self.pairing, self.served
         started, deadline = time.monotonic(), experiment.spec.deadline
         if not self.ended.wait(deadline / 3):
-            if self.waiting:
-                served.error, self.waiting = "Overdue", False
+            if self._waiting:
+                self.fail("Overdue")
             self.end()
-        if self.void:
-            self._stored["void"] = self.void
+        if self._void:
             return
         shadow = Shadow(fork, driver, self.background, served, time.monotonic() + deadline / 3)
         shadow.run(pairing.shadow, experiment.spec.shadow.steps)
@@ -99,11 +122,11 @@ class Pair:
         if shadow.play.steps and shadow.play.error != "Overdue":
             experiment.worked(pairing.shadow, served=False)
         elif experiment.failed(pairing.shadow, served=False):
-            self._stored["void"] = f'"{pairing.shadow}" is out'
+            self._void = f'"{pairing.shadow}" is out'
             return
 
         case = Case(self.chat.context, tuple((role, text) for role, text in driver.messages))
-        self._stored["request"] = case.request
+        self._request = case.request
         attempts = list(zip(plays, shadow.attempts(), strict=True))
         for name, attempt in _order.sample(attempts, 2):
             play, side = plays[name], self._sides[name]
@@ -134,8 +157,8 @@ class Pair:
 
     def _lost(self, error: BaseException) -> None:
         cause = "its event loop stopped first" if isinstance(error, Abandoned) else _describe(error)
-        self._stored["void"] = f"the shadow could not run: {cause}"
-        log.warning('Succession "%s": %s.', self.experiment.spec.id, self._stored["void"])
+        self._void = f"the shadow could not run: {cause}"
+        log.warning('Succession "%s": %s.', self.experiment.spec.id, self._void)
 
     def _finish(self, done: Callable[[], None]) -> None:
         try:
@@ -157,7 +180,8 @@ class Pair:
         sides = {experiment.side(name): side for name, side in self._sides.items()}
         facts: dict[str, Json] = {role: side["score"] for role, side in sides.items()}
         facts |= {"ticket": pairing.ticket, "shadow": experiment.side(pairing.shadow)}
-        payload = masked(chat.ledger, readable(self._stored | {str(role): side for role, side in sides.items()}))[1]
+        words = {"request": self._request, "void": self._void, **{str(role): side for role, side in sides.items()}}
+        payload = masked(chat.ledger, readable({key: part for key, part in words.items() if part is not None}))[1]
         if len(payload) > MAX_STORED:
             payload = b'{"void":"too large to keep; the scores count"}'
 

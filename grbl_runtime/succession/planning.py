@@ -99,7 +99,7 @@ def plan(spec: SuccessionSpec, **assumed: float | None) -> Plan:
         notes.append("These are medians. About one run in ten takes twice as long.")
     if rungs and rungs[0].extra_cost is None:
         notes.append("For the cost, give --cost, or --tokens and both models' prices under `models`.")
-    if spec.probe is None and _observed(spec, traffic) < spec.shadow.sample:
+    if spec.shadowed and _observed(spec, traffic) < spec.shadow.sample:
         notes.append(f"shadow.per_hour lets only {_observed(spec, traffic):.0%} of conversations be shadowed.")
     return Plan(rungs, notes)
 
@@ -109,7 +109,7 @@ def _milestones(spec: SuccessionSpec, traffic: Traffic) -> Iterator[Milestone]:
     scale = ladders / _observed(spec, traffic)
     """Conversations in all for each one that a ladder observes."""
     # One silent conversation holds back those after it until its deadline.
-    waits = spec.probe is not None and traffic.rated < 1
+    waits = not spec.shadowed and traffic.rated < 1
     lag = spec.deadline / 86_400 * traffic.per_day / scale if waits else 0.0
     growth = cache(lambda share: _growth(spec, traffic, share))
 
@@ -128,20 +128,18 @@ def _milestones(spec: SuccessionSpec, traffic: Traffic) -> Iterator[Milestone]:
         evidence = min(Ladder(log_wealth=w, weight=part).evidence for w, part in zip(wealths, weights, strict=False))
         while rung < TOP and evidence >= 1 / ALPHAS[rung]:
             rung += 1
-            total, cost = (
-                count * scale,
-                _extra_cost(spec, traffic, count * ladders, count * scale, by_successor / count),
-            )
+            total = count * scale
+            cost = _extra_cost(spec, traffic, count * ladders, total, by_successor / count)
             yield Milestone(Ladder(rung).share(spec.floor), round(total), total / traffic.per_day, cost)
 
 
 def _observed(spec: SuccessionSpec, traffic: Traffic) -> float:
-    return 1.0 if spec.probe is not None else min(spec.shadow.sample, spec.shadow.per_hour * 24 / traffic.per_day)
+    return 1.0 if not spec.shadowed else min(spec.shadow.sample, spec.shadow.per_hour * 24 / traffic.per_day)
 
 
 def _growth(spec: SuccessionSpec, traffic: Traffic, share: float) -> list[list[float]]:
     """Each bet's expected growth in one conversation: on the scores and, where it is checked, the response rate."""
-    outcomes = list(_shadowed(spec, traffic) if spec.probe is None else _live(spec, traffic, share))
+    outcomes = list(_shadowed(spec, traffic) if spec.shadowed else _live(spec, traffic, share))
     return [
         [sum(chance * math.log1p(bet * xs[n]) for chance, *xs in outcomes) for bet in BETS]
         for n in range(2 if spec.missing == "ignore" else 1)
@@ -175,5 +173,5 @@ def _extra_cost(spec: SuccessionSpec, traffic: Traffic, observed: float, total: 
     old, new = traffic.incumbent_cost, traffic.successor_cost
     if old is None or new is None:
         return None
-    shadows = observed * (share * old + (1 - share) * new + 2 * traffic.evaluation_cost) if spec.probe is None else 0
+    shadows = observed * (share * old + (1 - share) * new + 2 * traffic.evaluation_cost) if spec.shadowed else 0
     return total * share * (new - old) + shadows

@@ -79,10 +79,8 @@ def status(runtime: BaseRuntime, spec: SuccessionSpec) -> Status:
     for context in generation.contexts.values():
         context.commit(now)
     contexts = {name: _context(spec, generation, generation.contexts[name]) for name in sorted(generation.contexts)}
-    notes = _notes(spec, generation, now)
-    return Status(
-        spec.id, spec.incumbent, spec.successor, spec.evaluator, spec.margin, generation.number, contexts, notes
-    )
+    number, notes = generation.number, _notes(spec, generation, now)
+    return Status(spec.id, spec.incumbent, spec.successor, spec.evaluator, spec.margin, number, contexts, notes)
 
 
 def _context(spec: SuccessionSpec, generation: Generation, context: ContextState) -> ContextStatus:
@@ -90,7 +88,7 @@ def _context(spec: SuccessionSpec, generation: Generation, context: ContextState
     sides = (context.incumbent, context.incumbent_tally), (generation.successor, context.successor_tally)
     costs = [spec.cost(name, tally.shadow_input_tokens, tally.shadow_output_tokens) for name, tally in sides]
     wait = ladder.to_next_rung(context.mean, context.mean_square)
-    counted = spec.shadow.sample if spec.probe is None else 1
+    counted = spec.shadow.sample if spec.shadowed else 1
     if wait and context.rates:
         counted *= ladder.observations / context.rates.seen
     return ContextStatus(
@@ -165,14 +163,14 @@ def _notes(spec: SuccessionSpec, generation: Generation, now: float) -> list[str
         if context.ladder.rung < TOP:
             notes += [f"In {name} the successor cannot be promoted: {why}." for why in _held_back(context)]
     stopped = sorted(name for name, context in contexts.items() if not (context.probing or context.ladder.rung))
-    if spec.probe is not None and (stopped or not elsewhere.probing):
+    if not spec.shadowed and (stopped or not elsewhere.probing):
         notes.append(f"A rollback ended the probe in {', '.join(stopped) or 'new contexts'}. `resume` starts it again.")
     if generation.shadows_at(now) >= spec.shadow.per_hour:
         notes.append(f"This hour's {spec.shadow.per_hour} shadows are spent. Raise shadow.per_hour to learn faster.")
     observations = sum(context.ladder.observations for context in contexts.values())
     missing = sum(context.missing for context in contexts.values())
     if spec.missing == "worst" and missing > 0.01 * observations:
-        cause = "`grbl succession pairs` says why" if spec.probe is None else "Say what silence means with `missing`"
+        cause = "`grbl succession pairs` says why" if spec.shadowed else "Say what silence means with `missing`"
         notes.append(f"{missing} of {observations} observations lack a score, which holds the successor back. {cause}.")
     thin = [name for name, s in contexts.items() if not s.rung and s.ladder.observations < THIN]
     if thin:

@@ -6,25 +6,23 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from types import TracebackType
+from dataclasses import dataclass
 from typing import Self
 
 from grbl_runtime.core.conversation import BaseConversation
 from grbl_runtime.core.journal import Journal
+from grbl_runtime.core.routing import Driver, Step, Variant
 from grbl_runtime.core.runtime import BaseRuntime
 from grbl_runtime.errors import GrblError, LedgerError, UsageError
-from grbl_runtime.guards.inputs import Unreadable
 from grbl_runtime.guards.schema.constitution import Constitution
-from grbl_runtime.ledger import Transaction, offload
-from grbl_runtime.succession.assignment import Assignment, Pairing, Route, assign, record_usage, score_live
+from grbl_runtime.ledger import offload
+from grbl_runtime.succession.assignment import Assigner, Assignment, record_usage, score_live
 from grbl_runtime.succession.context_state import Usage
 from grbl_runtime.succession.experiment import Experiment, Experiments, variants
 from grbl_runtime.succession.open_pairs import OpenPairs
 from grbl_runtime.succession.pairs import Pair
 from grbl_runtime.succession.shadow import timed
-from grbl_runtime.succession.state import SuccessionState
-from grbl_runtime.succession.turns import Driver, Step, Variant
-from grbl_runtime.succession.writing import log, write
+from grbl_runtime.succession.writing import log
 
 _CACHED = 10_000
 
@@ -36,13 +34,9 @@ class Router:
         self._runtime, self._started, self._pairs, self._models = runtime, started, pairs, dict(models)
         self._constitution = self._runtime.constitution
         self._experiments = self._enter(self._constitution)
-        self._settled: dict[tuple[str, Experiment], tuple[Route, int]] = {}
+        self._settled: dict[tuple[str, Experiment], Assignment] = {}
         self._live_turns: dict[str, tuple[str, Usage]] = {}
         """By conversation: the model, and what it has used so far in a turn that live outcomes judge."""
-
-    def route(self, chat: Journal) -> Route:
-        """The model for this conversation. It keeps that model, unless there is a rollback or an outage."""
-        return self._assign(chat, False)[1]
 
     def serve(
         self,
@@ -96,45 +90,23 @@ class Router:
                     )
         return [self._started.start(constitution, spec, self._models) for spec in specs]
 
-    def _assign(self, chat: Journal, new_turn: bool) -> tuple[Experiment | None, Route, Pairing | None]:
+    def _assign(self, chat: Journal, new_turn: bool) -> tuple[Experiment, Assignment] | None:
+        """None where no succession applies."""
         if chat.ledger is not self._runtime.ledger:
-            return None, Route(), None
-        experiment = self._experiment(chat)
-        if experiment and (settled := self._settled.get((chat.stream, experiment))):
-            route, position = settled
-            if not chat.ledger.grown(experiment.stream, position):
-                return experiment, _noted(chat, route), None
-        reserved, pairing, constitution = False, None, self._constitution
-
-        def reserve() -> bool:
-            nonlocal reserved
-            reserved = reserved or (experiment is not None and experiment.slots.acquire(blocking=False))
-            return reserved
-
-        def work(txn: Transaction, state: SuccessionState) -> Assignment:
-            nonlocal constitution
-            if new_turn:
-                constitution = self._runtime.policy.rulebook(txn).constitution
-            if experiment is None or constitution is not self._constitution:
-                return Assignment()
-            return assign(txn, state, experiment, chat, new_turn, reserve)
-
-        try:
-            if experiment:
-                route, pairing, holds_at = write(self._runtime, experiment.spec, work)
-            else:
-                route, holds_at, constitution = Route(), None, self._runtime.constitution if new_turn else constitution
-        finally:
-            if experiment and reserved and pairing is None:
-                experiment.slots.release()
-        if route.model is None and constitution is not self._constitution:
+            return None
+        if new_turn and (constitution := self._runtime.constitution) is not self._constitution:
             self._amended(constitution)
-            return self._assign(chat, new_turn)
-        if experiment and holds_at is not None:
+        if (experiment := self._experiment(chat)) is None:
+            return None
+        settled = self._settled.get((chat.stream, experiment))
+        if settled and settled.holds_at and not chat.ledger.grown(experiment.stream, settled.holds_at):
+            return experiment, settled
+        assignment = Assigner(experiment, chat, new_turn).assign()
+        if assignment.holds_at:
             if len(self._settled) >= _CACHED:
                 self._settled.clear()
-            self._settled[chat.stream, experiment] = route, holds_at
-        return experiment, _noted(chat, route), pairing
+            self._settled[chat.stream, experiment] = assignment._replace(pairing=None)
+        return experiment, assignment
 
     def _amended(self, constitution: Constitution) -> None:
         try:
@@ -145,23 +117,20 @@ class Router:
         self._constitution = constitution
 
 
+@dataclass(eq=False, repr=False)
 class Serving:
     """One request. `model` names who must answer it, or is None if the agent's own model does."""
 
+    _router: Router
+    _chat: BaseConversation
+    _new_turn: bool
+    _shadow: Callable[[], Driver]
+    _results: Mapping[str, str]
     model: str | None = None
-
-    def __init__(
-        self,
-        router: Router,
-        chat: BaseConversation,
-        new_turn: bool,
-        shadow: Callable[[], Driver],
-        results: Mapping[str, str],
-    ) -> None:
-        self._router, self._chat, self._new_turn, self._shadow, self._results = router, chat, new_turn, shadow, results
-        self._experiment: Experiment | None = None
-        self._pair: Pair | None = None
-        self._answered = self._ends_turn = False
+    _experiment: Experiment | None = None
+    _pair: Pair | None = None
+    _answered: bool = False
+    _ends_turn: bool = False
 
     def variant(self, name: str) -> Variant:
         """How to ask the model of this name: `model`, or the one that a shadow's driver is given."""
@@ -172,57 +141,45 @@ class Serving:
         self._answered, step = True, timed(step, self._started)
         if self._experiment and self.model:
             self._experiment.worked(self.model, served=True)
-            if self._experiment.spec.probe is not None and self._chat.traffic == "natural":
+            if not self._experiment.spec.shadowed and self._chat.traffic == "natural":
                 self._router._add_step(self._chat, self.model, step)
                 self._ends_turn = not step.calls
-        if (pair := self._pair) and not pair.ended.is_set():
-            try:
-                pair.served.add(step)
-            except Unreadable:
-                pair.served.error = "Unreadable"
-            pair.waiting = False
-            if pair.served.finished or pair.served.error:
-                pair.end()
+        if self._pair:
+            self._pair.answered(step)
 
     def __enter__(self) -> Self:
-        return self._begin(*self._router._assign(self._chat, self._new_turn))
+        return self._begin(self._router._assign(self._chat, self._new_turn))
 
     async def __aenter__(self) -> Self:
-        return self._begin(*await offload(self._router._assign, self._chat, self._new_turn))
+        return self._begin(await offload(self._router._assign, self._chat, self._new_turn))
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if not self._answered:
             self._unanswered(error)
         elif self._experiment and self._ends_turn:
             self._router._record_turn(self._experiment, self._chat)
 
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if not self._answered:
             await asyncio.to_thread(self._unanswered, error)
         elif self._experiment and self._ends_turn:
             await offload(self._router._record_turn, self._experiment, self._chat)
 
-    def _begin(self, experiment: Experiment | None, route: Route, pairing: Pairing | None) -> Self:
-        self._experiment, self.model = experiment, route.model
+    def _begin(self, assigned: tuple[Experiment, Assignment] | None) -> Self:
         self._started = time.monotonic()
-        if experiment is None:
+        if assigned is None:
             return self
-        self._chat.telemetry.routed(self._chat.stream, self._chat.office)
-        pairs = self._router._pairs
+        (experiment, (choice, pairing, _)), chat, pairs = assigned, self._chat, self._router._pairs
+        self._experiment, self.model = experiment, choice.model
+        chat.office = choice._asdict()  # The conversation's next capsules record it.
+        chat.telemetry.routed(chat.stream, chat.office)
         if self._new_turn:
-            self._router._live_turns.pop(self._chat.stream, None)
-        pair = pairs.observing(experiment.spec, self._chat)
-        if pair and not pair.ended.is_set():
-            if not self._new_turn:
-                pair.served.answered(self._results)
-            if self._new_turn or pair.pairing.served != route.model:
-                pair.end()
-            else:
-                self._pair, pair.waiting = pair, True
-        if pair and self._new_turn:
-            pairs.turned(experiment.spec, self._chat)
+            self._router._live_turns.pop(chat.stream, None)
+            pairs.turned(experiment.spec, chat)
+        elif (pair := pairs.observing(experiment.spec, chat)) and pair.goes_on(choice.model, self._results):
+            self._pair = pair
         if pairing:
-            self._pair = Pair(experiment, self._chat, pairing)
+            self._pair = Pair(experiment, chat, pairing)
             pairs.start(self._pair, self._shadow)
         return self
 
@@ -236,15 +193,7 @@ class Serving:
         out = True
         with suppress(LedgerError):  # The model's own error is the one to raise.
             out = experiment.failed(self.model, served=True)
-            if experiment.spec.probe is not None:
+            if not experiment.spec.shadowed:
                 score_live(experiment.spec, self._chat, None if out else 0.0)
-        if pair and not pair.ended.is_set():
-            pair.served.error, pair.waiting = type(error).__name__, False
-            pair.end(f'"{self.model}" is out' if out else None)
-
-
-def _noted(chat: Journal, route: Route) -> Route:
-    """Put the route in the conversation's next capsules."""
-    if route.model is not None:
-        chat.office = {"model": route.model, "office": route.office, "probability": route.probability}
-    return route
+        if pair:
+            pair.fail(type(error).__name__, f'"{self.model}" is out' if out else None)

@@ -12,10 +12,11 @@ from functools import reduce
 import orjson
 
 from grbl_runtime.core.conversation import BaseConversation
+from grbl_runtime.core.routing import Driver, Step, ToolCall
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.succession.background import Background, Overdue
 from grbl_runtime.succession.context_state import Usage
-from grbl_runtime.succession.turns import Action, Attempt, Driver, Step, ToolCall
+from grbl_runtime.succession.turns import Action, Attempt
 from grbl_runtime.values import Finding, Verdict
 
 

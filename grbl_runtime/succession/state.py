@@ -176,10 +176,10 @@ def _apply(context: ContextState, record: AssignedRecord | ScoredRecord | UsedRe
         case AssignedRecord():
             context.assign(record.seq, record.deadline, record.by_successor, record.probability, record.at)
         case ScoredRecord():
-            context.used(_usage(record, "successor"), _usage(record, "incumbent"), shadow=record.shadow)
+            context.used(_usage(record, "successor"), _usage(record, "incumbent"), record.shadow, None)
             context.settle(record.ticket, record.successor, record.incumbent, record.at)
         case UsedRecord():
-            context.used(_usage(record, "successor"), _usage(record, "incumbent"), probability=record.probability)
+            context.used(_usage(record, "successor"), _usage(record, "incumbent"), None, record.probability)
         case OrderRecord():
             context.obey(record.order)
 

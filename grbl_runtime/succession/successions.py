@@ -14,7 +14,7 @@ from grbl_runtime.ledger import Transaction
 from grbl_runtime.records.conversation import OpenedRecord
 from grbl_runtime.records.succession import Order, OrderRecord
 from grbl_runtime.succession import reports
-from grbl_runtime.succession.assignment import NO_CONTEXT, current_route, score_live, seat_of
+from grbl_runtime.succession.assignment import NO_CONTEXT, current_choice, score_live, seat_of
 from grbl_runtime.succession.evaluators import Evaluator
 from grbl_runtime.succession.evidence import Office
 from grbl_runtime.succession.experiment import Experiments
@@ -91,9 +91,7 @@ class Successions:
         """End the open turns, and give their shadows up to 10 seconds."""
         self._pairs.end_all()
         if not self.drain(CLOSING_WAIT):
-            log.warning(
-                "Shadows were still running at the close, and count as missing. Call drain() or adrain() first."
-            )
+            log.warning("Shadows were running at the close, and count as missing. Call drain() or adrain() first.")
 
     # For the runtime's other parts
 
@@ -105,7 +103,7 @@ class Successions:
         for spec in book.constitution.successions:
             if pair := self._pairs.observing(spec, chat):
                 pair.served.note(decision.findings)
-            if spec.probe is not None and any(rule.tier != "ordinary" for rule in broken):
+            if not spec.shadowed and any(rule.tier != "ordinary" for rule in broken):
                 score_live(spec, chat, 0.0)
             if any(rule.rollback for rule in broken) and (context := self._successors_context(spec, chat)):
                 roll_back_for(self.runtime, spec, context, rules)
@@ -113,14 +111,14 @@ class Successions:
     def outcome(self, chat: Journal, score: float, evaluator: str) -> None:
         """Count a live outcome, if it is the conversation's first from a succession's evaluator, and in time."""
         for spec in self.runtime.constitution.successions:
-            if spec.evaluator == evaluator and spec.probe is not None:
+            if spec.evaluator == evaluator and not spec.shadowed:
                 score_live(spec, chat, score)
 
     def _successors_context(self, spec: SuccessionSpec, chat: Journal) -> str | None:
         def read(txn: Transaction) -> str | None:
             generation = self._state(txn, spec).generation
             seat = seat_of(txn, spec, chat, generation)
-            serves = seat and current_route(spec, generation, seat, txn.now).model == generation.successor
+            serves = seat and current_choice(spec, generation, seat, txn.now).model == generation.successor
             return seat.context if seat and serves else None
 
         return chat.ledger.transact(read)

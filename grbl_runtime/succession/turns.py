@@ -1,13 +1,8 @@
-"""One user turn in terms that no framework owns: what an adapter reports, and what an evaluator is shown."""
+"""What an evaluator is shown of one user turn, in terms that no framework owns."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from grbl_runtime.core.routing import Driver as Driver
-from grbl_runtime.core.routing import Step as Step
-from grbl_runtime.core.routing import ToolCall as ToolCall
-from grbl_runtime.core.routing import Variant as Variant
-from grbl_runtime.core.routing import model_id as model_id
 from grbl_runtime.values import Json
 
 

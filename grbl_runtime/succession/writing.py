@@ -35,9 +35,8 @@ def roll_back_for(runtime: BaseRuntime, spec: SuccessionSpec, context: str, rule
     """Roll the successor back if one of the rules that denied it asks for that."""
     known = runtime.rulebook.rules
     if rule := next((id for id in sorted(rules) if id in known and known[id].rollback), None):
-        write(
-            runtime, spec, lambda txn, state: state.add(txn, OrderRecord(order="rollback", context=context, rule=rule))
-        )
+        order = OrderRecord(order="rollback", context=context, rule=rule)
+        write(runtime, spec, lambda txn, state: state.add(txn, order))
 
 
 def _report(runtime: BaseRuntime, spec: SuccessionSpec, move: Move) -> None:

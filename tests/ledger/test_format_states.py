@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from langgraph.store.memory import InMemoryStore
+from succession_agent import routed
 
 from grbl_runtime.adapters.langchain import GrblStore
 from grbl_runtime.core import pins
@@ -181,7 +182,7 @@ def test_successions(grbl, clock):
     assert (pair["request"], pair["incumbent"]["score"], pair["successor"]["answer"]) == ("Who are you?", 0, "new")
 
     def served(context, *names):
-        return {router.route(grbl.conversation(name, context=context)).model for name in names}
+        return {routed(router, grbl.conversation(name, context=context)) for name in names}
 
     assert served("questions", *(f"question-{n}" for n in range(6))) == {"old"}
     assert served("chat", *"abcde") == {"old"}

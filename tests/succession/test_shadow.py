@@ -3,7 +3,7 @@ import contextvars
 import threading
 
 import pytest
-from succession_agent import Driver, crashes, does, says
+from succession_agent import Driver, crashes, does, routed, says
 
 from grbl_runtime.ledger.erasing import erase, plan_erasure
 from grbl_runtime.succession import Step, ToolCall
@@ -102,7 +102,7 @@ def test_a_failing_emeritus_shadow_moves_no_traffic(agent):
     kept = bot.served_by("old")
     for _ in range(6):
         bot.ask(bot.served_by("new"))
-    assert bot.router.route(bot.grbl.conversation(kept)).model == "old"
+    assert routed(bot.router, bot.grbl.conversation(kept)) == "old"
 
 
 def test_a_driver_that_cannot_be_built_is_a_missing_score(agent):

@@ -120,6 +120,11 @@ class SuccessionSpec(Section):
         entries = own, self.models.get(own.model or name, own)
         return next((entry for entry in entries if entry.input_price or entry.output_price), None)
 
+    @property
+    def shadowed(self) -> bool:
+        """Whether both models answer an observed turn. If not, live outcomes judge the one that served it."""
+        return self.probe is None
+
     def cost(self, name: str, input_tokens: float, output_tokens: float) -> float | None:
         """What these tokens of a model cost. None without prices."""
         entry = self.priced(name)
