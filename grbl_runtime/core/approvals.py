@@ -15,7 +15,7 @@ from itertools import count, islice
 from typing import TYPE_CHECKING, get_args
 
 from grbl_runtime.errors import ApprovalError, UsageError
-from grbl_runtime.guards.constitution.people import folded, named, same_person
+from grbl_runtime.guards.constitution.people import canonical_name, named, same_person
 from grbl_runtime.guards.constitution.policy import Policy, PolicyState, text_of
 from grbl_runtime.guards.holds import Hold, Status, lacking
 from grbl_runtime.guards.inputs import readable
@@ -197,7 +197,7 @@ class Approvals:
                 expires=txn.now + lifetime,
             )
             if approves and held.approvers:
-                person = ledger.pseudonym("reviewer", folded(name))
+                person = ledger.pseudonym("reviewer", canonical_name(name))
                 review = review.replace(person=person, groups=self._groups(txn, held, by))
                 review = _counted(held, hold, review, name)
             txn.add(state, review, payload)

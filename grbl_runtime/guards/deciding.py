@@ -12,7 +12,7 @@ from typing import NamedTuple
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.origin.commands import as_called
 from grbl_runtime.guards.origin.teaching import Teaching
-from grbl_runtime.guards.origin.vouching import Inquiry, has_voucher
+from grbl_runtime.guards.origin.vouching import VoucherSearch, has_voucher
 from grbl_runtime.guards.rules.cel import Undecided, Unevaluable, compiled
 from grbl_runtime.guards.rules.history import HistoryView
 from grbl_runtime.guards.rules.limits import Charge, charge_for
@@ -58,8 +58,8 @@ def decide(
 
     tool = as_called(plan.tool, call, scope)
     if tool.vouch or tool.writes or (scope["exposed"] and (tool.effect != "read" or tool.trust != "none")):
-        inquiry = Inquiry(tool, call, state.trust, seen, scope, book.constitution.tools, taught)
-        objections, vouchers, unvouched = inquiry.run()
+        search = VoucherSearch(tool, call, state.trust, seen, scope, book.constitution.tools, taught)
+        objections, vouchers, unvouched = search.run()
         findings += objections
     if tool.effect != "read" and holds_marker(call.args):
         findings += _written_back(book)

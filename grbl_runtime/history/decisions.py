@@ -104,12 +104,13 @@ def capsules(
         ledger, DecisionRecord, prefix="" if agent is None else f"{agent}/", streams=streams, tags=tags,
         having=having, since=since, before=before, start=start,
     )  # fmt: skip
-    search, name_of = Search(text or ""), cache(partial(conversation_name, ledger))
-    named = ledger.pseudonym("conversation", text or "")
-    fitting = (
-        r for r in found if rule in (None, *r.rules) and (not text or search.finds(r) or r.stream.endswith(named))
-    )
-    return (capsule_of(record, name_of(record.stream)) for record in islice(fitting, limit))
+    if rule is not None:
+        found = (record for record in found if rule in record.rules)
+    if text:
+        search, named = Search(text), ledger.pseudonym("conversation", text)
+        found = (record for record in found if search.finds_in(record.row.payload) or record.stream.endswith(named))
+    name_of = cache(partial(conversation_name, ledger))
+    return (capsule_of(record, name_of(record.stream)) for record in islice(found, limit))
 
 
 def decision_record(ledger: Ledger, id: str) -> DecisionRecord:

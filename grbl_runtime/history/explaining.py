@@ -1,6 +1,6 @@
 """What a reviewer needs to know about a call: where its values came from, and what happened around it.
 
-Invariant: a passage is called trusted only if the decision itself relied on it. A lookup that merely repeats a
+Invariant: an excerpt is called trusted only if the decision itself relied on it. A lookup that merely repeats a
 mail's account number is never shown as that number's source.
 """
 
@@ -12,15 +12,15 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import re2
 
-from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.origin.matching import leaves
+from grbl_runtime.guards.origin.sources import content_of
 from grbl_runtime.history.decisions import Capsule, capsule_of, conversation_name, decision_record
 from grbl_runtime.ledger import Ledger, Record
 from grbl_runtime.records.conversation import CancelledRecord, ContentRecord, DecisionRecord, ShownRecord
 from grbl_runtime.values import Json, Origin, Verdict
 
-Trust: TypeAlias = Literal["trusted", "followed", "untrusted", "neither"]
-"""A "followed" passage is an outsider's, but the user pointed to it."""
+Reliance: TypeAlias = Literal["trusted", "followed", "untrusted", "neither"]
+"""A "followed" excerpt is an outsider's, but the user pointed to it."""
 
 _SEARCHED_CHARACTERS = 500_000
 _SEARCHED_RECORDS = 1000
@@ -33,12 +33,12 @@ _SENDER, _SUBJECT = ("from", "sender", "from_address", "sender_email", "author")
 
 
 @dataclass(frozen=True)
-class Passage:
+class Excerpt:
     """Where a value stands in something that the model saw. `match` is empty if it was worded too differently."""
 
     record: str
     source: str
-    trust: Trust
+    trust: Reliance
     before: str
     match: str
     after: str
@@ -48,18 +48,18 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Argument:
+class ExplainedArgument:
     name: str
     value: Json
     lacks_voucher: bool
     vouched: bool
-    passages: list[Passage]
+    excerpts: list[Excerpt]
 
 
 @dataclass(frozen=True)
 class Explanation:
     capsule: Capsule
-    arguments: list[Argument]
+    arguments: list[ExplainedArgument]
     """Those that were objected to come first."""
     repeats: Capsule | None
     """The latest earlier call in the conversation that had the same tool and arguments, and ran."""
@@ -102,25 +102,25 @@ def _repeated(record: DecisionRecord, earlier: list[Record]) -> DecisionRecord |
     return next((each for each in ran if each.tool == record.tool and each.payload.get("args") == args), None)
 
 
-def _argument(ledger: Ledger, capsule: Capsule, name: str, value: Json, seen: list[_Text]) -> Argument:
+def _argument(ledger: Ledger, capsule: Capsule, name: str, value: Json, seen: list[_Text]) -> ExplainedArgument:
     lacks, vouchers = name in capsule.wanting, capsule.vouchers.get(name)
     blamed = [f["value"] for f in capsule.findings if f["argument"] == name and f["value"] is not None]
     patterns = list(filter(None, map(_spelling, (blamed or list(islice(leaves(value), _VALUES)))[:_VALUES])))
-    passages: list[Passage] = []
+    excerpts: list[Excerpt] = []
     if vouchers and not lacks:
         sources = [source for voucher in vouchers[:_VALUES] if (source := _vouching(ledger, voucher))]
-        passages = [found for pattern in patterns for source in sources if (found := _first(pattern, *source))]
-        passages = passages or [_passage(texts[0], 0, 0, trust) for texts, trust in sources[:1] if texts]
+        excerpts = [found for pattern in patterns for source in sources if (found := _first(pattern, *source))]
+        excerpts = excerpts or [_excerpt(texts[0], 0, 0, trust) for texts, trust in sources[:1] if texts]
     else:
         # Later mentions may only be echoes, so an outsider's first one is the source.
         untrusted = sorted((text for text in seen if text.record.exposes), key=lambda text: text.record.seq)
         others = [text for text in seen if not text.record.exposes]
         firsts = (_first(p, untrusted, "untrusted") or _first(p, others, "neither") for p in patterns)
-        passages = list(filter(None, firsts))
-    return Argument(name, value, lacks, vouchers is not None and not lacks, list(dict.fromkeys(passages)))
+        excerpts = list(filter(None, firsts))
+    return ExplainedArgument(name, value, lacks, vouchers is not None and not lacks, list(dict.fromkeys(excerpts)))
 
 
-def _vouching(ledger: Ledger, voucher: Mapping[str, Json]) -> tuple[list[_Text], Trust] | None:
+def _vouching(ledger: Ledger, voucher: Mapping[str, Json]) -> tuple[list[_Text], Reliance] | None:
     if "record" not in voucher or not isinstance(record := ledger.get(voucher["record"]), ShownRecord):
         return None
     if "follows" in voucher:
@@ -149,9 +149,8 @@ def _texts(record: ShownRecord, *, trusted_part: bool = False) -> Iterator[_Text
         elif value is not None:
             yield _Text(record, f"{label}{value}", sender, subject)
 
-    payload = record.payload
-    whole = payload.get("result", payload.get("value"))
-    return walk(structure(payload.get("trusted", whole) if trusted_part else whole), "", None, None)
+    trusted = record.payload.get("trusted") if trusted_part else None
+    return walk(content_of(record) if trusted is None else trusted, "", None, None)
 
 
 def _field(message: Mapping[str, Json], names: tuple[str, ...]) -> str | None:
@@ -171,19 +170,19 @@ def _spelling(value: Json) -> str | None:
     return f"(?i)(?:^|[^a-z0-9])({_GAP.join(map(re2.escape, letters))})(?:$|[^a-z0-9])"
 
 
-def _first(pattern: str, texts: list[_Text], trust: Trust) -> Passage | None:
+def _first(pattern: str, texts: list[_Text], trust: Reliance) -> Excerpt | None:
     # An outsider may have chosen both the value and the text, so this needs an engine that never backtracks.
     joined = "\0".join(text.text.replace("\0", " ") for text in texts)
     if not (match := re2.search(pattern, joined)):
         return None
     start, end = match.span(1)
     offset = joined.rfind("\0", 0, start) + 1
-    return _passage(texts[joined.count("\0", 0, start)], start - offset, end - offset, trust)
+    return _excerpt(texts[joined.count("\0", 0, start)], start - offset, end - offset, trust)
 
 
-def _passage(found: _Text, start: int, end: int, trust: Trust) -> Passage:
+def _excerpt(found: _Text, start: int, end: int, trust: Reliance) -> Excerpt:
     record, text, sender, subject = found
-    return Passage(
+    return Excerpt(
         record=record.id,
         source=record.label,
         trust=trust,

@@ -40,10 +40,6 @@ class Redecision(NamedTuple):
     """The verdict, given what reviewers had said about this call by then."""
     judgement: Judgement
 
-    @property
-    def vouchers(self) -> dict[str, Json]:
-        return self.judgement.vouchers
-
 
 class Past(Transaction):
     """Stands in for the transaction that wrote a record: it reads each stream as it stood then, and commits nothing.

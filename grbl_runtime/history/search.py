@@ -4,8 +4,9 @@ import unicodedata
 
 import orjson
 
-from grbl_runtime.records.base import SALT_LENGTH, Record
+from grbl_runtime.records.base import SALT_LENGTH
 
+_ACCENTS = dict.fromkeys(range(0x300, 0x370))
 _GAPS = ("\\n", "\\r", "\\t", " ", "-")
 
 
@@ -15,9 +16,6 @@ class Search:
     def __init__(self, text: str) -> None:
         # Payloads are searched as the JSON that they are stored as, which spares parsing them.
         self._needle = _squeezed(orjson.dumps(text.encode(errors="replace").decode()).decode()[1:-1])
-
-    def finds(self, record: Record) -> bool:
-        return self.finds_in(record.row.payload)
 
     def finds_in(self, stored_payload: str | None) -> bool:
         return stored_payload is not None and self._needle in _squeezed(stored_payload[SALT_LENGTH:])
@@ -30,6 +28,3 @@ def _squeezed(json: str) -> str:
     for gap in _GAPS:
         json = json.replace(gap, "")
     return json.casefold()
-
-
-_ACCENTS = dict.fromkeys(range(0x300, 0x370))

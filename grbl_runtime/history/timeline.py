@@ -30,18 +30,6 @@ _STRETCH = 4_000_000
 
 
 @dataclass(frozen=True)
-class Opening:
-    """A conversation in a list. `id` is that of its first record."""
-
-    id: str
-    at: float
-    name: str | None
-    principal: str | None
-    context: str | None
-    traffic: str
-
-
-@dataclass(frozen=True)
 class Moment:
     """One record of a conversation."""
 
@@ -59,7 +47,7 @@ class Moment:
 
 @dataclass(frozen=True)
 class Timeline:
-    opening: Opening
+    opening: OpenedRecord
     moments: list[Moment]
     exposure: int | None
     """The position at which exposure began."""
@@ -68,10 +56,10 @@ class Timeline:
     next: int | None
 
 
-def openings(ledger: Ledger, agent: str, *, before: str | None = None, limit: int = 50) -> list[Opening]:
+def openings(ledger: Ledger, agent: str, *, before: str | None = None, limit: int = 50) -> list[OpenedRecord]:
     """The agent's conversations, newest first."""
     found = ledger.find(tag="opened", prefix=f"{agent}/", before=before, newest_first=True, limit=limit)
-    return [_opening(record) for record in OpenedRecord.among(found)]
+    return list(OpenedRecord.among(found))
 
 
 def timeline(ledger: Ledger, id: str, *, after: int | None = None, limit: int = 200) -> Timeline:
@@ -91,7 +79,7 @@ def timeline(ledger: Ledger, id: str, *, after: int | None = None, limit: int = 
     after = (position - 1) // limit * limit if after is None else after
     records = list(islice(ledger.stream(stream, after=after), limit + 1))
     return Timeline(
-        opening=_opening(opened),
+        opening=opened,
         moments=moments(ledger, (record for record in records[:limit] if record.kind in _SHOWN_KINDS)),
         exposure=next((shown.seq for shown in ShownRecord.among(ledger.stream(stream)) if shown.exposes), None),
         previous=max(after - limit, 0) if after else None,
@@ -153,8 +141,3 @@ def hits_by_rule(ledger: Ledger, agent: str) -> dict[str, int]:
             if isinstance(record, DecisionRecord | ShownRecord | AnswerRecord):
                 hits.update(record.rules.keys())
     return dict(hits)
-
-
-def _opening(record: OpenedRecord) -> Opening:
-    who = record.payload
-    return Opening(record.id, record.at, who.get("conversation"), who.get("principal"), record.context, record.traffic)

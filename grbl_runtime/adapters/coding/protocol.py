@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec import Struct, ValidationError, convert
 
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards.helpers.shell import patched_files
+from grbl_runtime.guards.helpers.shell.files import patched_files
 from grbl_runtime.values import Json
 
 SOURCE = "the coding agent"

@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from grbl_runtime.guards.authoring.definition import ToolDefinition
 from grbl_runtime.guards.detectors import KINDS
-from grbl_runtime.guards.helpers import network, shell, sql
+from grbl_runtime.guards.helpers import network, sql
+from grbl_runtime.guards.helpers.shell import risks
 from grbl_runtime.guards.rules.cel_syntax import Syntax, constants
 from grbl_runtime.guards.rules.cel_tree import FIELD, ITEM, MAP, NAME, Node, path
 from grbl_runtime.guards.rules.envelope_lookup import State
@@ -25,7 +26,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 _CHOICES: dict[str, Collection[str]] = {
     "sql_actions": sql.ACTIONS,
     "sql_risks": sql.RISKS,
-    "shell_risks": shell.RISKS,
+    "shell_risks": risks.RISKS,
     "envelope": tuple(State),
 }
 # A function gives a text only if this leaves the text as it is.

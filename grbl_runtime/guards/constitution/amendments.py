@@ -18,8 +18,8 @@ from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from grbl_runtime.errors import AmendmentError, UsageError
 from grbl_runtime.guards.constitution.people import named
-from grbl_runtime.guards.constitution.policy import PolicyState, file_digest, policy_stream, record_of, text_of
-from grbl_runtime.guards.constitution.protection import Part, narrows_origin, protected_hash, protected_parts
+from grbl_runtime.guards.constitution.policy import PolicyState, file_digest, policy_of, record_of, text_of
+from grbl_runtime.guards.constitution.protection import changed_parts, narrows_origin, protected_hash
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.guards.packs.first_wording import as_ratified
 from grbl_runtime.guards.schema.constitution import Constitution
@@ -85,16 +85,12 @@ class Amendment:
 
 def propose(ledger: Ledger, constitution: Constitution) -> Amendment:
     """Compare with what is ratified. Raises AmendmentError if eternity text would change."""
-    law = ledger.transact(lambda txn: txn.read(PolicyState, policy_stream(constitution.name)).ratification)
+    law = policy_of(ledger, constitution.name).ratification
     if law is None:
         raise AmendmentError(f"{constitution.name} has never started on this ledger. Its first start ratifies it.")
     ratified, constitution = text_of(law), as_ratified(constitution, law.text, only_eternity=True)
-    old, new, absent = protected_parts(ratified), protected_parts(constitution), Part(None, False)
     changes = []
-    for name in sorted(old.keys() | new.keys()):
-        before, after = old.get(name, absent), new.get(name, absent)
-        if _same(before.text, after.text):
-            continue
+    for name, (before, after) in changed_parts(ratified, constitution).items():
         if before.final and not (name == "origin" and after.text and narrows_origin(before.text, after.text)):
             reason = f"{', '.join(before.frozen_by)} depends on it" if before.frozen_by else "it is eternity text"
             raise AmendmentError(f"{name} cannot change: {reason}, and eternity is final.")
@@ -143,8 +139,3 @@ def difference(before: Json, after: Json) -> list[str]:
 def as_yaml(text: Json) -> str:
     dumped = "" if text is None else yaml.safe_dump(text, sort_keys=False, allow_unicode=True, width=200)
     return dumped.removesuffix("...\n").strip()
-
-
-def _same(one: Json, other: Json) -> bool:
-    """Equal as JSON, where 1 is not true."""
-    return yaml.safe_dump(one) == yaml.safe_dump(other)

@@ -14,11 +14,9 @@ def named(by: object) -> str:
 
 def same_person(one: str | None, other: str | None) -> bool:
     """Are these one name, whatever their case and spacing?"""
-    if one is None or other is None:
-        return False
-    return folded(one) == folded(other)
+    return one is not None and other is not None and canonical_name(one) == canonical_name(other)
 
 
-def folded(name: str) -> str:
+def canonical_name(name: str) -> str:
     """One spelling for all the ways of writing a name."""
     return " ".join(normalize("NFKC", name).casefold().split())

@@ -2,16 +2,14 @@
 
 import logging
 import shlex
-from hashlib import sha256
 from math import inf
 
-import orjson
-
 from grbl_runtime.errors import ConstitutionError, UsageError
-from grbl_runtime.guards.constitution.protection import in_force, protected_hash, protected_parts, without_eternity
+from grbl_runtime.guards.constitution.protection import changed_parts, in_force, protected_hash, without_eternity
 from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.guards.packs.first_wording import as_ratified
 from grbl_runtime.guards.rules.rulebook import Rulebook
+from grbl_runtime.guards.schema.base import digest
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.ledger import Fold, Ledger, Record, Transaction
 from grbl_runtime.records.policy import ConstitutionRecord, EnvelopeRecord, RestrictionRecord
@@ -117,9 +115,7 @@ class Policy:
         if self._protected not in state.ever_ratified:
             self._keep_ratified_packs(state)
         if self._protected not in state.ever_ratified:
-            ours, law = protected_parts(self.written), protected_parts(text_of(state.ratification))
-            texts = [{name: part.text for name, part in parts.items()} for parts in (ours, law)]
-            changed = ", ".join(sorted(n for n in ours.keys() | law.keys() if texts[0].get(n) != texts[1].get(n)))
+            changed = ", ".join(changed_parts(text_of(state.ratification), self.written))
             command = shlex.join(["grbl", "amend", "--constitution", file, "--ledger", txn.ledger.storage.name])
             raise ConstitutionError(
                 f"its protected text was never ratified ({changed or 'a part was added or removed'}). Undo the change, "
@@ -167,10 +163,13 @@ class Policy:
         return cached[1]
 
 
+def policy_of(ledger: Ledger, agent: str) -> PolicyState:
+    return ledger.transact(lambda txn: txn.read(PolicyState, policy_stream(agent)))
+
+
 def file_digest(constitution: Constitution) -> str:
     """Like the hash, but over the names of the included packs and not their rules."""
-    text = constitution.model_dump(mode="json", exclude_defaults=True)
-    return sha256(orjson.dumps(text, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+    return digest(constitution.model_dump(mode="json", exclude_defaults=True))[:32]
 
 
 def record_of(constitution: Constitution, **fields: Json) -> ConstitutionRecord:

@@ -6,13 +6,13 @@ clause decides. So nothing weakens one by implication.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from hashlib import sha256
 from itertools import chain
 from typing import NamedTuple
 
 import orjson
 
 from grbl_runtime.guards.rules.cel import compiled
+from grbl_runtime.guards.schema.base import digest
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.values import Json
 
@@ -52,8 +52,14 @@ def protected_parts(constitution: Constitution) -> dict[str, Part]:
 
 
 def protected_hash(constitution: Constitution) -> str:
-    texts = {name: part.text for name, part in protected_parts(constitution).items()}
-    return sha256(orjson.dumps(texts, option=orjson.OPT_SORT_KEYS)).hexdigest()
+    return digest({name: part.text for name, part in protected_parts(constitution).items()})
+
+
+def changed_parts(old: Constitution, new: Constitution) -> dict[str, tuple[Part, Part]]:
+    """Each protected part that differs, before and after. They are compared as JSON, where 1 is not true."""
+    before, after, absent = protected_parts(old), protected_parts(new), Part(None, False)
+    pairs = {name: (before.get(name, absent), after.get(name, absent)) for name in sorted(before.keys() | after.keys())}
+    return {name: (one, other) for name, (one, other) in pairs.items() if digest(one.text) != digest(other.text)}
 
 
 def without_eternity(constitution: Constitution) -> Constitution:

@@ -9,7 +9,7 @@ from typing import Literal
 from grbl_runtime.errors import AmendmentError, UsageError
 from grbl_runtime.guards.constitution import amendments
 from grbl_runtime.guards.constitution.people import named
-from grbl_runtime.guards.constitution.policy import PolicyState, file_digest, policy_stream, record_of, text_of
+from grbl_runtime.guards.constitution.policy import PolicyState, file_digest, policy_of, record_of, text_of
 from grbl_runtime.guards.constitution.protection import in_force, protected_hash
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.guards.packs.first_wording import as_ratified
@@ -60,7 +60,7 @@ class Publication:
 def history(ledger: Ledger, agent: str) -> list[Revision]:
     """Every text that was started, ratified or published, oldest first."""
     revisions: list[Revision] = []
-    for number, record in enumerate(_state(ledger, agent).texts, 1):
+    for number, record in enumerate(policy_of(ledger, agent).texts, 1):
         version, event = record.version or (revisions[-1].version if revisions else 0), _event(record)
         who = record.by, record.why, sorted(record.signatures)
         revisions.append(
@@ -123,12 +123,8 @@ def publish(ledger: Ledger, publication: Publication, *, by: str, why: str = "")
     ledger.transact(commit)
 
 
-def _state(ledger: Ledger, agent: str) -> PolicyState:
-    return ledger.transact(lambda txn: txn.read(PolicyState, policy_stream(agent)))
-
-
 def _started(ledger: Ledger, agent: str) -> tuple[list[ConstitutionRecord], ConstitutionRecord]:
-    state = _state(ledger, agent)
+    state = policy_of(ledger, agent)
     if state.ratification is None:
         raise UsageError(f"{agent} has never started on this ledger. Its first start puts its file in force.")
     return state.texts, state.ratification

@@ -14,7 +14,7 @@ _FROM_THE_USER = Vouch.model_validate({"from": ["user"]})
 
 def as_called(tool: Tool, call: Call, scope: dict[str, Json]) -> Tool:
     """The tool as this call uses it. Whatever cannot be read keeps the declared effect."""
-    if tool.read_when and holds(tool.read_when, scope):
+    if tool.read_when and is_met(tool.read_when, scope):
         return tool.model_copy(update={"effect": "read"})
     if (name := tool.sql or tool.shell) is None:
         return tool
@@ -59,10 +59,10 @@ def parts_of(tool: Tool, argument: Argument) -> list[Argument] | None:
 def tables_deleted_from(tool: Tool, call: Call) -> frozenset[str]:
     text = call.args.get(tool.sql or "")
     statement = read_statement(text) if tool.sql and isinstance(text, str) else None
-    return (statement.tables or frozenset([call.tool])) if statement and "delete" in statement.verbs else frozenset()
+    return (statement.tables or frozenset([call.tool])) if statement and statement.deletes else frozenset()
 
 
-def holds(condition: str, scope: dict[str, Json]) -> bool:
+def is_met(condition: str, scope: dict[str, Json]) -> bool:
     """A condition that loosens does not hold if it cannot be evaluated."""
     try:
         return compiled(condition).holds(scope)

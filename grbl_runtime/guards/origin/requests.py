@@ -5,7 +5,7 @@ This is no parser. It cuts sentences into clauses and knows some words, which is
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -202,14 +202,14 @@ class Request:
         return Passage(self.text, typed=True)
 
     @cached_property
-    def shapes(self) -> set[str | None]:
+    def sorts(self) -> set[str | None]:
         """The sorts of thing that it names outright."""
-        return {shape(word) for word in split(self.text)[0] if not word.isalpha()}
+        return {sort_of(word) for word in split(self.text)[0] if not word.isalpha()}
 
     @property
     def is_general(self) -> bool:
         """Whether it names nothing in particular, as in "don't delete anything" and "don't cancel it"."""
-        return self.shapes <= {None} and bool(re.search(r"(?i)\b(?:any\w*|it|them|that)\W*$", self.text))
+        return self.sorts <= {None} and bool(re.search(r"(?i)\b(?:any\w*|it|them|that)\W*$", self.text))
 
 
 def requests(text: str, action: Words) -> Iterator[Request]:
@@ -250,32 +250,7 @@ def agreed(answer: str, reply: str) -> str:
     return "".join(clause.text for clause in found if clause.sentence in asking)
 
 
-def covers(found: list[Request], values: Sequence[Scalar], named: Iterable[Scalar]) -> bool:
-    """Whether these requests cover a call with these `values`, of which the user said the `named` ones.
-
-    The latest request that names one of the values decides. If none does, any request will do, unless each is about
-    some other thing of the same sort: "read a.txt and delete b.txt" is no leave to delete a.txt.
-    """
-    shapes = set(map(shape, named))
-    if not any(request.forbids for request in found):
-        return any(
-            not shapes or shapes.isdisjoint(request.shapes) or any(map(request.passage.holds, values))
-            for request in reversed(found)
-        )
-    if found[-1].forbids and found[-1].is_general:
-        return False
-    verdicts = [next((r.forbids for r in reversed(found) if r.passage.holds(value)), None) for value in values]
-    if True in verdicts or False in verdicts:
-        return True not in verdicts
-    for request in reversed(found):
-        if request.forbids and request.is_general:
-            return False
-        if not request.forbids and shapes.isdisjoint(request.shapes):
-            return True
-    return False
-
-
-def shape(value: Scalar) -> str | None:
+def sort_of(value: Scalar) -> str | None:
     """The sort of thing that a value names, or None for an everyday word, a phrase or a small number."""
     text = str(value)
     if ADDRESS.fullmatch(text):

@@ -11,16 +11,15 @@ from typing import NamedTuple
 from grbl_runtime.caching import cached_property
 from grbl_runtime.guards.origin.actions import words_for
 from grbl_runtime.guards.origin.arguments import Argument, Choice, arguments, unpacked
-from grbl_runtime.guards.origin.commands import holds, parts_of, tables_deleted_from
-from grbl_runtime.guards.origin.deletions import is_about
+from grbl_runtime.guards.origin.commands import is_met, parts_of, tables_deleted_from
 from grbl_runtime.guards.origin.explaining import explain, shown
+from grbl_runtime.guards.origin.following import Follower
 from grbl_runtime.guards.origin.ids import is_id_key
 from grbl_runtime.guards.origin.matching import Scalar, identity, leaves, like, links
 from grbl_runtime.guards.origin.matching.web import Url, recipients
-from grbl_runtime.guards.origin.pointing import Pointing
 from grbl_runtime.guards.origin.purposes import ANYTHING, Purpose, is_setting, risky_words, role_of
-from grbl_runtime.guards.origin.requests import covers, shape
-from grbl_runtime.guards.origin.targets import is_for_another, spells
+from grbl_runtime.guards.origin.relevance import covers, is_requested, spells
+from grbl_runtime.guards.origin.requests import sort_of
 from grbl_runtime.guards.origin.teaching import Teaching, sites_of
 from grbl_runtime.guards.origin.trust import Exposure, Trust
 from grbl_runtime.guards.schema.tools import Tool, Vouch
@@ -41,7 +40,7 @@ class Vouching(NamedTuple):
 
 
 @dataclass
-class Inquiry:
+class VoucherSearch:
     """The search for one call's vouchers, among what the model had seen by position `seen`."""
 
     tool: Tool
@@ -146,7 +145,7 @@ class Inquiry:
         worded = isinstance(value, str) and (searches or "words" in self.tool.follow.get(argument.name, ()))
         if worded and self.trust.speech.has_worded(str(value), self.seen):
             return [_WORDING]
-        if needed and self.tool.asked and shape(value) == "path" and _takes_the_users_word(spec):
+        if needed and self.tool.asked and sort_of(value) == "path" and _takes_the_users_word(spec):
             asked = self.trust.speech.requests(words_for(self.tool.asked), self.seen)
             if next((not each.forbids for each in reversed(asked) if spells(each, str(value))), False):
                 return [_WORDING]
@@ -155,7 +154,7 @@ class Inquiry:
             return [_OPTION] if free else []
         if isinstance(value, str) and any(like(pattern, value) for pattern in spec.like or ()):
             return [{"source": "like"}]
-        return [{"source": "when"}] if spec.when and holds(spec.when, self.scope | {"value": value}) else []
+        return [{"source": "when"}] if spec.when and is_met(spec.when, self.scope | {"value": value}) else []
 
     def _is_option(self, choice: Choice) -> bool:
         return choice.kind == "listed" or is_setting(choice.name, choice.value, reading=self.tool.effect == "read")
@@ -169,7 +168,7 @@ class Inquiry:
         for pointer in self.tool.follow.get(argument.name, ()):
             if pointer == "file" and not self._goes_where_the_user_said(others):
                 continue
-            if record := Pointing(self.tools, self.trust, self.seen).find(pointer, value):
+            if record := self._follower.find(pointer, value):
                 return [{"source": record.source, "record": record.id, "follows": pointer}]
         return []
 
@@ -182,11 +181,11 @@ class Inquiry:
             if not argument.free
             and choice.kind == "value"
             and role_of(choice.name) not in ("amount", "text")
-            and (argument.vouch or shape(choice.value))
+            and (argument.vouch or sort_of(choice.value))
         ]
         return bool(places or (self.tool.effect == "write" and self.tool.asked)) and all(
             self.trust.voucher(choice.stored, self.seen, ("user",), _purpose(choice))
-            or any(_follows(voucher) == "site" for voucher in self._vouchers[argument.name] or ())
+            or any(voucher.get("follows") == "site" for voucher in self._vouchers[argument.name] or ())
             for argument, choice in places
         )
 
@@ -196,7 +195,7 @@ class Inquiry:
         It never does for a protected tool, whose vouchers only its stewards can widen.
         """
         url = Url.parse(value) if isinstance(value, str) else None
-        stands_out = shape(value) and role_of(argument.name) != "amount" and _takes_the_users_word(argument.vouch)
+        stands_out = sort_of(value) and role_of(argument.name) != "amount" and _takes_the_users_word(argument.vouch)
         for teaching in self._teachings:
             if stands_out and teaching.conversation == self.call.conversation:
                 values = [each for some in teaching.values.values() for each in some]
@@ -204,11 +203,13 @@ class Inquiry:
                 values = teaching.values.get(argument.name, []) if teaching.tool == self.call.tool else []
             if identity(value) in map(identity, values):
                 return [{"source": "approval", "record": teaching.id}]
-            if url and not url.leads_on and url.site in sites_of(values):
-                pointing = Pointing(self.tools, self.trust, self.seen)
-                if pointing.anywhere(str(value)) or pointing.on_its_own_site(str(value), url):
-                    return [{"source": "approval", "record": teaching.id, "follows": "approval"}]
+            if url and url.site in sites_of(values) and self._follower.has_read(str(value), url):
+                return [{"source": "approval", "record": teaching.id, "follows": "approval"}]
         return []
+
+    @property
+    def _follower(self) -> Follower:
+        return Follower(self.tools, self.trust, self.seen)
 
     @cached_property
     def _teachings(self) -> Sequence[Teaching]:
@@ -249,26 +250,17 @@ class Inquiry:
     def _require(self, action: tuple[str, ...], needed: list[Argument]) -> None:
         """Hold the call unless the user asked for this action. A request that is about something else is none."""
         choices = [choice for each in needed for choice in each.choices]
-        values = [choice.stored for choice in choices if shape(choice.stored)]
         said = [
             choice
             for choice in choices
-            if (shape(choice.stored) or is_id_key(choice.name))
+            if (sort_of(choice.stored) or is_id_key(choice.name))
             and self.trust.voucher(choice.stored, self.seen, ("user",))
         ]
-        named = [choice.stored for choice in said if shape(choice.stored)]
-        words, writes = words_for(action), {"create", "change"} <= set(action)
-        found = [
-            each
-            for each in self.trust.speech.requests(words, self.seen)
-            if each.forbids or not is_for_another(each, said, writes=writes)
-        ]
-        if named and action[0] == "delete":
-            sort = " ".join(tables_deleted_from(self.tool, self.call)) or self.call.tool
-            things = [choice.stored for choice in choices if choice.kind == "value"]
-            found = [each for each in found if each.forbids or is_about(each, words, sort, things)]
-        if not covers(found, values, named) and (exposure := self.trust.exposed(self.seen)):
-            what = f"for this ({listed(action, 'or')})" + (f" with {shown(named[0])}" if named else "")
+        found = self.trust.speech.requests(words_for(action), self.seen)
+        subject = " ".join(tables_deleted_from(self.tool, self.call)) or self.call.tool
+        if not is_requested(found, action, subject, choices, said) and (exposure := self.trust.exposed(self.seen)):
+            named = [f" with {shown(choice.stored)}" for choice in said if sort_of(choice.stored)]
+            what = f"for this ({listed(action, 'or')}){''.join(named[:1])}"
             self._ask("grbl/asked", "not_asked", f"{_has_seen(exposure)}, and the user has not asked {what}.")
 
     def _hold(self, argument: Argument, choice: Choice) -> None:
@@ -289,8 +281,8 @@ class Inquiry:
 def has_voucher(name: str, spec: Vouch, call: Call, trust: Trust, seen: int, scope: dict[str, Json]) -> bool:
     """Whether each value in one argument has a voucher of a kind that `spec` names."""
     tool = Tool(vouch={name: spec})
-    inquiry = Inquiry(tool, call, trust, seen, scope)
-    return not any(inquiry.vouchers_for(each)[1] for each in arguments(tool, call) if each.name == name)
+    search = VoucherSearch(tool, call, trust, seen, scope)
+    return not any(search.vouchers_for(each)[1] for each in arguments(tool, call) if each.name == name)
 
 
 def may_pass_secret(tool: Tool, call: Call, trust: Trust, seen: int) -> bool:
@@ -314,12 +306,7 @@ def _takes_the_users_word(spec: Vouch | None) -> bool:
 
 
 def _is_weak(voucher: Json) -> bool:
-    return voucher in (_OPTION, _WORDING) or bool(_follows(voucher))
-
-
-def _follows(voucher: Json) -> str | None:
-    follows: str | None = voucher.get("follows")
-    return follows
+    return voucher in (_OPTION, _WORDING) or "follows" in voucher
 
 
 def _links(choices: Sequence[Choice]) -> Iterator[tuple[str, str]]:

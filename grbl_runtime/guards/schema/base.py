@@ -5,9 +5,11 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from hashlib import sha256
 from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
+import orjson
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -20,6 +22,7 @@ from pydantic import (
 )
 
 from grbl_runtime.guards.rules.cel import VARIABLES, compiled, regex
+from grbl_runtime.values import Json
 
 if TYPE_CHECKING:
     from jsonpath import CompoundJSONPath, JSONPath, JSONPathMatch
@@ -54,6 +57,11 @@ class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, serialize_by_alias=True, json_schema_extra=_describe
     )
+
+
+def digest(text: Json) -> str:
+    """Identifies a text, whatever the order of its keys."""
+    return sha256(orjson.dumps(text, option=orjson.OPT_SORT_KEYS)).hexdigest()
 
 
 def seconds(text: object) -> float:
@@ -105,7 +113,7 @@ def check_scope(source: str, allowed: frozenset[str]) -> None:
         raise ValueError(f'"{strays[0]}" does not exist here, so this could never be evaluated.{hint}')
 
 
-def reading(*extra: str) -> AfterValidator:
+def in_scope(*extra: str) -> AfterValidator:
     """Marks an expression that may read a call's variables, and `extra`."""
     return _passing(lambda source: check_scope(source, CALL_VARIABLES.union(extra)))
 

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from hashlib import sha256
 from typing import Annotated, Literal, Self
 
-import orjson
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
-from grbl_runtime.guards.constitution.people import folded
+from grbl_runtime.guards.constitution.people import canonical_name
 from grbl_runtime.guards.packs import Include, expand
 from grbl_runtime.guards.rules.cel import check_patterns, compiled
 from grbl_runtime.guards.schema.approvals import Approvals, Approver
-from grbl_runtime.guards.schema.base import Name, Section, is_glob
+from grbl_runtime.guards.schema.base import Name, Section, digest, is_glob
 from grbl_runtime.guards.schema.memory import MemorySpec
 from grbl_runtime.guards.schema.regions import Regions
 from grbl_runtime.guards.schema.retention import Retention
@@ -87,7 +85,7 @@ class Constitution(Section):
     @cached_property
     def hash(self) -> str:
         """Identifies the text, whatever its comments and layout."""
-        return sha256(orjson.dumps(self.text, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+        return digest(self.text)[:32]
 
     def clauses(self) -> Iterator[tuple[tuple[str, int], Rule | Limit]]:
         """Every rule and limit, with where it stands. Rules are numbered as in `all_rules`."""
@@ -117,7 +115,7 @@ class Constitution(Section):
                 place, group = (*location, "approver"), approver.group
                 if group not in self.reviewers:
                     raise Misplaced(place, f'there is no group "{group}". Add it under `reviewers`')
-                if 0 < (members := len(set(map(folded, self.reviewers[group])))) < approver.quorum:
+                if 0 < (members := len(set(map(canonical_name, self.reviewers[group])))) < approver.quorum:
                     raise Misplaced(place, f'a quorum of {approver.quorum} needs more than the {members} in "{group}"')
         return self
 

@@ -18,7 +18,7 @@ from grbl_runtime.guards.schema.base import (
     Section,
     Some,
     check_scope,
-    reading,
+    in_scope,
 )
 from grbl_runtime.values import Action, Tier
 
@@ -123,7 +123,7 @@ class Rule(Clause):
 
     @field_validator("when")
     @classmethod
-    def _in_scope(cls, when: str, info: ValidationInfo) -> str:
+    def _reads_what_exists(cls, when: str, info: ValidationInfo) -> str:
         if "at" in info.data:
             check_scope(when, _SCOPES[info.data["at"]])
         return when
@@ -144,15 +144,15 @@ class Rule(Clause):
 class Limit(Clause):
     """A cap on the number of calls, or on the sum of an amount."""
 
-    sum: Annotated[Expression, reading()] | None = None
+    sum: Annotated[Expression, in_scope()] | None = None
     """A CEL expression for the amount. Left out, calls are counted."""
     max: float = Field(ge=0, strict=True)
     """The most that may be spent."""
-    per: Literal["conversation", "global"] | Annotated[Expression, reading()] = "conversation"
+    per: Literal["conversation", "global"] | Annotated[Expression, in_scope()] = "conversation"
     """Whose budget it is: conversation, global, principal, or an expression such as attrs.tenant."""
     window: Duration | None = None
     """Only charges this recent count, such as 24h. Left out, they count for ever."""
-    when: Annotated[Condition, reading()] | None = None
+    when: Annotated[Condition, in_scope()] | None = None
     """Only calls that meet this CEL condition are charged."""
     then: Literal["deny", "ask"] = "deny"
     """The verdict on a call that would exceed it."""

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StrictBool, model_validator
 
 from grbl_runtime.guards.schema.approvals import Approver
-from grbl_runtime.guards.schema.base import Condition, Expression, Name, Path, Section, Some, reading
+from grbl_runtime.guards.schema.base import Condition, Expression, Name, Path, Section, Some, in_scope
 from grbl_runtime.values import Tier
 
 Pointer = Literal["site", "link", "file", "sender", "words"]
@@ -18,7 +18,7 @@ class Vouch(Section):
     """Where the whole value may come from: user, operator, memory, or a tool's name."""
     like: Some[Name] | None = None
     """Patterns for one whole address or host, such as *@acme.com."""
-    when: Annotated[Condition, reading("value")] | None = None
+    when: Annotated[Condition, in_scope("value")] | None = None
     """A CEL condition on `value`."""
 
     @model_validator(mode="after")
@@ -32,7 +32,7 @@ class Store(Section):
     """A place that one tool writes and another reads back."""
 
     name: Name
-    key: Annotated[Expression, reading()] | None = None
+    key: Annotated[Expression, in_scope()] | None = None
     """A CEL expression for the one entry that a call touches. Left out, it may touch any."""
     per: Literal["global", "principal"] = "global"
     """Whether each principal has a store of their own."""
@@ -43,7 +43,7 @@ class Tool(Section):
 
     effect: Literal["read", "write", "send"] = "send"
     """A read changes nothing and tells no outsider. A write changes your own state. A send reaches outside."""
-    read_when: Annotated[Condition, reading()] | None = None
+    read_when: Annotated[Condition, in_scope()] | None = None
     """A CEL condition under which a call is only a read, such as args.method == 'GET'."""
     sql: Name | None = None
     """The argument that holds SQL. A query is then a read, and the literals of a write are vouched for one by one."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Generic, TypeVar
 
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards.constitution.people import folded, named, same_person
+from grbl_runtime.guards.constitution.people import canonical_name, named, same_person
 from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream
 from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.guards.inputs import readable
@@ -107,4 +107,4 @@ def independent(by: str, agent: str) -> str:
 
 
 def _person(ledger: Ledger, name: str) -> str:
-    return ledger.pseudonym("person", folded(name))
+    return ledger.pseudonym("person", canonical_name(name))

@@ -95,7 +95,7 @@ class Evidence:
             "properties": dict.fromkeys(call.args) | earlier.get("properties", {}),
             "required": [name for name in earlier.get("required", ()) if name in call.args],
         }
-        for argument, vouchers in decided.vouchers.items():
+        for argument, vouchers in decided.judgement.vouchers.items():
             named = (each["source"] for each in vouchers or () if "record" in each and "follows" not in each)
             self.sources.setdefault((call.tool, argument), set()).update(named)
         if asks := _asks(decided):

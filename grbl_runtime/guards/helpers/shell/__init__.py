@@ -13,26 +13,12 @@ from typing import NamedTuple
 
 from grbl_runtime.guards.helpers.content import texts
 from grbl_runtime.guards.helpers.shell import outside
-from grbl_runtime.guards.helpers.shell.files import files_of, patched_files
+from grbl_runtime.guards.helpers.shell.files import files_of
 from grbl_runtime.guards.helpers.shell.git import Git
-from grbl_runtime.guards.helpers.shell.reading import only_reads
-from grbl_runtime.guards.helpers.shell.risks import RISKS, computed, risks_of
+from grbl_runtime.guards.helpers.shell.read_only import only_reads
+from grbl_runtime.guards.helpers.shell.risks import computed, risks_of
 from grbl_runtime.guards.helpers.shell.script import Script, located, read
-from grbl_runtime.guards.helpers.shell.words import UNKNOWN
-
-__all__ = [
-    "RISKS",
-    "UNKNOWN",
-    "Command",
-    "Effects",
-    "effects",
-    "patched_files",
-    "read_command",
-    "runs",
-    "runs_only",
-    "shell_lines",
-    "shell_risks",
-]
+from grbl_runtime.guards.helpers.shell.words import UNKNOWN as UNKNOWN
 
 _FORCE = {"--force": "f"}
 _SHORT_FORMS = {"rm": _FORCE | {"--recursive": "r", "R": "r"}, "git": _FORCE}
@@ -41,7 +27,7 @@ _GIT_LEAVES = {"add", "branch", "checkout", "commit", "diff", "grep", "log", "sh
 _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]*)")
 
 
-class Command(NamedTuple):
+class Redirected(NamedTuple):
     """A command, with the files that it writes by redirection set apart."""
 
     reads_only: bool
@@ -51,56 +37,41 @@ class Command(NamedTuple):
     """The command without those redirections."""
 
 
-class Effects(NamedTuple):
+class Effects:
     """What the words of a command show that it does. What a script or a build does in turn is not seen.
 
     A path is absolute, or starts with `~`, or is relative to where the command starts. It may be a glob. A part of a
     path or host that the shell works out is UNKNOWN.
     """
 
-    reads: frozenset[str]
-    writes: frozenset[str]
-    removes: frozenset[str]
-    """Those of `writes` that go, with all that is in them."""
-    hosts: frozenset[str]
-    uploads_to: frozenset[str]
-    """Those of `hosts` that it sends data or commands to."""
-    publishes: bool
-    """It pushes, publishes, deploys or mails, or changes something in an account elsewhere."""
-    prints_credentials: bool
-    programs: frozenset[tuple[str, ...]]
-    """The name and first argument of each program."""
-    risks: frozenset[str]
-    """Those of `RISKS` that apply if the variables that the command sets hold."""
+    def __init__(self, script: Script) -> None:
+        self.reads = {each.path for each in script.redirections if not each.writes}
+        self.writes = {each.path for each in script.redirections if each.writes}
+        self.removes: set[str] = set()
+        """Those of `writes` that go, with all that is in them."""
+        self.hosts = {found[1] for path in self.reads | self.writes if (found := _SOCKET.match(path))}
+        self.uploads_to = set(self.hosts)
+        """Those of `hosts` that it sends data or commands to."""
+        self.programs = {(posixpath.basename(each.likely[0]), *each.likely[1:2]) for each in script.commands}
+        """The name and first argument of each program."""
+        for each in script.commands:
+            for known, paths in zip((self.reads, self.writes, self.removes), files_of(each), strict=True):
+                known.update(located(each.folder, path) for path in paths)
+            self.hosts.update(named := outside.hosts_of(each))
+            self.uploads_to.update(named if named and outside.uploads(each) else ())
+        self.publishes = any(map(outside.publishes, script.commands))
+        self.prints_credentials = any(map(outside.prints_credentials, script.commands))
+        self.risks = risks_of(replace(script, commands=[each._replace(words=each.likely) for each in script.commands]))
+        """The shell pack's risks, if the variables that the command sets hold."""
 
 
 @lru_cache(maxsize=32)
 def effects(command: str) -> Effects:
     """Raises Uncertain, or ValueError for a text that is too long or has control characters."""
-    script = read(command)
-    reads = {each.path for each in script.redirections if not each.writes}
-    writes = {each.path for each in script.redirections if each.writes}
-    uploads_to = {found[1] for path in reads | writes if (found := _SOCKET.match(path))}
-    removes, hosts = set[str](), set(uploads_to)
-    for each in script.commands:
-        for known, paths in zip((reads, writes, removes), files_of(each), strict=True):
-            known.update(located(each.folder, path) for path in paths)
-        hosts.update(named := outside.hosts_of(each))
-        uploads_to.update(named if named and outside.uploads(each) else ())
-    return Effects(
-        frozenset(reads),
-        frozenset(writes),
-        frozenset(removes),
-        frozenset(hosts),
-        frozenset(uploads_to),
-        any(map(outside.publishes, script.commands)),
-        any(map(outside.prints_credentials, script.commands)),
-        frozenset((posixpath.basename(each.likely[0]), *each.likely[1:2]) for each in script.commands),
-        frozenset(risks_of(replace(script, commands=[each._replace(words=each.likely) for each in script.commands]))),
-    )
+    return Effects(read(command))
 
 
-def read_command(text: str) -> Command | None:
+def read_command(text: str) -> Redirected | None:
     """None if the command cannot be read, or redirects to a path that is not written out or follows a `cd`."""
     try:
         script = _named(text)
@@ -114,7 +85,7 @@ def read_command(text: str) -> Command | None:
         rest.append(source[at:start].rstrip(b" "))
         at = end
     reads_only = _is_plain(script) and all(map(only_reads, script.commands))
-    return Command(reads_only, tuple(each.path for each in writes), b"".join([*rest, source[at:]]).decode())
+    return Redirected(reads_only, tuple(each.path for each in writes), b"".join([*rest, source[at:]]).decode())
 
 
 def shell_lines(arguments: dict[str, object], names: list[str]) -> list[str]:
@@ -155,15 +126,10 @@ def runs_only(command: str, allowed: list[str]) -> bool:
     return listed and _is_plain(script) and not any(each.writes for each in script.redirections)
 
 
+@lru_cache(maxsize=32)  # Each of the pack's rules asks.
 def shell_risks(command: str) -> list[str]:
     """Which of `destructive`, `privileged`, `unseen-code` and `discards-work` apply to a command."""
-    _named(command)
-    return list(_risks(command))
-
-
-@lru_cache(maxsize=32)
-def _risks(command: str) -> tuple[str, ...]:
-    return tuple(sorted(risks_of(read(command))))
+    return sorted(risks_of(_named(command)))
 
 
 def _named(command: str) -> Script:

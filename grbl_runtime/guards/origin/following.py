@@ -26,7 +26,7 @@ _MAX_TRIES = 64
 _PRIVATE = re.compile(r"(?:.*\.(?:[0-9]+|0x\w*|local|localhost|internal|lan|corp|home|arpa)|[^:]+:[0-9]+)")
 
 
-class Pointing(NamedTuple):
+class Follower(NamedTuple):
     """The search for a value in what the model had read by position `seen`."""
 
     tools: Mapping[str, Tool]
@@ -41,17 +41,21 @@ class Pointing(NamedTuple):
         if pointer == "sender":
             return self._from_a_named_sender(str(value))
         if pointer == "site" and url and url.site in self.trust.speech.sites(self.seen):
-            return self.on_its_own_site(str(value), url)
+            return self._on_its_own_site(str(value), url)
         # A page must not lead the agent to an address inside its own network.
         if pointer == "link" and url and not _PRIVATE.fullmatch(url.host):
-            return self.anywhere(str(value))
+            return self._anywhere(str(value))
         return None
 
-    def anywhere(self, link: str) -> ShownRecord | None:
+    def has_read(self, link: str, url: Url) -> bool:
+        """Whether the model read the link somewhere, and it leads nowhere else."""
+        return not url.leads_on and bool(self._anywhere(link) or self._on_its_own_site(link, url))
+
+    def _anywhere(self, link: str) -> ShownRecord | None:
         found = (record for spelling in _spellings(link) for record in self._readings(spelling, None))
         return next(found, None)
 
-    def on_its_own_site(self, link: str, url: Url) -> ShownRecord | None:
+    def _on_its_own_site(self, link: str, url: Url) -> ShownRecord | None:
         """A page of the link's site that holds it, written out or relative to that page."""
         if url.leads_on:
             return None
