@@ -161,6 +161,11 @@ class BaseConversation(Journal):
 
         self.ledger.transact(commit)
 
+    def earlier_arguments(self, tools: Iterable[str]) -> list[Mapping[str, Json]]:
+        """The arguments of each call of these tools that has been allowed."""
+        by_tool = self.ledger.transact(lambda txn: self.state(txn).history.by_tool)
+        return [step.args for tool in tools for step in by_tool.get(tool, ())]
+
     def imported_call(
         self, tool: str, args: object, *, call_id: str | None = None, schema: Mapping[str, Json] | None = None
     ) -> Decision:

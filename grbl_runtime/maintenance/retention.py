@@ -15,7 +15,7 @@ from grbl_runtime.ledger.compacting import compact
 from grbl_runtime.ledger.erasing import erase_unless_grown
 from grbl_runtime.ledger.storage import is_url
 from grbl_runtime.maintenance.options import Options
-from grbl_runtime.memory.items import Shelf
+from grbl_runtime.memory.items import ItemLog
 from grbl_runtime.records.conversation import DecisionRecord, OpenedRecord, ReviewRecord
 from grbl_runtime.records.memory import ItemRecord, PageRecord, StoredRecord
 from grbl_runtime.runtime import Runtime
@@ -42,7 +42,7 @@ def erase_idle_conversations(runtime: Runtime, options: Options) -> Iterator[tup
         except Exception as error:
             failures.append(f"{type(error).__name__}: {error}")
             continue
-        own = Shelf(ledger, agent, stream.rpartition("/")[2])
+        own = ItemLog(ledger, agent, stream.rpartition("/")[2])
         records += [*notes.get(stream, ()), *ledger.stream(own.stream), *ledger.stream(own.pages)]
         yield "conversations erased", erase_unless_grown(ledger, stream, end, records)
     if failures:
@@ -61,7 +61,7 @@ def erase_old_memories(runtime: Runtime, options: Options) -> Iterator[tuple[str
         count = sum(isinstance(record, StoredRecord) for record in old)
         if old and not options.dry_run:
             # A page of the search index bears the date of the oldest item whose words it holds.
-            pages = PageRecord.among(ledger.stream(Shelf.at(ledger, stream).pages))
+            pages = PageRecord.among(ledger.stream(ItemLog.at(ledger, stream).pages))
             old += [page for page in pages if page.at < before]
             count *= erase_unless_grown(ledger, stream, records[-1].seq, old)
         yield "memories erased", count

@@ -1,7 +1,5 @@
 """What an operator can see of memory, and do to it. Nothing here is for a model to call."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -16,7 +14,7 @@ from grbl_runtime.ledger import Record, Tail, Transaction
 from grbl_runtime.ledger.queries import ids_of
 from grbl_runtime.ledger.records import parse_id
 from grbl_runtime.memory.grounds import origin_in_force
-from grbl_runtime.memory.items import Item, Shelf, slot_of, status_of
+from grbl_runtime.memory.items import Item, ItemLog, slot_of, status_of
 from grbl_runtime.memory.lineage import Lineage, Revocation, Tracer, Withdrawal
 from grbl_runtime.memory.priors import Prior, Priors
 from grbl_runtime.memory.words import folded, query_forms, words
@@ -87,8 +85,8 @@ class Curator:
 
     def prior(self, id: str, *, context: str | None = None) -> Prior:
         """In how many cases the item's value was considered, selected, used and survived."""
-        item, shelf, _ = self._tracer().version(id)
-        return self.ledger.transact(lambda txn: txn.read(Priors, shelf.recalls).prior(item.digest, context))
+        item, log, _ = self._tracer().version(id)
+        return self.ledger.transact(lambda txn: txn.read(Priors, log.recalls).prior(item.digest, context))
 
     def promote(self, id: str, *, by: str, note: str = "") -> Item:
         """Give a live item the operator's authority, on the word of a reviewer who is not its author.
@@ -96,10 +94,10 @@ class Curator:
         Everything in it can then vouch. Raises ApprovalError or UsageError.
         """
         payload = self._signed(by, note)
-        shelf = self._tracer().version(id).shelf
+        log = self._tracer().version(id).log
 
         def commit(txn: Transaction) -> Item:
-            shelf.head(txn)
+            log.head(txn)
             item, _, records = self._tracer().version(id)
             if item.status != "live":
                 raise ApprovalError(f"Item {id} is {item.status}, and only a live item can be promoted.")
@@ -116,7 +114,7 @@ class Curator:
                 rests_on=[[]],
                 **self._ties(records[0], by),
             )
-            return shelf.item(shelf.add(txn, slot_of(records[0]), records[-1], promoted, payload), txn.now)
+            return log.item(log.add(txn, slot_of(records[0]), records[-1], promoted, payload), txn.now)
 
         return self.ledger.transact(commit)
 
@@ -158,15 +156,15 @@ class Curator:
     def _withdraw(self, plan: Revocation, by: str, payload: bytes, txn: Transaction) -> None:
         txn.durable, tracer = True, self._tracer()
         for item in plan.withdrawn:
-            _, shelf, records = tracer.version(item.id)
-            head, slot = shelf.head(txn), slot_of(records[0])
+            _, log, records = tracer.version(item.id)
+            head, slot = log.head(txn), slot_of(records[0])
             withdrawn = records[-1].next(WithdrawnRecord, revoked=plan.item.id, **self._ties(records[0], by))
-            if (latest := shelf.latest(slot)) and latest.item_id == item.id:
-                shelf.add(txn, slot, latest, withdrawn, payload)
+            if (latest := log.latest(slot)) and latest.item_id == item.id:
+                log.add(txn, slot, latest, withdrawn, payload)
             else:
                 txn.add(head, withdrawn, payload, tag=f"withdrawn {item.id}")
             kind = RevokedValueRecord if item.digest == plan.item.digest else WithdrawnValueRecord
-            doubts = txn.read(Tail, shelf.doubts)
+            doubts = txn.read(Tail, log.doubts)
             day, count = (doubts.last.day, doubts.last.count) if isinstance(doubts.last, DoubtRecord) else (0, 0)
             txn.add(doubts, kind(item=item.id, day=day, count=count), tag=item.digest)
         for stream, held in plan.recalls.items():
@@ -201,7 +199,7 @@ class Curator:
 
     def _prefix(self, principal: str | None) -> str:
         owner = "" if principal is None else self.ledger.pseudonym("principal", principal)
-        return Shelf(self.ledger, self.runtime.name, owner).stream
+        return ItemLog(self.ledger, self.runtime.name, owner).stream
 
     def _signed(self, by: str, note: str) -> bytes:
         return masked(self.ledger, {"by": named(by), "note": readable(note)})[1]

@@ -13,7 +13,7 @@ from grbl_runtime.guards.origin.trust import Trust
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.history.past import records_before
 from grbl_runtime.ledger import Ledger
-from grbl_runtime.memory.items import Item, Shelf
+from grbl_runtime.memory.items import Item, ItemLog
 from grbl_runtime.records.conversation import ContentRecord, ResultRecord, ShownRecord
 from grbl_runtime.records.memory import ItemRecord, PromotedRecord, StoredRecord, WriteRecord
 from grbl_runtime.records.policy import ConstitutionRecord
@@ -71,7 +71,7 @@ def _granted(
 def _from_format_1(ledger: Ledger, id: str, depth: int) -> list[list[str]]:
     """Format 1 did not record an item's grounds, so they are worked out from the conversations that wrote it."""
     [stored] = StoredRecord.among([ledger.get(id)])
-    records, _ = Shelf.at(ledger, stored.stream).history(stored)
+    records, _ = ItemLog.at(ledger, stored.stream).history(stored)
     if any(PromotedRecord.among(records)):
         return [[]]
     return [_work_out(ledger, write, depth) for write in list(WriteRecord.among(records))[-MAX_ALTERNATIVES:]]

@@ -5,12 +5,10 @@ keyed digest and a rising step, and each holds the item's whole state. So the ne
 away, answers for the key.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal, Self, TypeAlias, TypeVar
 
 import orjson
 
@@ -76,6 +74,10 @@ class Item:
     def trusted(self) -> bool:
         return self.origin is not Origin.UNTRUSTED
 
+    def exposes(self, *, listed: bool) -> bool:
+        """Whether showing it, with its key if it is `listed`, puts anything untrusted before the model."""
+        return not self.trusted or "fields" in self.loose or (listed and "key" in self.loose)
+
 
 class Repeats:
     """Keeps a search from counting one value twice. Trusted items that merely agree are all given."""
@@ -90,7 +92,7 @@ class Repeats:
         return True
 
 
-class Shelf:
+class ItemLog:
     """One owner's items. A transaction that acts on what it finds here reads `head` first."""
 
     def __init__(self, ledger: Ledger, agent: str, owner: str) -> None:
@@ -102,7 +104,7 @@ class Shelf:
         """Notes each value that was stored untrusted or withdrawn, tagged with its digest."""
 
     @classmethod
-    def at(cls, ledger: Ledger, stream: str) -> Shelf:
+    def at(cls, ledger: Ledger, stream: str) -> Self:
         agent, _, owner = stream.split("/")
         return cls(ledger, agent, owner)
 

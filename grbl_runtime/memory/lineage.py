@@ -4,8 +4,6 @@ Every write of an item is one support for it, and rests on all of its premises. 
 promoted it, or some support rests only on items that stand. Items that merely support each other do not.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,7 +15,7 @@ from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.memory.grounds import in_force
-from grbl_runtime.memory.items import Item, Shelf, status_of
+from grbl_runtime.memory.items import Item, ItemLog, status_of
 from grbl_runtime.memory.usage import Usage
 from grbl_runtime.records.conversation import ContentRecord, DecisionRecord, ResultRecord, ShownRecord
 from grbl_runtime.records.memory import (
@@ -113,7 +111,7 @@ class Version(NamedTuple):
     """An item with its records."""
 
     item: Item
-    shelf: Shelf
+    log: ItemLog
     records: list[ItemRecord]
 
     @property
@@ -208,14 +206,12 @@ class Tracer:
         stored = self.ledger.get(id)
         if not (isinstance(stored, StoredRecord) and stored.stream.startswith(f"{self.agent}/memory/")):
             raise UsageError(f"{self.agent} has no memory with the id {id}. `grbl memory list` shows the ids.")
-        shelf = Shelf.at(self.ledger, stored.stream)
-        records, successor = shelf.history(stored)
+        log = ItemLog.at(self.ledger, stored.stream)
+        records, successor = log.history(stored)
         status = status_of(records[-1], self.now)
         if isinstance(successor, StoredRecord) and successor.supersedes == stored.id and status != "withdrawn":
             status = "superseded"
-        return Version(
-            in_force(shelf.item(records[-1], self.now, status), self.ledger, self.constitution), shelf, records
-        )
+        return Version(in_force(log.item(records[-1], self.now, status), self.ledger, self.constitution), log, records)
 
     def _withdrawn(self, id: str) -> bool:
         return isinstance(self.version(id).records[-1], WithdrawnRecord)
@@ -267,7 +263,7 @@ class Tracer:
         return {doubt.item for doubt in DoubtRecord.among(self.ledger.find(tag=self.version(id).item.digest))}
 
     def _conversations(self, id: str) -> set[str]:
-        return self._readers(self.version(id).shelf.recalls).get(id, set())
+        return self._readers(self.version(id).log.recalls).get(id, set())
 
     def _read_recalls(self, stream: str) -> dict[str, set[str]]:
         readers: dict[str, set[str]] = {}

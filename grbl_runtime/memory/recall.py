@@ -3,8 +3,6 @@
 Invariant: no item is returned before the conversation has recorded it, with its origin, as something the model saw.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from itertools import islice
 
@@ -14,7 +12,7 @@ from grbl_runtime.guards.inputs import Unreadable, exact
 from grbl_runtime.guards.schema.base import seconds
 from grbl_runtime.ledger import Fold, Tail, Transaction, offload
 from grbl_runtime.memory.grounds import in_force
-from grbl_runtime.memory.items import Item, Namespace, Shelf, field_names, status_of
+from grbl_runtime.memory.items import Item, ItemLog, Namespace, field_names, status_of
 from grbl_runtime.memory.pages import PAGE, make_page
 from grbl_runtime.memory.priors import Priors
 from grbl_runtime.memory.search import IndexIn
@@ -49,7 +47,7 @@ class Memory:
     def __init__(self, chat: Journal) -> None:
         self.chat = chat
         owner = chat.identity.get("principal") or chat.stream.rpartition("/")[2]
-        self.shelf = Shelf(chat.ledger, chat.runtime.name, owner)
+        self.log = ItemLog(chat.ledger, chat.runtime.name, owner)
 
     def put(self, key: str, value: object, *, ttl: str | None = None, transform: str | None = None) -> Item:
         """Remember a JSON value, in place of what the key held. Credentials in it are masked.
@@ -63,25 +61,29 @@ class Memory:
             plain = exact(value)
         except Unreadable as error:
             raise UsageError(f"The value was not stored: it {error}.") from None
-        write = Write((), _name("key", key), plain, lifetime(ttl), transform and _name("transform", transform))
+        try:
+            lifetime = None if ttl is None else seconds(ttl)
+        except ValueError as error:
+            raise UsageError(f"`ttl` is {ttl!r}: {error}.") from None
+        write = Write((), _name("key", key), plain, lifetime, transform and _name("transform", transform))
 
         def commit(txn: Transaction) -> tuple[Item, int]:
-            item = store(self.chat, self.shelf, txn, write)
-            return item, next((record.seq for record in txn.records if record.stream == self.shelf.stream), -1)
+            item = store(self.chat, self.log, txn, write)
+            return item, next((record.seq for record in txn.records if record.stream == self.log.stream), -1)
 
         item, position = self.chat.ledger.transact(commit)
         if position % PAGE == 0:
-            make_page(self.shelf, position // PAGE - 1, needed=False)
+            make_page(self.log, position // PAGE - 1, needed=False)
         return item
 
     def get(self, key: str, *, trusted_only: bool = False) -> Json:
         """The value under a key, or None. An untrusted one exposes the conversation, or with `trusted_only` is None."""
-        slot = self.shelf.slot((), _name("key", key))
+        slot = self.log.slot((), _name("key", key))
 
         def commit(txn: Transaction) -> Json:
-            self.shelf.head(txn)
-            item = (stored := self.shelf.current(slot, txn.now)) and self._in_force(txn, stored)
-            if not item or item.status != "live" or (trusted_only and exposes(item, listed=False)):
+            self.log.head(txn)
+            item = (stored := self.log.current(slot, txn.now)) and self._in_force(txn, stored)
+            if not item or item.status != "live" or (trusted_only and item.exposes(listed=False)):
                 return None
             self.show(txn, [item], listed=False)
             return item.value
@@ -95,21 +97,21 @@ class Memory:
         """
         if not isinstance(query, str) or type(limit) is not int or not 0 < limit <= MAX_RESULTS:
             raise UsageError(f"A search takes text as its query, and a limit from 1 to {MAX_RESULTS}.")
-        chat, shelf = self.chat, self.shelf
-        chat.ledger.warm(IndexIn(chat.ledger), shelf.stream)
+        chat, log = self.chat, self.log
+        chat.ledger.warm(IndexIn(chat.ledger), log.stream)
         if chat.runtime.constitution.memory.advise:
-            chat.ledger.warm(Priors, shelf.recalls)
+            chat.ledger.warm(Priors, log.recalls)
 
         def commit(txn: Transaction) -> list[Item]:
-            ranked = txn.read(IndexIn(chat.ledger), shelf.stream).ranked(query, txn.now, trusted_only)
-            live = ((self._in_force(txn, item), n) for id, n in ranked if (item := shelf.live(id, txn.now)))
-            fitting = ((item, n) for item, n in live if not (trusted_only and exposes(item, listed=True)))
+            ranked = txn.read(IndexIn(chat.ledger), log.stream).ranked(query, txn.now, trusted_only)
+            live = ((self._in_force(txn, item), n) for id, n in ranked if (item := log.live(id, txn.now)))
+            fitting = ((item, n) for item, n in live if not (trusted_only and item.exposes(listed=True)))
             found = list(islice(fitting, limit))
             items = [item for item, _ in found]
             if not chat.runtime.policy.rulebook(txn).constitution.memory.advise:
                 self.show(txn, items, listed=True)
                 return items
-            priors = txn.read(Priors, shelf.recalls)
+            priors = txn.read(Priors, log.recalls)
             order = priors.advise([(item.digest, n) for item, n in found], chat.context, chat.stream)
             advised = [items[n] for n in order]
             self.show(txn, advised, listed=True, unadvised=items, recalls=priors)
@@ -124,13 +126,13 @@ class Memory:
 
     def used(self, key: str) -> None:
         """Tell the advisory priors that an item was of use here, as when an answer cites it."""
-        slot = self.shelf.slot((), _name("key", key))
+        slot = self.log.slot((), _name("key", key))
 
         def commit(txn: Transaction) -> None:
-            if not (item := self.shelf.current(slot, txn.now)):
+            if not (item := self.log.current(slot, txn.now)):
                 raise UsageError("Nothing was ever stored under that key, so it cannot have been used.")
             self.chat.add(txn, MemoryUsedRecord(item=item.id))
-            self._reached(txn, txn.read(Tail, self.shelf.recalls), UsedRecord, {item.id: item.digest})
+            self._reached(txn, txn.read(Tail, self.log.recalls), UsedRecord, {item.id: item.digest})
 
         self.chat.ledger.transact(commit)
 
@@ -187,16 +189,16 @@ class Memory:
             fields |= {"secret": item.secret, "whole": item.whole, "rests_on": min(item.rests_on, key=len, default=[])}
             source = "memory" if item.trusted else UNTRUSTED_SOURCE
             contents = [Content(item.origin, source, item.value, f"memory {item.id} {item.origin} {item.secret}")]
-            if exposes(item, listed=listed) and (item.trusted or not item.value):
+            if item.exposes(listed=listed) and (item.trusted or not item.value):
                 names = [*item.namespace, item.key, *field_names(item.value)]
                 contents.append(Content(Origin.UNTRUSTED, UNTRUSTED_SOURCE, names, f"memory names {item.id}"))
             for content in contents:
                 if not chat.has_met(txn, str(content.ref)):
                     chat.append_content(txn, content, fields)
         # A tool that is running now may pass these on, so after an untrusted recall its result is not believed.
-        kind = UntrustedRecallRecord if any(exposes(item, listed=listed) for item in items) else RecallRecord
+        kind = UntrustedRecallRecord if any(item.exposes(listed=listed) for item in items) else RecallRecord
         chat.add(txn, kind(items=[item.id for item in items]))
-        recalls, digests = recalls or txn.read(Tail, self.shelf.recalls), {item.id: item.digest for item in items}
+        recalls, digests = recalls or txn.read(Tail, self.log.recalls), {item.id: item.digest for item in items}
         before = None if unadvised is None else [item.id for item in unadvised]
         self._reached(txn, recalls, ConsideredRecord if listed else SelectedRecord, digests, before)
 
@@ -207,7 +209,7 @@ class Memory:
             return
         by_owner: dict[str, dict[str, str]] = {}
         for stored in StoredRecord.among(map(chat.ledger.get, sorted(Usage(chat.ledger.stream(chat.stream)).used()))):
-            by_owner.setdefault(Shelf.at(chat.ledger, stored.stream).recalls, {})[stored.id] = stored.digest
+            by_owner.setdefault(ItemLog.at(chat.ledger, stored.stream).recalls, {})[stored.id] = stored.digest
 
         def commit(txn: Transaction) -> None:
             for stream, digests in by_owner.items():
@@ -216,10 +218,10 @@ class Memory:
         chat.ledger.transact(commit)
 
     def remove(self, txn: Transaction, namespace: Namespace, key: str) -> None:
-        self.shelf.head(txn)
-        slot = self.shelf.slot(namespace, key)
-        if (latest := self.shelf.latest(slot)) and status_of(latest, txn.now) == "live":
-            self.shelf.add(txn, slot, latest, latest.next(ForgottenRecord, conversation=self.chat.stream))
+        self.log.head(txn)
+        slot = self.log.slot(namespace, key)
+        if (latest := self.log.latest(slot)) and status_of(latest, txn.now) == "live":
+            self.log.add(txn, slot, latest, latest.next(ForgottenRecord, conversation=self.chat.stream))
 
     def _in_force(self, txn: Transaction, item: Item) -> Item:
         return in_force(item, self.chat.ledger, self.chat.runtime.policy.rulebook(txn).constitution)
@@ -234,18 +236,6 @@ class Memory:
     ) -> None:
         who = {"conversation": self.chat.stream, "traffic": self.chat.traffic, **self.chat.identity}
         txn.add(recalls, stage(items=list(digests), digests=list(digests.values()), unadvised=unadvised, **who))
-
-
-def exposes(item: Item, *, listed: bool) -> bool:
-    """Whether showing the item, with its key if it is `listed`, puts anything untrusted before the model."""
-    return not item.trusted or "fields" in item.loose or (listed and "key" in item.loose)
-
-
-def lifetime(ttl: str | None) -> float | None:
-    try:
-        return None if ttl is None else seconds(ttl)
-    except ValueError as error:
-        raise UsageError(f"`ttl` is {ttl!r}: {error}.") from None
 
 
 def _name(what: str, text: object) -> str:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from grbl_runtime.ledger import Fold, Ledger, Record
-from grbl_runtime.memory.items import Repeats, Shelf
-from grbl_runtime.memory.pages import EVERY_ITEM, PAGE, Entry, KeptPage, OpenPage, Word, kept_pages, make_page, members
+from grbl_runtime.memory.items import ItemLog, Repeats
+from grbl_runtime.memory.pages import EVERY_ITEM, PAGE, KeptPage, OpenPage, Summary, Word, full_pages, members
 from grbl_runtime.memory.words import query_forms
 from grbl_runtime.records.integrity import ErasedRecord
 
@@ -22,21 +22,19 @@ _RECENT_WORDS = 512
 class SearchIndex(Fold):
     """The live items that `chat.memory` holds for one owner. It starts from the pages that the ledger keeps."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        super().__init__(shelf.stream)
+    def __init__(self, log: ItemLog) -> None:
+        super().__init__(log.stream)
         self._pages: list[OpenPage | KeptPage] = []
         self._changed: dict[str, str] = {}
         self._open = OpenPage()
         self._recent: dict[str, int] = {}  # the holders on full pages of the words last sought
-        newest = next(shelf.ledger.backwards(self.stream), None)
+        newest = next(log.ledger.backwards(self.stream), None)
         if full := newest.seq // PAGE if newest else 0:
-            kept = {number: (page, size) for number, page, size in kept_pages(shelf)}
-            for number in range(full):
-                page, size = kept.get(number) or make_page(shelf, number)
+            for page, size in full_pages(log, full):
                 self._pages.append(page)
                 self._changed |= page.changed
                 self.size += size
-            [last] = shelf.span(full * PAGE, full * PAGE)
+            [last] = log.span(full * PAGE, full * PAGE)
             self.move_to(last.row)
 
     def apply(self, record: Record) -> None:
@@ -63,11 +61,11 @@ class SearchIndex(Fold):
         repeats = Repeats()
         for score, tied in _best_first(planes, matched, 0):
             for position in members(tied):
-                entry = self._current(pages[position // PAGE].entries[position % PAGE])
-                if not entry or entry.expires <= now or (trusted_only and (entry.loose or not entry.trusted)):
+                summary = self._current(pages[position // PAGE].summaries[position % PAGE])
+                if not summary or summary.expires <= now or (trusted_only and (summary.loose or not summary.trusted)):
                     continue
-                if repeats.admit(entry.digest, entry.trusted, entry.restored):
-                    yield entry.id, score
+                if repeats.admit(summary.digest, summary.trusted, summary.restored):
+                    yield summary.id, score
 
     def _holders(self, text: str) -> int:
         word = Word.of(text)
@@ -78,10 +76,10 @@ class SearchIndex(Fold):
         self._recent[text] = mask
         return int.from_bytes(self._open.holders(word)) << PAGE * len(self._pages) | mask
 
-    def _current(self, first: str) -> Entry | None:
+    def _current(self, first: str) -> Summary | None:
         id = first.partition(",")[0]
         text = self._open.changed.get(id, self._changed.get(id, first))
-        return Entry.read(text) if text else None
+        return Summary.read(text) if text else None
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ class IndexIn:
     ledger: Ledger
 
     def __call__(self, stream: str) -> SearchIndex:
-        return SearchIndex(Shelf.at(self.ledger, stream))
+        return SearchIndex(ItemLog.at(self.ledger, stream))
 
 
 def _add(planes: list[int], members: int, weight: int) -> None:

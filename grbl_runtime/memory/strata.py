@@ -4,8 +4,6 @@ Invariant: the one way from here to a model is `lessons_for`, which gives only t
 Evidence, hypotheses and protected examples are in a stream that no conversation's memory reads.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace

@@ -4,8 +4,6 @@ Invariant: a write gets its authority from the conversation as it stands, never 
 After exposure it is trusted only if all of it has a voucher. A value once stored untrusted stays so without one.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from itertools import takewhile
@@ -25,7 +23,7 @@ from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Record, Tail, Transaction
 from grbl_runtime.memory.grounds import MAX_ALTERNATIVES, grounds_of, in_force
-from grbl_runtime.memory.items import Item, MemoryRefused, Namespace, Shelf, field_names
+from grbl_runtime.memory.items import Item, ItemLog, MemoryRefused, Namespace, field_names
 from grbl_runtime.records.memory import (
     DoubtRecord,
     ItemRecord,
@@ -58,7 +56,7 @@ class Write(NamedTuple):
     """False if the runtime was not shown what the writer had seen."""
 
 
-def store(chat: Journal, shelf: Shelf, txn: Transaction, write: Write) -> Item:
+def store(chat: Journal, log: ItemLog, txn: Transaction, write: Write) -> Item:
     """Append what the write adds, which is nothing if it only repeats. Raises UsageError or MemoryRefused."""
     constitution, state = chat.runtime.policy.rulebook(txn).constitution, chat.state(txn)
     spec = constitution.memory
@@ -67,12 +65,12 @@ def store(chat: Journal, shelf: Shelf, txn: Transaction, write: Write) -> Item:
             f"The value is {size:,} bytes, and a memory holds up to {spec.max_bytes:,}. "
             "Split it, or raise `memory.max_bytes`."
         )
-    shelf.head(txn)
-    slot = shelf.slot(write.namespace, write.key)
-    latest = shelf.latest(slot)
-    old = latest and shelf.item(latest, txn.now)
+    log.head(txn)
+    slot = log.slot(write.namespace, write.key)
+    latest = log.latest(slot)
+    old = latest and log.item(latest, txn.now)
     old = in_force(old, chat.ledger, constitution) if old and old.status == "live" else None
-    new = _judge(chat, shelf, txn, write, spec, old)
+    new = _judge(chat, log, txn, write, spec, old)
     untrusted = new.origin is Origin.UNTRUSTED
     if not untrusted:
         new.rests_on = [grounds_of(new, state.trust, constitution)]
@@ -91,14 +89,14 @@ def store(chat: Journal, shelf: Shelf, txn: Transaction, write: Write) -> Item:
             support["rests_on"] = [*(each for each in old.rests_on if each not in new.rests_on), *new.rests_on][
                 -MAX_ALTERNATIVES:
             ]
-        record = shelf.add(txn, slot, latest, latest.next(SupportedRecord, **support, loose=loose, secret=secret))
+        record = log.add(txn, slot, latest, latest.next(SupportedRecord, **support, loose=loose, secret=secret))
     else:
-        record = append_item(chat, shelf, txn, slot, latest, write, new.replace(supersedes=old and old.id))
+        record = append_item(chat, log, txn, slot, latest, write, new.replace(supersedes=old and old.id))
 
     today, written = int(txn.now // 86_400), state.latest.get("remembered")
     count = _count(written, today) + untrusted
     if untrusted:
-        doubts = txn.read(Tail, shelf.doubts)
+        doubts = txn.read(Tail, log.doubts)
         total = _count(doubts.last, today) + 1
         for scope, n in (("conversation", count), ("principal", total)):
             if n > (cap := getattr(spec, f"untrusted_per_{scope}")):
@@ -108,12 +106,12 @@ def store(chat: Journal, shelf: Shelf, txn: Transaction, write: Write) -> Item:
                 )
         txn.add(doubts, UntrustedValueRecord(item=record.item_id, day=today, count=total), tag=new.digest)
     chat.add(txn, RememberedRecord(item=record.item_id, day=today, count=count))
-    return in_force(shelf.item(record, txn.now), chat.ledger, constitution)
+    return in_force(log.item(record, txn.now), chat.ledger, constitution)
 
 
 def append_item(
     chat: Journal,
-    shelf: Shelf,
+    log: ItemLog,
     txn: Transaction,
     slot: str,
     latest: Record | None,
@@ -124,14 +122,14 @@ def append_item(
     about["transform"] = write.transform
     described = masked(chat.ledger, readable({name: part for name, part in about.items() if part}))[1]
     payload = b'{"value":%b,%b' % (masked(chat.ledger, write.value)[1], described[1:])
-    return shelf.add(txn, slot, latest, record.replace(**chat.identity), payload)
+    return log.add(txn, slot, latest, record.replace(**chat.identity), payload)
 
 
 def _judge(
-    chat: Journal, shelf: Shelf, txn: Transaction, write: Write, spec: MemorySpec, old: Item | None
+    chat: Journal, log: ItemLog, txn: Transaction, write: Write, spec: MemorySpec, old: Item | None
 ) -> StoredRecord:
     """The record of a new item, which says on whose word the value is written."""
-    state, digest = chat.state(txn), shelf.digest(write.value)
+    state, digest = chat.state(txn), log.digest(write.value)
     exposed = state.trust.exposure is not None or not write.watched
     new = StoredRecord(origin=Origin.UNTRUSTED, digest=digest, conversation=chat.stream, seen=state.seq)
     hidden = masked(chat.ledger, write.value)[0]
@@ -151,8 +149,8 @@ def _judge(
             new.whole = not _word_by_word(state, hidden)
         return new
 
-    txn.read(Tail, shelf.doubts)
-    doubt = shelf.doubt(digest)
+    txn.read(Tail, log.doubts)
+    doubt = log.doubt(digest)
     if isinstance(doubt, RevokedValueRecord):
         raise MemoryRefused(
             f"This value was revoked as item {doubt.item}, so it was not stored. "

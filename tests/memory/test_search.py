@@ -6,7 +6,7 @@ import pytest
 from grbl_runtime.errors import UsageError
 from grbl_runtime.ledger.erasing import erase, plan_erasure
 from grbl_runtime.ledger.verifying import verify
-from grbl_runtime.memory import Curator, search
+from grbl_runtime.memory import Curator
 from grbl_runtime.memory.pages import PAGE
 from grbl_runtime.runtime import Runtime
 
@@ -122,7 +122,7 @@ def test_a_new_process_searches_from_the_kept_pages(filled, chat, restart, curat
     curator.promote(promoted.id, by="bob")
     clock.advance(7200)
 
-    monkeypatch.setattr(search, "make_page", None)
+    monkeypatch.setattr(pages, "make_page", None)
     for memory in (filled, chat(runtime=restart()).memory):
         assert keys(memory.search("only0 only1 only2 only3 only4 zymurgy")) == ["note 4", "diagnosis"]
         assert keys(memory.search("rumour", trusted_only=True)) == ["tip"]

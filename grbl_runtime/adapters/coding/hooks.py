@@ -109,8 +109,7 @@ class Hooks:
 
 def _hear(chat: Conversation, event: Event) -> None:
     """A sub-agent's brief comes as a prompt too, and so does what the model scheduled for itself."""
-    steps = chat.ledger.transact(lambda txn: chat.state(txn).history.by_tool)
-    scheduled = [str(step.args.get("prompt")).strip() for tool in _SCHEDULERS for step in steps.get(tool, ())]
+    scheduled = [str(args.get("prompt")).strip() for args in chat.earlier_arguments(_SCHEDULERS)]
     typed = "" if event.agent_id or any(text in event.prompt for text in scheduled) else typed_part(event.prompt)
     if typed != event.prompt.strip():
         chat.saw(event.prompt, source=SOURCE)

@@ -1,12 +1,10 @@
 """GrblStore: origin labels around any LangGraph store."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Generator, Iterable, Sequence
 from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, Op, PutOp, Result, SearchItem, SearchOp
 
@@ -14,17 +12,14 @@ from grbl_runtime.adapters.common.setup import Identify
 from grbl_runtime.adapters.langchain.internals import current_config, in_graph
 from grbl_runtime.adapters.langchain.runs import current_conversation
 from grbl_runtime.errors import UsageError
-from grbl_runtime.ledger.watching import ErasureWatch
-from grbl_runtime.memory.items import Namespace, Repeats
-from grbl_runtime.memory.mirror import Held, Label, Mirror, is_dead
-from grbl_runtime.memory.recall import exposes
-
-if TYPE_CHECKING:
-    from grbl_runtime.runtime import Conversation, Runtime
+from grbl_runtime.memory.external import StoreView, is_dead, watch_erasures
+from grbl_runtime.runtime import Conversation, Runtime
 
 T = TypeVar("T")
+ItemT = TypeVar("ItemT", bound=Item)
+Namespace: TypeAlias = tuple[str, ...]
 Steps: TypeAlias = Generator[Op | Callable[[], object], Any, T]
-"""Yields an operation for the wrapped store, or work on the ledger, and is sent its result. Sync and async share it."""
+"""Yields an operation for the wrapped store, or work for memory, and is sent its result. Sync and async share it."""
 
 _PAGE = 1000
 
@@ -47,9 +42,9 @@ class GrblStore(BaseStore):
         self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
         self._chat: Conversation | None = None
         self._large = False
-        self._erasures = ErasureWatch(grbl.ledger, f"{grbl.name}/memory/", lambda: _run(store, _purge(grbl)))
+        self._erasures = watch_erasures(grbl, lambda: _run(store, _purge(grbl)))
 
-    def within(self, chat: Conversation, *, trusted_only: bool = False) -> GrblStore:
+    def within(self, chat: Conversation, *, trusted_only: bool = False) -> Self:
         """The same store as one conversation sees it, for code outside a run."""
         bound = copy(self)
         bound._chat, bound.trusted_only = chat, trusted_only or self.trusted_only
@@ -76,32 +71,30 @@ class GrblStore(BaseStore):
         yield from self._clear_erased()
         results = []
         for op in ops:
-            steps = self._inside(Mirror(chat, trusted_only=self.trusted_only), op) if chat else self._outside(op)
+            steps = self._inside(StoreView(chat, trusted_only=self.trusted_only), op) if chat else self._outside(op)
             results.append((yield from steps))
         return results
 
-    def _inside(self, mirror: Mirror, op: Op) -> Steps[Result]:
+    def _inside(self, view: StoreView, op: Op) -> Steps[Result]:
         match op:
             case PutOp():
-                key = yield partial(mirror.write, op.namespace, op.key, op.value, ambient=self._chat is None)
+                key = yield partial(view.write, op.namespace, op.key, op.value, ambient=self._chat is None)
                 yield op._replace(key=key)
                 return None
             case GetOp():
-                item = yield op._replace(key=(yield partial(mirror.place, op.namespace, op.key)))
-                shown: list[Item] = yield partial(_show, mirror, [item] if item else [], listed=False)
-                return shown[0] if shown else None
+                item = yield op._replace(key=(yield partial(view.place, op.namespace, op.key)))
+                return next(iter((yield from _shown(view, [item] if item else [], listed=False))), None)
             case SearchOp():
-                found = yield from _first(op, partial(_admits, mirror, Repeats() if op.query else None))
-                listing: list[SearchItem] = yield partial(_show, mirror, found, listed=True)
-                return listing
+                found = yield from _first(op, view.filter(distinct=bool(op.query)))
+                return (yield from _shown(view, found, listed=True))
             case ListNamespacesOp():
-                return (yield from _namespaces(mirror, op))
+                return (yield from _namespaces(view, op))
 
     def _outside(self, op: Op) -> Steps[Result]:
         if isinstance(op, SearchOp):
-            return (yield from _first(op, lambda item: not self._dead(item)))
+            return (yield from _first(op, lambda item: not is_dead(self.grbl, item)))
         result: Result = yield op
-        return None if isinstance(result, Item) and (yield partial(self._dead, result)) else result
+        return None if isinstance(result, Item) and (yield partial(is_dead, self.grbl, result)) else result
 
     def _clear_erased(self) -> Steps[None]:
         """A small store is cleared before it is used. A large one is left to the watch's thread."""
@@ -110,9 +103,6 @@ class GrblStore(BaseStore):
             if not self._large:
                 yield from _purge(self.grbl)
                 self._erasures.done(erasure)
-
-    def _dead(self, item: Item) -> bool:
-        return is_dead(self.grbl, _held(item))
 
 
 def _run(store: BaseStore, steps: Steps[T]) -> T:
@@ -141,7 +131,7 @@ def _purge(grbl: Runtime) -> Steps[int]:
     search, tried = SearchOp((), limit=2**62, refresh_ttl=False), set[tuple[Namespace, str]]()
 
     def is_new_and_dead(item: Item) -> bool:
-        return (item.namespace, item.key) not in tried and is_dead(grbl, _held(item))
+        return (item.namespace, item.key) not in tried and is_dead(grbl, item)
 
     # The pages of a search shift when others write, so it is repeated until it finds nothing more.
     while dead := (yield from _first(search, is_new_and_dead)):
@@ -166,40 +156,25 @@ def _first(op: SearchOp, admits: Callable[[Item], bool]) -> Steps[list[SearchIte
     return found[op.offset : wanted]
 
 
-def _namespaces(mirror: Mirror, op: ListNamespacesOp) -> Steps[list[Namespace]]:
+def _namespaces(view: StoreView, op: ListNamespacesOp) -> Steps[list[Namespace]]:
     """Only those in which the conversation can see something."""
     exposing: dict[Namespace, bool] = {}
     for namespace in (yield op._replace(max_depth=None, offset=0, limit=2**31 - 1)):
         if namespace[: op.max_depth] not in exposing:
             search = SearchOp(namespace, limit=1, refresh_ttl=False)
-            for item in (yield from _first(search, partial(_admits, mirror, None))):
-                label = yield partial(mirror.label, _held(item), listed=True)
-                exposing[namespace[: op.max_depth]] = not (label and label.item) or exposes(label.item, listed=True)
+            for item in (yield from _first(search, view.filter(distinct=False))):
+                exposing[namespace[: op.max_depth]] = yield partial(view.exposes, item)
     names = sorted(exposing)[op.offset : op.offset + op.limit]
     if doubtful := [name for name in names if exposing[name]]:
-        yield partial(mirror.show_names, doubtful)
+        yield partial(view.show_names, doubtful)
     return names
 
 
-def _admits(mirror: Mirror, repeats: Repeats | None, item: Item) -> bool:
-    label = mirror.label(_held(item), listed=True)
-    if label is None or repeats is None:
-        return label is not None
-    return repeats.admit(
-        label.digest, bool(label.item and label.item.trusted), bool(label.item and label.item.restored)
-    )
-
-
-def _show(mirror: Mirror, items: Sequence[Item], *, listed: bool) -> list[Item]:
-    labels = mirror.show([_held(item) for item in items], listed=listed) if items else []
-    return [_as_written(item, label) for item, label in zip(items, labels, strict=True) if label]
-
-
-def _as_written(item: Item, label: Label) -> Item:
-    item = copy(item)
-    item.key = label.key
-    return item
-
-
-def _held(item: Item) -> Held:
-    return Held(item.namespace, item.key, item.value)
+def _shown(view: StoreView, items: Sequence[ItemT], *, listed: bool) -> Steps[list[ItemT]]:
+    """The items that the conversation may see, under the keys that it wrote, once it has recorded them."""
+    shown = []
+    for item, key in zip(items, (yield partial(view.show, items, listed=listed)), strict=True):
+        if key is not None:
+            shown.append(copy(item))
+            shown[-1].key = key
+    return shown
