@@ -20,6 +20,7 @@ from grbl_runtime.cli.options import (
 from grbl_runtime.cli.output import echo_json, say
 from grbl_runtime.cli.servers import config_option, named_servers
 from grbl_runtime.errors import UsageError
+from grbl_runtime.http_servers import listen
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -90,7 +91,7 @@ def mcp(
             wire = serving.claim_stdout()
         else:
             token = serving.checked_token(os.environ.get("GRBL_MCP_TOKEN", ""))
-            listener = stack.enter_context(serving.listen(host, port))
+            listener = stack.enter_context(listen(host, port))
         grbl = stack.enter_context(Runtime(constitution or "constitution.yaml", ledger=ledger))
         chat = grbl.conversation(
             new_stamp() if conversation is None else conversation, principal=principal or None, context=context

@@ -7,7 +7,7 @@ came from another site.
 import inspect
 import secrets
 from collections.abc import Awaitable, Callable, Collection
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 from urllib.parse import urlsplit
 
 from starlette.concurrency import run_in_threadpool
@@ -16,8 +16,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from grbl_runtime import Reviewer
-from grbl_runtime.errors import UsageError
+from grbl_runtime import Reviewer, UsageError
 from grbl_runtime.guards.constitution.people import named, same_person
 from grbl_runtime.guards.schema.constitution import Constitution
 
@@ -51,14 +50,9 @@ class Rights(NamedTuple):
         name, claimed = (visitor.name, visitor.groups) if isinstance(visitor, Reviewer) else (visitor, ())
         listed = (g for g, members in constitution.reviewers.items() if any(same_person(name, m) for m in members))
         groups = {ANYONE, *claimed, *listed}
-        by_right: dict[Right, Collection[str] | None] = {
-            "view": self.view,
-            "approve": self.approve,
-            "steer": self.steer,
-        }
         rights = {
             right
-            for right, allowed in by_right.items()
+            for right, allowed in zip(get_args(Right), self, strict=True)
             if not groups.isdisjoint(constitution.reviewers if allowed is None else allowed)
         }
         return rights | {"view"} if rights else rights

@@ -13,7 +13,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from grbl_runtime import Runtime
+from grbl_runtime import ApprovalError, GrblError, LedgerError, Runtime, UsageError
 from grbl_runtime.console.access import ANYONE, VISITOR, Access, ApplicationSignIn, Authenticate, Rights, SignIn
 from grbl_runtime.console.agents import Agents
 from grbl_runtime.console.forms import FORMS, submit
@@ -21,8 +21,8 @@ from grbl_runtime.console.pages import PAGES
 from grbl_runtime.console.rendering import templates
 from grbl_runtime.console.reports import Reports
 from grbl_runtime.console.visit import Data, Forbidden, Visit
-from grbl_runtime.errors import ApprovalError, GrblError, LedgerError, UsageError
 from grbl_runtime.history.held import Filter
+from grbl_runtime.http_servers import read_body
 from grbl_runtime.ledger.verifying import naming_damage
 
 MAX_FORM_BYTES = 65_536
@@ -81,10 +81,8 @@ class ConsoleApp:
             except (ApprovalError, UsageError) as error:  # Show how things stand now, with the reason.
                 return self._page(request, route, visit, error)
 
-        body = b""
-        async for chunk in request.stream():
-            if len(body := body + chunk) > MAX_FORM_BYTES:
-                return PlainTextResponse(f"A form may hold at most {MAX_FORM_BYTES:,} bytes.", 413)
+        if (body := await read_body(request.stream(), MAX_FORM_BYTES)) is None:
+            return PlainTextResponse(f"A form may hold at most {MAX_FORM_BYTES:,} bytes.", 413)
         return await run_in_threadpool(self._respond, request, dict(parse_qsl(body.decode(errors="replace"))), act)
 
     def _respond(self, request: Request, form: dict[str, str], serve: Callable[[Visit], Response]) -> Response:

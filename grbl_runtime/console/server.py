@@ -1,21 +1,18 @@
 """Running the console by itself, as `grbl console` does."""
 
-import socket
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import uvicorn
 
-from grbl_runtime import Runtime
+from grbl_runtime import Runtime, UsageError
 from grbl_runtime.console.access import ANYONE, LinkSignIn, Rights, SignIn
 from grbl_runtime.console.agents import Agents
 from grbl_runtime.console.app import ConsoleApp
 from grbl_runtime.console.openid import OpenIdSignIn, Provider
-from grbl_runtime.errors import UsageError
+from grbl_runtime.http_servers import LOOPBACK, listen
 from grbl_runtime.ledger import Ledger
-
-LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -57,12 +54,11 @@ class Console:
             raise UsageError("To listen on another address, the console needs sign-in: give --oidc-issuer and --url.")
         with ExitStack() as stack:
             opened = stack.enter_context(Ledger(ledger, create=False))
-            only = Runtime.attached(constitution, opened) if constitution else None
-            if only:
+            if only := (Runtime.attached(constitution, opened) if constitution else None):
                 only.approvals.start_announcing(secret_required=False)
                 stack.callback(only.approvals.close)
             agents = stack.enter_context(closing(Agents(opened, only)))
-            self._socket = stack.enter_context(_listen(host, port))
+            self._socket = stack.enter_context(listen(host, port))
             port = self._socket.getsockname()[1]
             if isinstance(who, Team):
                 url = who.url or f"http://{LOOPBACK}:{port}"
@@ -83,12 +79,3 @@ class Console:
 
     def stop(self) -> None:
         self._server.should_exit = True
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise UsageError(f"Cannot listen on {host}, port {port}: {error.strerror}. Pick another.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener

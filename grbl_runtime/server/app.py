@@ -2,8 +2,8 @@
 
 import asyncio
 import json
+from collections.abc import Mapping
 from functools import partial
-from secrets import compare_digest
 
 from opentelemetry import context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -14,8 +14,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from grbl_runtime import Runtime
-from grbl_runtime.errors import GrblError, LedgerError, UsageError
+from grbl_runtime import GrblError, LedgerError, Runtime, UsageError
+from grbl_runtime.http_servers import bears, read_body
 from grbl_runtime.server.openapi import document
 from grbl_runtime.server.operations import OPERATIONS, Operation
 
@@ -26,15 +26,15 @@ _TRACE_CONTEXT = TraceContextTextMapPropagator()
 
 def api_app(grbl: Runtime, *, token: str) -> Starlette:
     """The HTTP API for one agent. Requests must carry `token` as a bearer token."""
-    if not token.strip():
+    if not (token := token.strip()):
         raise UsageError("The HTTP API needs a token for the agent.")
-    expected = token.strip().encode()
 
     async def serve(operation: type[Operation], request: Request) -> Response:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not compare_digest(given.strip().encode("latin-1"), expected):
+        if not bears(request.headers.raw, token):
             raise HTTPException(401, "Send the agent's token as a bearer token.", {"www-authenticate": "Bearer"})
-        body = await _read(request)
+        declared = int(request.headers.get("content-length", 0))
+        if declared > MAX_BODY_BYTES or (body := await read_body(request.stream(), MAX_BODY_BYTES)) is None:
+            raise HTTPException(413, f"A request may hold at most {MAX_BODY_BYTES:,} bytes.")
         small = len(body) < _SMALL_BODY_BYTES
         parsed = _parse(operation, body) if small else await asyncio.to_thread(_parse, operation, body)
         caller = context.attach(_TRACE_CONTEXT.extract(request.headers))
@@ -51,18 +51,6 @@ def api_app(grbl: Runtime, *, token: str) -> Starlette:
     return Starlette(routes=routes, exception_handlers={HTTPException: _failure, GrblError: _failure})
 
 
-async def _read(request: Request) -> bytes:
-    body, declared = bytearray(), int(request.headers.get("content-length", 0))
-    if declared <= MAX_BODY_BYTES:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                break
-        else:
-            return bytes(body)
-    raise HTTPException(413, f"A request may hold at most {MAX_BODY_BYTES:,} bytes.")
-
-
 def _parse(operation: type[Operation], body: bytes) -> Operation:
     # Only the standard library's parser takes half a surrogate pair, which JavaScript leaves when it cuts a string.
     try:
@@ -76,11 +64,9 @@ def _parse(operation: type[Operation], body: bytes) -> Operation:
 
 async def _failure(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        response = _json({"error": error.detail}, error.status_code)
-        response.headers.update(error.headers or {})
-        return response
+        return _json({"error": error.detail}, error.status_code, error.headers)
     return _json({"error": str(error)}, 503 if isinstance(error, LedgerError) else 400)
 
 
-def _json(value: object, status: int = 200) -> Response:
-    return Response(json.dumps(value), status, media_type="application/json")
+def _json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(json.dumps(value), status, headers, media_type="application/json")

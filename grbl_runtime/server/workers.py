@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import uvicorn
 from starlette.applications import Starlette
 
-from grbl_runtime import Runtime
+from grbl_runtime import Runtime, UsageError
 from grbl_runtime.console.agents import Agents
 from grbl_runtime.console.app import ConsoleApp
-from grbl_runtime.console.server import LOOPBACK, Team
-from grbl_runtime.errors import UsageError
+from grbl_runtime.console.server import Team
+from grbl_runtime.http_servers import LOOPBACK
 from grbl_runtime.server.app import api_app
 
 TOKEN_VARIABLE = "GRBL_AGENT_TOKEN"

@@ -6,7 +6,7 @@ import pytest
 from grbl_runtime.errors import UsageError
 from grbl_runtime.ledger.erasing import erase, plan_erasure
 from grbl_runtime.ledger.verifying import verify
-from grbl_runtime.memory import Curator
+from grbl_runtime.memory import Curator, pages
 from grbl_runtime.memory.pages import PAGE
 from grbl_runtime.runtime import Runtime
 

@@ -8,9 +8,10 @@ import asyncio
 import hmac
 import json
 import logging
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import anyio
 import mcp_types as types
@@ -19,17 +20,16 @@ from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
+from grbl_runtime import ApprovalError, Conversation, Pause, Proceed, Refuse, Run, Verdict
 from grbl_runtime.core.resuming import question
-from grbl_runtime.core.tool_call import GuardedCall, Proceed, Refuse
-from grbl_runtime.errors import ApprovalError
-from grbl_runtime.runtime import Conversation, Run
+from grbl_runtime.core.tool_call import GuardedCall
 from grbl_runtime.text import visible
-from grbl_runtime.values import Json, Verdict
+from grbl_runtime.values import Json
 
 log = logging.getLogger("grbl_runtime")
+T = TypeVar("T")
 
 Context = ServerRequestContext[Any]
-Params = types.CallToolRequestParams | types.ReadResourceRequestParams | types.GetPromptRequestParams
 
 _KEY = "grbl-approval"
 _DECLINED = "Denied: this call did not run. The user rejected it. Instead: Do not try it again."
@@ -41,93 +41,85 @@ _FORM = {
 }
 
 
-class Checkpoint:
-    """With `elicit`, a call that the principal may approve is put to any client that can show a form."""
+@dataclass(frozen=True)
+class Request:
+    """One of the client's requests, as a call of the tool `name`."""
 
-    def __init__(self, chat: Conversation, elicit: bool) -> None:
-        self._chat, self._elicit = chat, elicit
+    chat: Conversation
+    elicit: bool
+    """Whether a call that the principal may approve is put to a client that can show a form."""
+    ctx: Context
+    params: types.CallToolRequestParams | types.ReadResourceRequestParams | types.GetPromptRequestParams
+    name: str
+    args: dict[str, Json]
+    schema: Mapping[str, Json] | None = None
 
-    @asynccontextmanager
-    async def guard(self, name: str) -> AsyncIterator[GuardedCall]:
-        """`Run.tool_call`. The SDK cancels every wait of a cancelled request, even that for recording it."""
+    async def checked(
+        self, proceed: Callable[[GuardedCall, Proceed], Awaitable[T]]
+    ) -> T | Refuse | types.InputRequiredResult:
+        """What `proceed` gives if the call is allowed. Otherwise a refusal, or a question for the client."""
         with anyio.CancelScope() as scope:
-            async with Run(self._chat).tool_call(name, can_pause=False) as call:
+            async with Run(self.chat).tool_call(self.name, can_pause=False) as call:
                 try:
-                    yield call
+                    start = await self._start(call, self._filled_form())
+                    outcome = await proceed(call, start) if isinstance(start, Proceed) else start
                 finally:
-                    scope.shield = True
+                    scope.shield = True  # The SDK cancels every wait of a cancelled request, even that for recording.
+        return outcome
 
-    async def admit(
-        self,
-        ctx: Context,
-        params: Params,
-        call: GuardedCall,
-        args: dict[str, Json],
-        schema: Mapping[str, Json] | None = None,
-    ) -> Proceed | types.InputRequiredResult | str:
-        """Leave to proceed, a question for the client, or a refusal. A person is asked at most once in a request."""
-        name = call.tool
-        filled = self._form_in(params, name, args) if self._elicit else None
-        while True:
-            if filled and await asyncio.to_thread(self._file, *filled) is False:
-                return _DECLINED
-            match await call.astart(args, schema):
-                case Proceed() as allowed:
-                    return allowed
-                case Refuse(text, decision) if not (decision and decision.verdict is Verdict.ASK):
-                    return text
-            assert decision
-            askable = not filled and self._elicit and _shows_forms(ctx)
-            if not (askable and (form := await asyncio.to_thread(self._form, decision.id))):
-                break
-            if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
+    async def _start(
+        self, call: GuardedCall, filled: tuple[str, types.ElicitResult] | None
+    ) -> Proceed | Refuse | types.InputRequiredResult:
+        """A person is asked at most once in a request."""
+        if filled and await asyncio.to_thread(self._file, *filled) is False:
+            return Refuse(_DECLINED)
+        start = await call.astart(self.args, self.schema)
+        assert not isinstance(start, Pause)
+        if not (held := start.decision) or held.verdict is not Verdict.ASK:
+            return start
+        if not filled and self._shows_forms() and (form := await asyncio.to_thread(self._form, held.id)):
+            if self.ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 asked: types.InputRequests = {_KEY: types.ElicitRequest(params=form)}
-                return types.InputRequiredResult(
-                    input_requests=asked, request_state=self._state(decision.id, name, args)
-                )
-            try:
-                filled = decision.id, await ctx.session.elicit_form(form.message, _FORM, ctx.request_id)
-            except (MCPError, ValidationError):
-                break
-        log.warning("%s is held. Review it with `grbl approve %s` or `grbl reject`.", visible(name), decision.id)
-        return text
+                return types.InputRequiredResult(input_requests=asked, request_state=self._state(held.id))
+            with suppress(MCPError, ValidationError):
+                filled = held.id, await self.ctx.session.elicit_form(form.message, _FORM, self.ctx.request_id)
+                return await self._start(call, filled)
+        log.warning("%s is held. Review it with `grbl approve %s` or `grbl reject`.", visible(self.name), held.id)
+        return start
+
+    def _shows_forms(self) -> bool:
+        offered = capabilities.elicitation if (capabilities := self.ctx.session.client_capabilities) else None
+        return self.elicit and offered is not None and (offered.form is not None or offered.url is None)
 
     def _form(self, id: str) -> types.ElicitRequestFormParams | None:
         """What to ask the principal, if the call is theirs to approve."""
-        held = question(self._chat, id)
-        if not (held["self_approval"] and self._chat.principal):
+        held = question(self.chat, id)
+        if not (held["self_approval"] and self.chat.principal):
             return None
         arguments = visible(json.dumps(held["args"], ensure_ascii=False, indent=2), keep="\n")
         message = f"grbl is holding {visible(held['tool'])} ({id}). {visible(held['reason'])}\n{arguments}"
         return types.ElicitRequestFormParams(message=message, requested_schema=_FORM)
 
-    def _state(self, id: str, name: str, args: dict[str, Json]) -> str:
+    def _state(self, id: str) -> str:
         """Request state that ties a capsule to this very call. Any process with the ledger's key can verify it."""
-        bound = json.dumps([id, self._chat.stream, self._chat.principal, name, args], sort_keys=True)
-        return f"{id}.{self._chat.runtime.sign('mcp request state', bound)}"
+        bound = json.dumps([id, self.chat.stream, self.chat.principal, self.name, self.args], sort_keys=True)
+        return f"{id}.{self.chat.runtime.sign('mcp request state', bound)}"
 
-    def _form_in(self, params: Params, name: str, args: dict[str, Json]) -> tuple[str, types.ElicitResult] | None:
-        """The capsule and the filled form that a repeated request carries. One without our state is ignored."""
-        form, state = (params.input_responses or {}).get(_KEY), params.request_state
-        if state and state.isascii() and isinstance(form, types.ElicitResult):
+    def _filled_form(self) -> tuple[str, types.ElicitResult] | None:
+        """The capsule and the form that a repeated request carries. A form without our state is ignored."""
+        form, state = (self.params.input_responses or {}).get(_KEY), self.params.request_state
+        if self.elicit and state and state.isascii() and isinstance(form, types.ElicitResult):
             id = state.rpartition(".")[0]
-            if hmac.compare_digest(state, self._state(id, name, args)):
+            if hmac.compare_digest(state, self._state(id)):
                 return id, form
         return None
 
     def _file(self, id: str, form: types.ElicitResult) -> bool | None:
         """Record the principal's yes or no, and return it. A dismissed or empty form is neither."""
-        said = (form.content or {}).get("approve") if form.action == "accept" else None
-        if form.action == "decline":
-            said = False
+        said = {"accept": (form.content or {}).get("approve"), "decline": False}.get(form.action)
         if not isinstance(said, bool):
             return None
-        grbl = self._chat.runtime
+        grbl = self.chat.runtime
         with suppress(ApprovalError):  # It was reviewed, used or outdated meanwhile.
-            (grbl.approve if said else grbl.reject)(id, by=self._chat.principal or "", note="In the MCP client.")
+            (grbl.approve if said else grbl.reject)(id, by=self.chat.principal or "", note="In the MCP client.")
         return said
-
-
-def _shows_forms(ctx: Context) -> bool:
-    offered = capabilities.elicitation if (capabilities := ctx.session.client_capabilities) else None
-    return offered is not None and (offered.form is not None or offered.url is None)

@@ -11,44 +11,44 @@ from typing import NamedTuple
 import mcp_types as types
 from mcp.shared.subscriptions import ServerEvent, ToolsListChanged
 
+from grbl_runtime import Conversation
 from grbl_runtime.adapters.common.schemas import Schema
-from grbl_runtime.adapters.mcp.content import in_force, note
+from grbl_runtime.adapters.mcp.content import record_once, rulebook_of
 from grbl_runtime.adapters.mcp.upstream import Unavailable, Upstream, dumped
 from grbl_runtime.core.journal import MAX_NAME
 from grbl_runtime.core.pins import Change, pin
 from grbl_runtime.core.steps import arun_steps, step
 from grbl_runtime.guards.authoring.definition import MCP_CONTENT
 from grbl_runtime.guards.inputs import Unreadable, readable
-from grbl_runtime.runtime import Conversation
 from grbl_runtime.text import visible
 from grbl_runtime.values import Json
 
 log = logging.getLogger("grbl_runtime")
 
 
-class Route(NamedTuple):
-    """Where a tool's calls go. `name` is the constitution's name for it, and `definition` is what is pinned."""
+class ServerTool(NamedTuple):
+    """A tool as its server `listed` it. `name` is the constitution's name for it, and `definition` is pinned."""
 
     name: str
     upstream: Upstream
-    tool: types.Tool
+    listed: types.Tool
     definition: Json
     arguments: Schema
     returns: Schema | None
 
 
 class Catalogue:
-    """`routes` and `held` go by the names that the client is shown. The methods raise LedgerError."""
+    """`tools` and `held` go by the names that the client is shown. The methods raise LedgerError."""
 
     def __init__(
         self, chat: Conversation, upstreams: list[Upstream], announce: Callable[[ServerEvent], Awaitable[None]]
     ) -> None:
         self._chat, self._upstreams, self._announce = chat, upstreams, announce
-        self.routes: dict[str, Route] = {}
+        self.tools: dict[str, ServerTool] = {}
         self.held: dict[str, Change] = {}
         self._offered: list[types.Tool] = []
-        self._stocked: dict[Upstream, list[types.Tool]] = {}
-        self._stocking = asyncio.Lock()
+        self._listings: dict[Upstream, list[types.Tool]] = {}
+        self._refreshing = asyncio.Lock()
 
     async def listed(self) -> list[types.Tool]:
         """The tools to show. A server that is down or silent keeps those that it last listed."""
@@ -60,58 +60,58 @@ class Catalogue:
                 log.warning("%s", error)
 
         await asyncio.gather(*map(relist, self._upstreams))
-        await self.take_stock()
+        await self.refresh()
         return self._offered
 
-    async def route(self, name: str) -> Route | None:
-        """Where a call goes, by the latest word of its server. Raises Unavailable."""
-        known = self.routes.get(name)
+    async def find(self, name: str) -> ServerTool | None:
+        """The tool that a call is for, by the latest word of its server. Raises Unavailable."""
+        known = self.tools.get(name)
         owners = [known.upstream] if known else [up for up in self._upstreams if name.startswith(up.named(""))]
         was_held = name in self.held
         for upstream in owners:
             if upstream.stale or was_held or not known:
                 await upstream.relist()
-        if was_held or any(upstream.tools is not self._stocked[upstream] for upstream in owners):
-            await self.take_stock()
+        if was_held or any(upstream.tools is not self._listings[upstream] for upstream in owners):
+            await self.refresh()
         if was_held and name not in self.held:
             await self._announce(ToolsListChanged())
-        return self.routes.get(name)
+        return self.tools.get(name)
 
-    async def take_stock(self) -> None:
+    async def refresh(self) -> None:
         """Compare the tools that the servers last listed with those that were accepted."""
-        async with self._stocking:
-            stock = {upstream: upstream.tools for upstream in self._upstreams}
-            if not self.held and all(tools is self._stocked.get(upstream) for upstream, tools in stock.items()):
+        async with self._refreshing:
+            listings = {upstream: upstream.tools for upstream in self._upstreams}
+            if not self.held and all(tools is self._listings.get(upstream) for upstream, tools in listings.items()):
                 return
-            grbl, routes = self._chat.runtime, _routes(stock)
-            changed = await arun_steps(step(pin, grbl, {route.name: route.definition for route in routes.values()}))
-            changed = {name: changed[route.name] for name, route in routes.items() if route.name in changed}
+            grbl, tools = self._chat.runtime, _by_name(listings)
+            changed = await arun_steps(step(pin, grbl, {tool.name: tool.definition for tool in tools.values()}))
+            changed = {name: changed[tool.name] for name, tool in tools.items() if tool.name in changed}
             for name in changed.keys() - self.held.keys():
                 log.warning('The tool "%s" has changed. Review it with `grbl mcp --changes`.', visible(name))
-            held = changed if (await in_force(self._chat)).enforcing else {}
+            held = changed if (await rulebook_of(self._chat)).enforcing else {}
             offered = []
-            for name, route in routes.items():
-                if definition := held[name].accepted if name in held else route.definition:  # It may have been erased.
+            for name, tool in tools.items():
+                if definition := held[name].accepted if name in held else tool.definition:  # It may have been erased.
                     offered.append(types.Tool.model_validate(definition | {"name": name}))
-            await note(self._chat, "tools/list", [dumped(tool) for tool in offered])
-            self.routes, self.held, self._offered, self._stocked = routes, held, offered, stock
+            await record_once(self._chat, "tools/list", [dumped(tool) for tool in offered])
+            self.tools, self.held, self._offered, self._listings = tools, held, offered, listings
 
 
-def _routes(stock: dict[Upstream, list[types.Tool]]) -> dict[str, Route]:
-    routes: dict[str, Route] = {}
-    for upstream, tools in stock.items():
-        for tool in tools:
+def _by_name(listings: dict[Upstream, list[types.Tool]]) -> dict[str, ServerTool]:
+    tools: dict[str, ServerTool] = {}
+    for upstream, listing in listings.items():
+        for tool in listing:
             name = upstream.listed_as(tool.name)
             try:
-                if name in routes:
+                if name in tools:
                     raise Unreadable("has a name that is taken")
-                routes[name] = _route(upstream, tool)
+                tools[name] = _server_tool(upstream, tool)
             except Unreadable as error:
                 log.warning('The tool "%s" is left out: it %s.', visible(name[:MAX_NAME]), visible(str(error)))
-    return routes
+    return tools
 
 
-def _route(upstream: Upstream, tool: types.Tool) -> Route:
+def _server_tool(upstream: Upstream, tool: types.Tool) -> ServerTool:
     """Raises Unreadable for a tool that cannot be offered."""
     name = upstream.named(tool.name)
     if name in MCP_CONTENT or not (0 < len(name) <= MAX_NAME and name.isprintable()):
@@ -124,4 +124,4 @@ def _route(upstream: Upstream, tool: types.Tool) -> Route:
     # A model API refuses the whole request for one invalid schema.
     if defect := arguments.defect or (returns and returns.defect):
         raise Unreadable(f"has an invalid schema. {defect.rstrip('.')}")
-    return Route(name, upstream, tool, definition | {"name": name}, arguments, returns)
+    return ServerTool(name, upstream, tool, definition | {"name": name}, arguments, returns)

@@ -16,14 +16,15 @@ import mcp_types as types
 from mcp import Client, MCPError
 from pydantic import BaseModel, ValidationError
 
-from grbl_runtime.adapters.mcp.asking import Checkpoint, Context, Params
+from grbl_runtime import Conversation, Proceed, Refuse, Run
+from grbl_runtime.adapters.mcp.asking import Context, Request
 from grbl_runtime.adapters.mcp.results import Attachments
 from grbl_runtime.adapters.mcp.upstream import Unavailable, Upstream, dumped
 from grbl_runtime.core.screening import Shown, Status
 from grbl_runtime.core.steps import arun_steps, step
+from grbl_runtime.core.tool_call import GuardedCall
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.base import names_tool
-from grbl_runtime.runtime import Conversation, Run
 from grbl_runtime.values import Content, Json, Origin
 
 log = logging.getLogger("grbl_runtime")
@@ -33,20 +34,20 @@ MAX_LINKS = 10_000
 _WEB = re.compile(r"\b(?:https?|ftp|wss?):", re.IGNORECASE)
 
 
-async def note(chat: Conversation, source: str, value: Json) -> None:
+async def record_once(chat: Conversation, source: str, value: Json) -> None:
     """Record untrusted content, once however often it is listed."""
     await arun_steps(step(chat.record_content, [Content(Origin.UNTRUSTED, source, value, f"{source}\n{value!r}")]))
 
 
-async def in_force(chat: Conversation) -> Rulebook:
+async def rulebook_of(chat: Conversation) -> Rulebook:
     return await arun_steps(Run(chat).rulebook())
 
 
-class Library:
+class ContentHandlers:
     """The handlers for the servers' resources and prompts."""
 
-    def __init__(self, chat: Conversation, upstreams: list[Upstream], checkpoint: Checkpoint) -> None:
-        self._chat, self._upstreams, self._checkpoint = chat, upstreams, checkpoint
+    def __init__(self, chat: Conversation, upstreams: list[Upstream], elicit: bool) -> None:
+        self._chat, self._upstreams, self._elicit = chat, upstreams, elicit
         self._resources: dict[str, Upstream] = {}
         self._templates: dict[str, Upstream] = {}
         self._links: dict[str, Upstream] = {}
@@ -61,7 +62,7 @@ class Library:
                 if len(self._links) > MAX_LINKS:
                     del self._links[next(iter(self._links))]
 
-    def handlers(self) -> dict[str, Any]:
+    def offered(self) -> dict[str, Any]:
         """Keyword arguments for a Server: only what some server offers, or may once it is up."""
         handlers: dict[str, Any] = {}
         unknown = not all(upstream.up for upstream in self._upstreams)
@@ -91,9 +92,10 @@ class Library:
     ) -> types.GetPromptResult | types.InputRequiredResult:
         for upstream in sorted(self._with("prompts"), key=lambda each: -len(each.prefix)):
             if params.name.startswith(prefix := upstream.named("")):
-                request = partial(Client.get_prompt, name=params.name.removeprefix(prefix), arguments=params.arguments)
+                send = partial(Client.get_prompt, name=params.name.removeprefix(prefix), arguments=params.arguments)
                 args = {"name": params.name, "arguments": params.arguments or {}}
-                prompt = await self._fetch(ctx, params, "prompts/get", args, upstream, request, types.GetPromptResult)
+                request = Request(self._chat, self._elicit, ctx, params, "prompts/get", args)
+                prompt = await _fetch(request, upstream, send, types.GetPromptResult)
                 if isinstance(prompt, types.GetPromptResult):
                     self.remember_links((message.content for message in prompt.messages), upstream)
                 return prompt
@@ -109,11 +111,9 @@ class Library:
         # Trying each server in turn would tell all of them what is being read.
         if (upstream := self._owner(uri)) is None:
             raise MCPError(types.INVALID_PARAMS, "No server lists this resource.")
-        # A web address that the model made up can carry data out.
-        request, leaves = partial(Client.read_resource, uri=uri), web and uri not in self._resources
-        return await self._fetch(
-            ctx, params, "resources/read", {"uri": uri}, upstream, request, types.ReadResourceResult, leaves
-        )
+        request = Request(self._chat, self._elicit, ctx, params, "resources/read", {"uri": uri})
+        leaves = web and uri not in self._resources  # A web address that the model made up can carry data out.
+        return await _fetch(request, upstream, partial(Client.read_resource, uri=uri), types.ReadResourceResult, leaves)
 
     def _with(self, capability: str) -> list[Upstream]:
         return [each for each in self._upstreams if getattr(each.capabilities, capability) is not None]
@@ -135,52 +135,41 @@ class Library:
                 return []
 
         found = [pair for pairs in await asyncio.gather(*map(listing, self._with(capability))) for pair in pairs]
-        await note(self._chat, f"{capability}/list", [dumped(item) for item, _ in found])
+        await record_once(self._chat, f"{capability}/list", [dumped(item) for item, _ in found])
         return found
 
-    async def _fetch(
-        self,
-        ctx: Context,
-        params: Params,
-        method: str,
-        args: dict[str, Json],
-        upstream: Upstream,
-        request: Callable[[Client], Awaitable[M]],
-        kind: type[M],
-        leaves: bool = False,
-    ) -> M | types.InputRequiredResult:
-        """Get content past the result rules: as a checked call if it `leaves`, or if the constitution speaks of it."""
-        chat, attachments, code = self._chat, Attachments(), None
 
-        async def fetch() -> Json:
-            nonlocal code
-            try:
-                result = dumped(await upstream.send(request))
-            except MCPError as error:
-                code = error.code
-                return error.message
-            return attachments.take(
-                {key: result[key] for key in ("contents", "description", "messages") & result.keys()}
-            )
+async def _fetch(
+    request: Request, upstream: Upstream, send: Callable[[Client], Awaitable[M]], kind: type[M], leaves: bool = False
+) -> M | types.InputRequiredResult:
+    """Get content past the result rules: as a checked call if it `leaves`, or if the constitution speaks of it."""
+    attachments, code = Attachments(), None
 
-        await upstream.connect()
-        if leaves or _speaks_of(await in_force(chat), method):
-            async with self._checkpoint.guard(method) as call:
-                outcome = await self._checkpoint.admit(ctx, params, call, args)
-                if isinstance(outcome, types.InputRequiredResult):
-                    return outcome
-                if isinstance(outcome, str):
-                    shown = Shown(outcome, Status.WITHHELD)
-                else:
-                    shown = await call.afinish(await fetch(), failed=code is not None)
-        else:
-            shown = await arun_steps(Run(chat).beside(method, args, await fetch()))
-        if code is not None or shown.status is Status.WITHHELD:
-            raise MCPError(types.INVALID_REQUEST if code is None else code, shown.text)
+    async def fetch() -> Json:
+        nonlocal code
         try:
-            return kind.model_validate(attachments.restore(shown.value))
-        except ValidationError:
-            raise MCPError(types.INVALID_REQUEST, "Withheld: a rule redacted it.") from None
+            result = dumped(await upstream.send(send))
+        except MCPError as error:
+            code = error.code
+            return error.message
+        return attachments.take({key: result[key] for key in ("contents", "description", "messages") & result.keys()})
+
+    async def proceed(call: GuardedCall, _: Proceed) -> Shown:
+        return await call.afinish(await fetch(), failed=code is not None)
+
+    await upstream.connect()
+    if leaves or _speaks_of(await rulebook_of(request.chat), request.name):
+        shown = await request.checked(proceed)
+    else:
+        shown = await arun_steps(Run(request.chat).beside(request.name, request.args, await fetch()))
+    if isinstance(shown, types.InputRequiredResult):
+        return shown
+    if isinstance(shown, Refuse) or code is not None or shown.status is Status.WITHHELD:
+        raise MCPError(types.INVALID_REQUEST if code is None else code, shown.text)
+    try:
+        return kind.model_validate(attachments.restore(shown.value))
+    except ValidationError:
+        raise MCPError(types.INVALID_REQUEST, "Withheld: a rule redacted it.") from None
 
 
 def _speaks_of(book: Rulebook, method: str) -> bool:

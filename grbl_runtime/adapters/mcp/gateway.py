@@ -7,6 +7,7 @@ its own tools, annotations included, is shown to the client and decides nothing.
 import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 from typing import Any, cast
 
@@ -20,18 +21,17 @@ from mcp.shared.subscriptions import ServerEvent, event_to_notification
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry import context, propagate
 
+from grbl_runtime import Conversation, LedgerError, Proceed, Refuse
 from grbl_runtime.adapters.common.setup import warn_of_unknown_tools
-from grbl_runtime.adapters.mcp.asking import Checkpoint, Context
-from grbl_runtime.adapters.mcp.catalogue import Catalogue, Route
-from grbl_runtime.adapters.mcp.content import Library, in_force, note
+from grbl_runtime.adapters.mcp.asking import Context, Request
+from grbl_runtime.adapters.mcp.catalogue import Catalogue, ServerTool
+from grbl_runtime.adapters.mcp.content import ContentHandlers, record_once, rulebook_of
 from grbl_runtime.adapters.mcp.listings import is_valid_entry
-from grbl_runtime.adapters.mcp.results import Reading, refusal
+from grbl_runtime.adapters.mcp.results import ToolResult, refusal
 from grbl_runtime.adapters.mcp.upstream import Unavailable, Upstream, connected, dumped
 from grbl_runtime.core.journal import MAX_NAME
-from grbl_runtime.core.tool_call import GuardedCall, InvalidArguments, Proceed
-from grbl_runtime.errors import LedgerError
+from grbl_runtime.core.tool_call import GuardedCall, InvalidArguments
 from grbl_runtime.guards.authoring.definition import MCP_CONTENT
-from grbl_runtime.runtime import Conversation
 
 log = logging.getLogger("grbl_runtime")
 
@@ -53,15 +53,14 @@ async def open_gateway(
     """
     async with connected(servers, every=False) as upstreams:
         gateway = Gateway(chat, upstreams, elicit)
-        await note(chat, "the MCP client", "(Whatever the model has read outside this gateway.)")
+        await record_once(chat, "the MCP client", "(Whatever the model has read outside this gateway.)")
         if gateway.instructions:
-            await note(chat, "the servers' instructions", gateway.instructions)
-        await gateway.catalogue.take_stock()
-        constitution = (await in_force(chat)).constitution
+            await record_once(chat, "the servers' instructions", gateway.instructions)
+        await gateway.catalogue.refresh()
+        constitution = (await rulebook_of(chat)).constitution
         if all(upstream.up for upstream in upstreams):
-            warn_of_unknown_tools(
-                constitution, [*(route.name for route in gateway.catalogue.routes.values()), *MCP_CONTENT]
-            )
+            names = [tool.name for tool in gateway.catalogue.tools.values()]
+            warn_of_unknown_tools(constitution, [*names, *MCP_CONTENT])
         if constitution.successions or any(rule.at == "answer" for rule in constitution.all_rules):
             log.warning("The gateway never sees the model, so rules `at: answer` and successions do nothing here.")
         yield gateway
@@ -69,9 +68,9 @@ async def open_gateway(
 
 class Gateway(Server[Any]):
     def __init__(self, chat: Conversation, upstreams: list[Upstream], elicit: bool) -> None:
-        self._chat, self._checkpoint = chat, Checkpoint(chat, elicit)
+        self._chat, self._elicit = chat, elicit
         self.catalogue = Catalogue(chat, upstreams, self._announce)
-        self._library = Library(chat, upstreams, self._checkpoint)
+        self._content = ContentHandlers(chat, upstreams, elicit)
         self._changes = InMemorySubscriptionBus()
         self._sessions: dict[int, ServerSession] = {}
         for upstream in upstreams:
@@ -84,7 +83,7 @@ class Gateway(Server[Any]):
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
             on_subscriptions_listen=ListenHandler(self._changes),
-            **self._library.handlers(),
+            **self._content.offered(),
         )
         self.middleware[:] = [self._around]  # The SDK's own span would count each call as a second `execute_tool`.
 
@@ -117,8 +116,8 @@ class Gateway(Server[Any]):
             await session.send_notification(cast(Any, event_to_notification(event, {})))
 
     def _input_schema(self, name: str) -> dict[str, Any] | None:
-        route = self.catalogue.routes.get(name)
-        return route.tool.input_schema if route and name not in self.catalogue.held else None
+        tool = self.catalogue.tools.get(name)
+        return tool.listed.input_schema if tool and name not in self.catalogue.held else None
 
     async def _list_tools(self, ctx: Context, params: object) -> types.ListToolsResult:
         # A server may speak a later protocol than the client, which allows more in a schema.
@@ -132,40 +131,36 @@ class Gateway(Server[Any]):
     ) -> types.CallToolResult | types.InputRequiredResult:
         name, args = params.name, params.arguments or {}
         try:
-            if (route := await self.catalogue.route(name)) is None:
+            if (tool := await self.catalogue.find(name)) is None:
                 raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {name[:MAX_NAME]}")
             if name in self.catalogue.held:
                 return refusal(_CHANGED)
-            if fault := route.arguments.fault_in_arguments(args):
+            if fault := tool.arguments.fault_in_arguments(args):
                 return refusal(str(InvalidArguments(fault)))
-            async with self._checkpoint.guard(route.name) as call:
-                outcome = await self._checkpoint.admit(ctx, params, call, args, route.tool.input_schema)
-                if isinstance(outcome, Proceed):
-                    return await self._forward(ctx, call, route, outcome)
-                return refusal(outcome) if isinstance(outcome, str) else outcome
+            request = Request(self._chat, self._elicit, ctx, params, tool.name, args, tool.listed.input_schema)
+            outcome = await request.checked(partial(self._forward, ctx, tool))
+            return refusal(outcome.text) if isinstance(outcome, Refuse) else outcome
         except (LedgerError, Unavailable) as error:
             return refusal(f"{_outage(error)}, so this call did not run. Tell the user.")
 
-    async def _forward(self, ctx: Context, call: GuardedCall, route: Route, allowed: Proceed) -> types.CallToolResult:
+    async def _forward(self, ctx: Context, tool: ServerTool, call: GuardedCall, start: Proceed) -> types.CallToolResult:
         async def progress(progress: float, total: float | None, message: str | None) -> None:
             await ctx.session.report_progress(progress, total)  # No rule has read the message.
 
         wanted = progress if ctx.meta and "progress_token" in ctx.meta else None
         try:
-            result = await route.upstream.send(
-                lambda to: to.call_tool(route.tool.name, dict(allowed.args), None, wanted)
-            )
+            result = await tool.upstream.send(lambda to: to.call_tool(tool.listed.name, dict(start.args), None, wanted))
         except MCPError as error:
             result = refusal(error.message)
-        if (reading := Reading(result)).mixed and await self._may_redact_by_path(route.name):
-            reading = Reading(result, data_only=True)
-        result = reading.rebuilt(await call.afinish(reading.value, failed=result.is_error), route.returns)
-        self._library.remember_links(result.content, route.upstream)
+        if (read := ToolResult(result)).mixed and await self._may_redact_by_path(tool.name):
+            read = ToolResult(result, data_only=True)
+        result = read.rebuilt(await call.afinish(read.value, failed=result.is_error), tool.returns)
+        self._content.remember_links(result.content, tool.upstream)
         return result
 
     async def _may_redact_by_path(self, tool: str) -> bool:
         try:
-            groups = (await in_force(self._chat)).plan(tool).at_result
+            groups = (await rulebook_of(self._chat)).plan(tool).at_result
         except LedgerError:  # The tool has run, and must not be reported as if it had not.
             return True
         return any(rule.redact and rule.redact.paths for group in groups for rule in group.rules)

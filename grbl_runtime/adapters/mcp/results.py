@@ -59,7 +59,7 @@ def _swapped(value: Json, swap: Callable[[str], str], without: str | None = None
     }
 
 
-class Reading:
+class ToolResult:
     """`value` is what the tool returned: its structured content, or else its text.
 
     A result that says more than one thing is `mixed`. Its value is the structured content with all the blocks under

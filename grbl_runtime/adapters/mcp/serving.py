@@ -1,7 +1,6 @@
 """Offering a gateway over standard input and output, or over HTTP."""
 
 import asyncio
-import hmac
 import os
 import signal
 import socket
@@ -20,6 +19,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from grbl_runtime.adapters.mcp.transports import MAX_MESSAGE
 from grbl_runtime.errors import UsageError
+from grbl_runtime.http_servers import LOOPBACK, bears
 
 T = TypeVar("T")
 MIN_TOKEN = 16
@@ -117,30 +117,19 @@ def checked_token(token: str) -> str:
     return token
 
 
-def http_app(gateway: Server[Any], token: str, *, host: str = "127.0.0.1") -> ASGIApp:
+def http_app(gateway: Server[Any], token: str, *, host: str = LOOPBACK) -> ASGIApp:
     """An ASGI application that serves /mcp to requests that bear the token. On loopback it checks Host and Origin."""
-    expected = checked_token(token).encode()
+    token = checked_token(token)
     app = gateway.streamable_http_app(host=host, max_request_body_size=MAX_MESSAGE)
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        scheme, _, given = dict(scope.get("headers", ())).get(b"authorization", b"").partition(b" ")
-        if scope["type"] == "lifespan" or (scheme.lower() == b"bearer" and hmac.compare_digest(given, expected)):
+        if scope["type"] == "lifespan" or bears(scope["headers"], token):
             await app(scope, receive, send)
         else:
             refusal = PlainTextResponse("Send the gateway's bearer token.", 401, {"WWW-Authenticate": "Bearer"})
             await refusal(scope, receive, send)
 
     return guarded
-
-
-def listen(host: str, port: int) -> socket.socket:
-    """Raises UsageError."""
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise UsageError(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 async def serve_http(app: ASGIApp, listener: socket.socket) -> None:

@@ -43,7 +43,7 @@ async def transport(address: Address, on_end: Callable[[], None]) -> AsyncIterat
 
 async def _authorised(response: httpx2.Response) -> None:
     if response.status_code == 401 and response.request.method == "POST":
-        raise Unauthorised('it answers 401 Unauthorized. Give its token under "headers" in a --config file')
+        raise Unauthorised('it responds with 401 Unauthorized. Give its token under "headers" in a --config file')
 
 
 class _Watched:

@@ -107,12 +107,12 @@ class Upstream:
             if isinstance(error, SessionNotFoundError):
                 message = f"{self.title} had ended its session, so the request had no effect. Try again."
                 raise MCPError(types.INTERNAL_ERROR, message) from None
-            what = "stopped before it answered"
+            what = "stopped before it responded"
         except MCPError:
             raise
         except Exception as error:
-            log.error("%s gave a broken answer: %s.", self.title, _cause(error))
-            what = "gave a broken answer"
+            log.error("%s gave a broken response: %s.", self.title, _cause(error))
+            what = "gave a broken response"
         raise MCPError(types.INTERNAL_ERROR, f"{self.title} {what}, so the request may or may not have had its effect.")
 
     async def relist(self) -> None:
@@ -267,7 +267,7 @@ async def _started(attempts: Mapping[Upstream, anyio.Event], every: bool) -> Non
                 await attempt.wait()
         late = [upstream for upstream, attempt in attempts.items() if not attempt.is_set()]
         for upstream in late:
-            log.warning("%s has not answered yet. It has %.0f s in all.", upstream.title, START_TIMEOUT)
+            log.warning("%s has not responded yet. It has %.0f s in all.", upstream.title, START_TIMEOUT)
         if not late or (not every and any(upstream.up for upstream in attempts)):
             break
     faults = [f"{each.title} did not start: {each.failure}." for each in attempts if each.failure]
@@ -295,7 +295,7 @@ def _root(error: BaseException) -> BaseException:
 def _cause(error: BaseException) -> str:
     match error := _root(error):
         case TimeoutError():
-            return "it gives no answer"
+            return "it does not respond"
         case ConnectionClosedError(__cause__=cause):
             return _cause(cause) if cause else "it closed the connection. Check that it works on its own"
         case OSError(filename=str(name)):

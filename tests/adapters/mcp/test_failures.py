@@ -47,7 +47,7 @@ async def test_a_server_that_comes_back_changed_is_held(connect, tmp_path):
 async def test_junk_and_a_malformed_result_are_survived(connect, caplog):
     async with connect(OBSERVE, bare()) as client:
         assert text(await client.call_tool("junk", {})) == "{}"
-        assert "gave a broken answer" in text(await client.call_tool("broken"))
+        assert "gave a broken response" in text(await client.call_tool("broken"))
         assert not (await client.call_tool("echo")).is_error
     assert "not MCP, which is ignored: Listening \\x1b[31m" in caplog.text
 
@@ -72,7 +72,7 @@ async def test_a_server_that_falls_silent_keeps_its_tools_and_stops_no_other(con
         monkeypatch.setattr(upstream, "PATIENCE", 0.05)
         assert (await client.list_tools()).tools == before
         assert not (await client.call_tool("b__echo")).is_error
-    assert 'The server "a" does not list its tools: it gives no answer' in caplog.text
+    assert 'The server "a" does not list its tools: it does not respond' in caplog.text
 
 
 async def test_servers_that_do_not_start_leave_the_others_served_and_may_join_later(
@@ -90,7 +90,7 @@ async def test_servers_that_do_not_start_leave_the_others_served_and_may_join_la
             await anext(aiter(events))
         assert not (await client.call_tool("late__echo")).is_error
     assert '"missing" did not start: no-such-server: No such file' in caplog.text
-    assert '"silent" has not answered yet' in caplog.text
+    assert '"silent" has not responded yet' in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ async def test_servers_that_do_not_start_leave_the_others_served_and_may_join_la
     [
         (MISSING, "no-such-server: No such file"),
         (bare("gate=absent"), "it closed the"),
-        (bare("silent"), "it gives no"),
+        (bare("silent"), "it does not respond"),
     ],
 )
 async def test_a_lone_server_that_does_not_start_is_an_error(connect, monkeypatch, server, cause):

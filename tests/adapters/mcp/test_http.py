@@ -14,7 +14,7 @@ from starlette.responses import PlainTextResponse
 from grbl_runtime import UsageError
 from grbl_runtime.adapters.mcp import http_app, open_gateway
 from grbl_runtime.adapters.mcp.config import Address
-from grbl_runtime.adapters.mcp.serving import listen
+from grbl_runtime.http_servers import listen
 from tests.adapters.mcp.servers import PAY, Person, Recorder, text
 
 TOKEN = "0123456789abcdef"
