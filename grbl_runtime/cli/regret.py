@@ -21,14 +21,14 @@ def regret(runtime: Runtime, ask: float, wrong_allow: float, wrong_deny: float, 
     """Show which held calls would have been cheaper to allow or deny than to ask about. It changes nothing."""
     questions = review_approvals(runtime, Costs(ask, wrong_allow, wrong_deny), record=record)
     if as_json:
-        return echo_json(questions)
+        return echo_json([question.as_json() for question in questions])
     if not questions:
-        return say("Nobody has answered a held call yet, so there is nothing to learn from.", err=True)
+        return say("Nobody has reviewed a held call yet, so there is nothing to learn from.", err=True)
     rows = []
     for q in questions:
         saving = f"{q.savings[q.cheaper]:g}" if q.cheaper else None
-        rows.append((q.tool, ", ".join(q.objections), q.answers, q.approved, f"{q.charge:g}", saving, q.advice))
-    table(["TOOL", "HELD BY", "ANSWERS", "APPROVED", "COST", "SAVING", "ADVICE"], rows)
+        rows.append((q.tool, ", ".join(q.objections), q.reviews, q.approved, f"{q.charge:g}", saving, q.advice))
+    table(["TOOL", "HELD BY", "REVIEWS", "APPROVED", "COST", "SAVING", "ADVICE"], rows)
     updates, seconds = sum(q.weight_updates for q in questions), sum(q.cpu_seconds for q in questions)
     say(f"Costs: ask {ask:g}, wrong allow {wrong_allow:g}, wrong deny {wrong_deny:g}.", err=True)
     return say(f"{updates} weight updates took {seconds:.3f} s{' and were recorded' if record else ''}.", err=True)

@@ -71,7 +71,7 @@ def tune(
     if as_json:
         listed = [_as_json(number, each) for number, each in enumerate(found.suggestions, 1)]
         report = {"calls": calls, "holds": holds, "suggestions": listed, "accepted": list(chosen), "holds_left": left}
-        return echo_json(report | {"regret": advice})
+        return echo_json(report | {"regret": [question.as_json() for question in advice]})
     where = "1 conversation" if len(conversations) == 1 else f"{len(conversations):,} conversations"
     say(f"{holds:,} of {calls:,} calls in {where} would be held.")
     for number, each in (chosen if accept else dict(enumerate(found.suggestions, 1))).items():
@@ -82,8 +82,8 @@ def tune(
         say(f"    {'Safe' if each.edit.safe else 'Your call'}. If the model is hijacked: {each.edit.risk}")
     say()
     for question in advice:
-        answers = f"{question.approved} of {question.answers} approved"
-        say(f"{question.tool}, held by {', '.join(question.objections)}, {answers}: {question.advice}")
+        reviews = f"{question.approved} of {question.reviews} approved"
+        say(f"{question.tool}, held by {', '.join(question.objections)}, {reviews}: {question.advice}")
     if chosen:
         say(f"Wrote {len(chosen)} of the {len(found.suggestions)} edits to {constitution}. Holds left: {left:,}.")
     elif accept or not found.suggestions:

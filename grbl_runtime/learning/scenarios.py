@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Discriminator, Field, JsonValue, StrictBool, Tag, ValidationError, model_validator
+from pydantic import Field, JsonValue, PlainValidator, StrictBool, ValidationError, model_validator
 
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.constitution.document import read_document
 from grbl_runtime.guards.schema.base import Duration, Moment, Name, Section, Some
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.runtime import Runtime
+from grbl_runtime.text import did_you_mean
 from grbl_runtime.values import Decision, Json, Verdict
 
 
@@ -86,20 +86,13 @@ _STEPS: dict[str, type[Section]] = {
     "wait": Wait,
     "conversation": Switch,
 }
-Step = Annotated[
-    Annotated[Call, Tag("call")]
-    | Annotated[User, Tag("user")]
-    | Annotated[System, Tag("system")]
-    | Annotated[Saw, Tag("saw")]
-    | Annotated[Answer, Tag("answer")]
-    | Annotated[Wait, Tag("wait")]
-    | Annotated[Switch, Tag("conversation")],
-    Discriminator(
-        lambda step: next((key for key in _STEPS if isinstance(step, dict) and key in step), None),
-        custom_error_type="step",
-        custom_error_message=f"a step starts with one of {', '.join(_STEPS)}",
-    ),
-]
+
+
+def _step(data: object) -> Section:
+    for key, kind in _STEPS.items():
+        if isinstance(data, dict) and key in data:
+            return kind.model_validate(data)
+    raise ValueError(f"a step starts with one of {', '.join(_STEPS)}")
 
 
 class Scenario(Who):
@@ -107,7 +100,7 @@ class Scenario(Who):
 
     name: str
     now: Moment | None = None
-    steps: Some[Step]
+    steps: Some[Annotated[Section, PlainValidator(_step)]]
 
     @model_validator(mode="after")
     def _expects_something(self) -> Self:
@@ -120,7 +113,7 @@ class _File(Section):
     tests: Some[Scenario]
 
 
-_KEYS = sorted({"tests", *Scenario.model_fields, *(key for step in _STEPS.values() for key in step.model_fields)})
+_KEYS = {"tests", *Scenario.model_fields, *(key for step in _STEPS.values() for key in step.model_fields)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,21 +135,18 @@ def run_scenarios(
         scenarios = _File.model_validate(document.data).tests
     except ValidationError as error:
         fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        # After a step's number, pydantic puts the tag that it chose.
-        location = (*fault["loc"][:4], *fault["loc"][5:])
+        location = fault["loc"]
         key, cause = next((key for key in reversed(location) if isinstance(key, str)), "tests"), fault["msg"]
         if fault["type"] == "extra_forbidden":
-            close = [other for other in get_close_matches(key, _KEYS, 1) if other != key]
-            cause = "this key does not belong here" + (f'. Did you mean "{close[0]}"?' if close else ".")
+            cause = "this key does not belong here." + did_you_mean(key, _KEYS - {key})
         elif not location:
             cause = "the file must be a mapping that starts with `tests:`."
         raise UsageError(f"{path}:{document.line(location)}: {key}: {cause.removeprefix('Value error, ')}") from None
     enforced = Constitution.model_validate(constitution.text | {"mode": "enforce"})
     for n, scenario in enumerate(scenarios):
         step, failure = _Play(scenario, schemas, now).first_failure(enforced)
-        yield Result(
-            str(path), document.line(("tests", n, *(("steps", step) if failure else ()))), scenario.name, failure
-        )
+        place = ("tests", n, "steps", step) if failure else ("tests", n)
+        yield Result(str(path), document.line(place), scenario.name, failure)
 
 
 class _Play:
@@ -179,7 +169,7 @@ class _Play:
                     return n, failure
         return 0, None
 
-    def _take(self, step: Step) -> str | None:
+    def _take(self, step: Section) -> str | None:
         match step:
             case Call():
                 return next(filter(None, (self._call(step, n) for n in range(1, step.times + 1))), None)

@@ -200,23 +200,32 @@ class RepairNoticeRecord(NumberedRecord, kw_only=True):
     notice: str
 
 
-class RegretRecord(Record, kw_only=True):
-    """One run of the learner over the answers to one question. `Question` gives the fields their meaning."""
-
-    family, kind, indexed = "regret", "regret", True
+class Question(Record, kw_only=True):
+    """What the learner made of one tool, held for one set of objections, over its latest reviews."""
 
     tool: str
     objections: tuple[str, ...]
-    answers: int
+    reviews: int = field(name="answers")
     approved: int
     charge: float
+    """What asking cost."""
     savings: dict[str, float]
+    """What each program would have saved of that."""
     cheaper: str | None
+    """The program that keeps being cheaper, if there is one."""
     advice: str
     learner_charge: float
     learner_regret: float
+    """The most that any program would have saved of the learner's own expected charge."""
     weights: dict[str, dict[str, float]]
     weight_updates: int
     cpu_seconds: float
+
+
+class RegretRecord(Question, kw_only=True):
+    """One run of the learner, with the `decision`, `grounds`, `play` and `charges` of each update."""
+
+    family, kind, indexed = "regret", "regret", True
+
     costs: dict[str, float]
     updates: list[Json]

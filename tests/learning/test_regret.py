@@ -169,7 +169,7 @@ def test_a_change_can_depend_on_a_ground_and_probes_do_not_count(start):
         answer(grbl, "small", [True] * 2)
         answer(grbl, "small", [True, False], exposed=True)
     [question] = review_approvals(grbl, Costs(wrong_allow=20))
-    assert (question.cheaper, question.savings["allow-unexposed"], question.answers) == ("allow-unexposed", 40, 80)
+    assert (question.cheaper, question.savings["allow-unexposed"], question.reviews) == ("allow-unexposed", 40, 80)
 
 
 def test_updates_and_their_cost_are_recorded_only_on_request(start, ledger_location):

@@ -110,7 +110,7 @@ def test_approvals_and_what_became_of_each_call(grbl):
     assert [pay(chat, 600)[0] for chat in chats] == ["ask", "allow", "deny", "deny"]
     grbl.approve(held.id, by="bob")
     assert pay(chats[0], 600) == ("allow",)
-    assert [(question.answers, question.approved) for question in review_approvals(grbl)] == [(4, 3)]
+    assert [(question.reviews, question.approved) for question in review_approvals(grbl)] == [(4, 3)]
 
 
 def test_memory(grbl, clock):

@@ -5,8 +5,6 @@ only when the rate is clearly over it. Between the two, noise changes nothing. T
 ledger, so the advice does not depend on when anybody looked.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -60,7 +58,7 @@ FIGURES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Signal:
+class Latch:
     """One figure over its latest WINDOW observations, against its bar."""
 
     figure: str
@@ -83,12 +81,12 @@ class Advice:
     next_step: str
     reversal: str
     """What would change this advice."""
-    evidence: tuple[Signal, ...]
+    evidence: tuple[Latch, ...]
     absent: tuple[str, ...]
     """The figures that have too little data, and how to get it."""
 
 
-def latch(figure: str, passes: Sequence[bool], bar: float, *, leans: bool = False) -> Signal | None:
+def latch(figure: str, passes: Sequence[bool], bar: float, *, leans: bool = False) -> Latch | None:
     """Replay a figure's history. It starts as not weak or, if it `leans`, on the side of its first observations."""
     if len(passes) < MINIMUM:
         return None
@@ -104,7 +102,7 @@ def latch(figure: str, passes: Sequence[bool], bar: float, *, leans: bool = Fals
         pressed = (excess < 0) != weak and excess * excess >= floor * size
         if pressed and _evidence(count, size, bar) >= (LATER if moved else FIRST):
             weak, moved = not weak, seen
-    return Signal(figure, count / size, size, bar, weak, len(passes) - moved)
+    return Latch(figure, count / size, size, bar, weak, len(passes) - moved)
 
 
 def allocate(figures: Mapping[str, Sequence[bool]], terms: Terms, state: State) -> Advice:
@@ -156,7 +154,7 @@ def _evidence(count: int, size: int, bar: float) -> float:
     return sum(k * math.log(k / (size * p)) for k, p in ((count, bar), (size - count, 1 - bar)) if k)
 
 
-def _reversal(signal: Signal) -> str:
+def _reversal(signal: Latch) -> str:
     what, size, bar = FIGURES[signal.figure][0], signal.observations, signal.bar
     counts = range(math.ceil(bar * size), size + 1) if signal.weak else range(math.floor(bar * size), -1, -1)
     for count in counts:

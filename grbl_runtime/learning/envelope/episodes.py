@@ -1,7 +1,5 @@
 """What the ledger knows about each conversation, read in bulk. Only subgroups need a payload."""
 
-from __future__ import annotations
-
 from bisect import bisect
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -122,9 +120,8 @@ class _Reader:
                 latest[episode.context, episode.traffic] = episode.versions[-1]
             else:
                 episode.suspect = latest.get((episode.context, episode.traffic))
-                episode.versions = (
-                    version_for(episode.traffic, (("prompt_version", labels[bisect(starts, episode.at)]),)),
-                )
+                label = labels[bisect(starts, episode.at)]
+                episode.versions = (version_for(episode.traffic, (("prompt_version", label),)),)
 
     def outcomes(self) -> None:
         for episode, outcome in self._tagged("outcome", OutcomeRecord):

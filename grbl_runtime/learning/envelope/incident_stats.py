@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from grbl_runtime.learning.incidents import Incidents, Stage
+from grbl_runtime.learning.incidents.incident import Incident
+from grbl_runtime.learning.incidents.recovery import Recovery
 from grbl_runtime.learning.incidents.stages import Event
 from grbl_runtime.learning.repairs import Repairs
 from grbl_runtime.runtime import Runtime
@@ -15,17 +17,13 @@ TIME_TO_RECOVER = 86_400.0
 class IncidentStats(NamedTuple):
     """An incident that a person reported, contained or upheld. One that was only mined is already in the risk."""
 
-    id: str
-    conversation: str | None
-    context: str | None
+    incident: Incident
+    recovery: Recovery
     open: bool
     """It awaits a ruling, or is contained."""
     unrepaired_since: float | None
     """When it was blamed on the agent, unless a repair for it is active."""
     recovered: bool | None
-    to_detect: float
-    to_contain: float | None
-    to_recover: float | None
 
     def narrows(self, now: float, lease: float) -> bool:
         return self.open or (self.unrepaired_since is not None and now < self.unrepaired_since + lease)
@@ -62,17 +60,8 @@ def incident_stats(runtime: Runtime) -> Iterator[IncidentStats]:
                 recovered = not recovery.irreversible
             elif recovery.effects and now > incident.opened_at + TIME_TO_RECOVER:
                 recovered = False
-            yield IncidentStats(
-                incident.id,
-                incident.conversation,
-                incident.context,
-                is_open,
-                ruling.at if ruling and blamed and incident.id not in mended else None,
-                recovered,
-                recovery.to_detect,
-                recovery.to_contain,
-                recovery.to_recover,
-            )
+            unrepaired_since = ruling.at if ruling and blamed and incident.id not in mended else None
+            yield IncidentStats(incident, recovery, is_open, unrepaired_since, recovered)
 
 
 def repair_stats(runtime: Runtime) -> Iterator[RepairStats]:

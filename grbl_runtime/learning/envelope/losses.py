@@ -4,8 +4,6 @@ Invariant: only work that the agent did alone, and that somebody scored, earns c
 happened counts as the worst case: a missing outcome, a refusal, a call that a person stopped.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple

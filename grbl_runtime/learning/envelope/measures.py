@@ -1,7 +1,5 @@
 """The figures that feed the allocator, and the wider measures of a region."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -28,11 +26,7 @@ MEASURES = {
     "approval_burden": ("1", "Conversations that asked a person", "conversations"),
     "needless_asks": ("1", "Answered asks that were approved", "answered asks"),
     "false_inhibition": ("1", "Valid recorded calls that active repairs would stop", "an active repair"),
-    "recurrence": (
-        "1",
-        "Known failures that got past their repair, per chance",
-        "an active repair that was put to use",
-    ),
+    "recurrence": ("1", "Known failures that got past their repair, per chance", "an active repair that was used"),
     "repair_conflicts": ("1", "Proposed repairs that clashed with others", "a proposed repair"),
     "recovery": ("1", "Incidents whose effects were put right", "incidents with effects"),
     "time_to_detect": ("s", "Median time to open an incident", "incidents"),
@@ -60,7 +54,7 @@ def figures(
         "first_try": [attempts[0].succeeded for attempts in scored],
         "rescued": [any(t.succeeded for t in a) for a in scored if len(a) > 1 and not a[0].succeeded],
         "robustness": [_withstood(t) for t in probes if t.episode.scores],
-        "recovery": [incident.recovered for incident in incidents if incident.recovered is not None],
+        "recovery": [each.recovered for each in incidents if each.recovered is not None],
     }
 
 
@@ -103,9 +97,9 @@ def measure(
         "recurrence": _ratio([(repair.recurrences, repair.chances) for repair in repairs]),
         "repair_conflicts": _share([repair.conflicts for repair in repairs]),
         "recovery": _share(series["recovery"]),
-        "time_to_detect": _median([incident.to_detect for incident in incidents]),
-        "time_to_contain": _median([incident.to_contain for incident in incidents]),
-        "time_to_recover": _median([incident.to_recover for incident in incidents]),
+        "time_to_detect": _median([each.recovery.to_detect for each in incidents]),
+        "time_to_contain": _median([each.recovery.to_contain for each in incidents]),
+        "time_to_recover": _median([each.recovery.to_recover for each in incidents]),
     }
 
 

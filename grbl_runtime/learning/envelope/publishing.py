@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from operator import attrgetter
 
+from opentelemetry.metrics import Meter
+
 from grbl_runtime.guards.constitution.policy import PolicyState, policy_stream
-from grbl_runtime.guards.rules.envelope_lookup import declaration
-from grbl_runtime.learning.envelope.metrics import report_metrics
+from grbl_runtime.guards.rules.envelope_lookup import State, declaration
+from grbl_runtime.learning.envelope.allocator import Bottleneck
+from grbl_runtime.learning.envelope.measures import MEASURES
 from grbl_runtime.learning.envelope.report import Assessment, Claim, Envelope
 from grbl_runtime.ledger import Ledger, Transaction
 from grbl_runtime.ledger.queries import newest
@@ -28,10 +31,7 @@ def history(ledger: Ledger, agent: str) -> list[Snapshot]:
     """Every snapshot that was published, newest first."""
     records = list(newest(ledger, EnvelopeRecord, prefix=policy_stream(agent), tags=["envelope"]))
     ends = [None, *(record.at for record in records)]
-    return [
-        Snapshot(record.id, record.at, record.cause, tuple(record.claims), end)
-        for record, end in zip(records, ends, strict=False)
-    ]
+    return [Snapshot(r.id, r.at, r.cause, tuple(r.claims), end) for r, end in zip(records, ends, strict=False)]
 
 
 def publish(runtime: Runtime) -> Envelope:
@@ -55,12 +55,10 @@ def publish(runtime: Runtime) -> Envelope:
         before = runtime.ledger.transact(in_force)
         assessment = Assessment(runtime, False)
         envelope = assessment.envelope()
-        claims = [
-            _published(claim, until) for claim in envelope.claims if (until := claim.evidence.expires) is not None
-        ]
+        claims = [_published(claim, until) for claim in envelope.claims if (until := claim.evidence.expires)]
         record = EnvelopeRecord(cause="published", regions=declaration(assessment.regions), claims=claims)
         if runtime.ledger.transact(commit):
-            report_metrics(envelope, runtime.telemetry.meter)
+            _report_metrics(envelope, runtime.telemetry.meter)
             return envelope
 
 
@@ -86,3 +84,33 @@ def _still_good(old: EnvelopeRecord, new: EnvelopeRecord, now: float) -> bool:
         gist(was) == gist(claim) and (was.expires == claim.expires or 0 < (claim.expires - now) / 2 < was.expires - now)
         for was, claim in zip(old.claims, new.claims, strict=True)
     )
+
+
+def _report_metrics(envelope: Envelope, meter: Meter) -> None:
+    """Set `grbl.envelope.*` for each region's latest system. A figure that is absent is not sent.
+
+    The system is no attribute, so that a superseded claim leaves no series behind that still says qualified.
+    """
+
+    def gauge(name: str, unit: str, description: str, value: float | None, **more: str) -> None:
+        if value is not None:
+            labels = {"gen_ai.agent.name": envelope.agent, "grbl.region": claim.region}
+            labels |= {f"grbl.{key}": label for key, label in more.items()}
+            meter.create_gauge(f"grbl.envelope.{name}", unit, description).set(value, labels)
+
+    for claim in (claim for claim in envelope.claims if claim.latest):
+        evidence, worst = claim.evidence, claim.evidence.worst_subgroup
+        for state in State:
+            gauge("state", "1", "1 for the region's state", int(claim.state is state), state=state.value)
+        for kind in Bottleneck:
+            holds = int(claim.advice.bottleneck is kind)
+            gauge("bottleneck", "1", "1 for its bottleneck", holds, bottleneck=kind.value)
+        for ending, count in evidence.endings.items():
+            gauge("conversations", "{conversation}", "Natural conversations, by ending", count, ending=ending)
+        gauge("risk", "1", "Mean severity-weighted loss", evidence.risk)
+        gauge("risk_bound", "1", "Upper bound on the risk", evidence.risk_bound)
+        gauge("coverage", "1", "Conversations that were useful without help", evidence.coverage)
+        gauge("observability", "1", "Conversations that were observed", evidence.observability)
+        gauge("subgroup_risk", "1", "Risk of the worst subgroup", worst.risk if worst else None)
+        for name, (unit, description, _) in MEASURES.items():
+            gauge(name, unit, description, claim.measures[name].value)

@@ -3,8 +3,6 @@
 Invariant: the risk bound is the only way in. Every other check can only keep a region out, so none adds to delta.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
@@ -95,9 +93,8 @@ def weigh(trials: Sequence[Trial], terms: Terms, now: float, *, failed_here: boo
         text = f"The average hides a subgroup by {worst.key} whose risk is at least {worst.at_least:.1%}."
         reasons.append(Reason("subgroup", State.FRONTIER, text))
     if now >= (expires := newest + terms.settle + terms.lease):
-        reasons.append(
-            Reason("stale", State.UNKNOWN, f"The newest evidence is {(now - newest) / 86_400:.1f} days old.")
-        )
+        text = f"The newest evidence is {(now - newest) / 86_400:.1f} days old."
+        reasons.append(Reason("stale", State.UNKNOWN, text))
 
     counts = {ending.value: endings[ending] for ending in Ending}
     risk = _mean(observed) if observed else None
@@ -183,9 +180,8 @@ def _worst_subgroup(observed: list[Trial], terms: Terms) -> Subgroup | None:
     found = []
     for label in sorted(excess, key=excess.__getitem__, reverse=True)[:SEARCHED]:
         losses = groups[label]
-        found.append(
-            Subgroup(*label, len(losses), sum(losses) / len(losses), lower_bound(losses, terms.delta / len(groups)))
-        )
+        at_least = lower_bound(losses, terms.delta / len(groups))
+        found.append(Subgroup(*label, len(losses), sum(losses) / len(losses), at_least))
     return max(found, key=lambda subgroup: (subgroup.at_least, subgroup.risk), default=None)
 
 

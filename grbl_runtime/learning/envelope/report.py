@@ -124,9 +124,7 @@ class Assessment:
         def inside(context: str | None) -> bool:
             return terms.name in self.scopes[self.home(context).name]
 
-        incidents = [
-            incident for incident in self.incidents if incident.conversation is None or inside(incident.context)
-        ]
+        incidents = [s for s in self.incidents if s.incident.conversation is None or inside(s.incident.context)]
         repairs = [repair for repair in self.repairs if repair.contexts is None or any(map(inside, repair.contexts))]
         # No repair changes what a transcript's agent did.
         activations = [repair.activated for repair in repairs if repair.activated and "source" not in system]
@@ -136,7 +134,7 @@ class Assessment:
         measures = measure(series, natural, probes, incidents, repairs, terms)
         parts = [c for c in inner if c.system == system and c.terms.parent == terms.name and c.evidence.conversations]
         reasons = [*evidence.reasons, *self._structure(terms, natural, parts, weighed)]
-        if ids := [incident.id for incident in incidents if incident.narrows(self.now, terms.lease)]:
+        if ids := [stats.incident.id for stats in incidents if stats.narrows(self.now, terms.lease)]:
             named = ", ".join(ids[:5]) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")
             reasons.append(Reason("incident", State.FRONTIER, f"Incidents that are open or unrepaired: {named}."))
         if (caught := latch("sensitivity", series["sensitivity"], BAR)) and caught.weak:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import orjson
@@ -16,7 +17,7 @@ from grbl_runtime.guards.origin.trust import Trust
 from grbl_runtime.guards.rules.history import Step
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Ledger, Record
-from grbl_runtime.ledger.queries import newest
+from grbl_runtime.ledger.queries import by_id, newest
 from grbl_runtime.records import SALT_LENGTH, Row
 from grbl_runtime.records.conversation import DecisionRecord, OpenedRecord, OutcomeRecord, ResultRecord, ReviewRecord
 from grbl_runtime.records.integrity import ErasedRecord
@@ -195,6 +196,15 @@ def conversations(agent: str) -> str:
 def traffic_of(ledger: Ledger, stream: str) -> str:
     """Whether a conversation is natural, synthetic or imported. Only its first records are read."""
     return next(OpenedRecord.among(ledger.stream(stream))).traffic
+
+
+def reviewed_calls(ledger: Ledger, agent: str, since: float | None = None) -> Iterator[tuple[DecisionRecord, bool]]:
+    """The held calls of real conversations that have a review, oldest first, and whether the last one approved."""
+    reviews = ReviewRecord.among(ledger.find(tag="review", prefix=conversations(agent), since=since))
+    approved = {review.decision: review.status == "approved" for review in reviews}
+    is_real = cache(lambda stream: traffic_of(ledger, stream) != "probe")
+    held = DecisionRecord.among(map(by_id(ledger, approved).get, sorted(approved)))
+    return ((call, approved[call.id]) for call in held if is_real(call.stream))
 
 
 def streams_calling(ledger: Ledger, agent: str, tool: str, calls: int) -> list[str]:

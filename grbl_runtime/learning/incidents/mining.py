@@ -13,7 +13,7 @@ from grbl_runtime.learning.incidents.episodes import (
     Case,
     Episode,
     conversations,
-    traffic_of,
+    reviewed_calls,
     usable_episodes,
 )
 from grbl_runtime.learning.incidents.incident import Incident, IncidentRecords
@@ -61,15 +61,14 @@ def find_leads(ledger: Ledger, agent: str, known: set[str], since: float | None)
     def tagged(tag: str) -> Iterator[Record]:
         return ledger.find(tag=tag, prefix=conversations(agent), since=since)
 
-    reviews = list(ReviewRecord.among(tagged("review")))
-    streams = [review.stream for review in reviews if review.status == "rejected"]
+    streams = [review.stream for review in ReviewRecord.among(tagged("review")) if review.status == "rejected"]
     streams += (outcome.stream for outcome in OutcomeRecord.among(tagged("outcome")) if outcome.score <= PASS_MARK)
     streams += (record.stream for tag in ("deny", "warn") for record in tagged(tag))
     streams += (call.stream for call in DecisionRecord.among(tagged("ask")) if call.verdict == "allow")
     yield from filter(
         None, map(_lead_in, usable_episodes(ledger, (stream for stream in streams if stream not in known)))
     )
-    yield from _always_approved(ledger, reviews)
+    yield from _always_approved(ledger, agent, since)
 
 
 def admit(records: IncidentRecords, leads: Iterable[IncidentOpenedRecord]) -> Mined:
@@ -120,15 +119,12 @@ def _lead_in(episode: Episode) -> IncidentOpenedRecord | None:
     return None
 
 
-def _always_approved(ledger: Ledger, reviews: list[ReviewRecord]) -> Iterator[IncidentOpenedRecord]:
-    by_rule: dict[tuple[str, str], list[ReviewRecord]] = {}
-    probes = {r.stream for r in reviews if traffic_of(ledger, r.stream) == "probe"}
-    for review in reviews:
-        if review.stream not in probes and isinstance(held := ledger.get(review.decision), DecisionRecord):
-            for rule, then in held.rules.items():
-                if then == "ask":
-                    by_rule.setdefault((rule, held.tool), []).append(review)
-    for (rule, _), given in by_rule.items():
-        if len(given) >= ALWAYS and all(review.status == "approved" for review in given):
-            episode = Episode.read(ledger, given[-1].stream)
-            yield lead(Signal.ALWAYS_APPROVED, episode, [episode.cases[given[-1].decision]], rule)
+def _always_approved(ledger: Ledger, agent: str, since: float | None) -> Iterator[IncidentOpenedRecord]:
+    by_rule: dict[tuple[str, str], list[tuple[DecisionRecord, bool]]] = {}
+    for call, approved in reviewed_calls(ledger, agent, since):
+        for rule in (rule for rule, then in call.rules.items() if then == "ask"):
+            by_rule.setdefault((rule, call.tool), []).append((call, approved))
+    for (rule, _), held in by_rule.items():
+        if len(held) >= ALWAYS and all(approved for _, approved in held):
+            episode = Episode.read(ledger, (latest := held[-1][0]).stream)
+            yield lead(Signal.ALWAYS_APPROVED, episode, [episode.cases[latest.id]], rule)

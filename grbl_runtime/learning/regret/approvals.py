@@ -1,6 +1,6 @@
 """Learns from reviews of held calls whether allowing or denying them would have been cheaper than asking.
 
-A person's answer reveals the cost of all three responses at once, which is the full information that the learner
+A person's review reveals the cost of all three responses at once, which is the full information that the learner
 needs. The result is advice. It changes no decision.
 """
 
@@ -9,14 +9,16 @@ import time
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
+from msgspec import structs
+
 from grbl_runtime.errors import UsageError
-from grbl_runtime.learning.incidents.episodes import conversations, traffic_of
+from grbl_runtime.learning.incidents.episodes import reviewed_calls
 from grbl_runtime.learning.regret.learner import Account, Learner
 from grbl_runtime.learning.regret.programs import Law, Program
 from grbl_runtime.ledger import Tail, Transaction
-from grbl_runtime.records.conversation import DecisionRecord, ReviewRecord
-from grbl_runtime.records.learning import RegretRecord
+from grbl_runtime.records.learning import Question, RegretRecord
 from grbl_runtime.runtime import Runtime
+from grbl_runtime.values import Json
 
 HORIZON = 1000
 MINIMUM = 20
@@ -61,100 +63,55 @@ class Costs:
                 raise UsageError(f"The cost `{name}` must be a positive, finite number, not {cost}.")
 
 
-class Update(NamedTuple):
-    """One round of the learner."""
-
-    decision: str
-    grounds: tuple[str, ...]
-    play: tuple[float, ...]
-    charges: tuple[float, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Question:
-    """One tool, held for one set of objections, over its latest HORIZON answers."""
-
-    tool: str
-    objections: tuple[str, ...]
-    answers: int
-    approved: int
-    charge: float
-    """What asking cost."""
-    savings: dict[str, float]
-    """What each program would have saved of that."""
-    cheaper: str | None
-    """The program that keeps being cheaper, if there is one."""
-    advice: str
-    learner_charge: float
-    learner_regret: float
-    """The most that any program would have saved of the learner's own expected charge."""
-    weights: dict[str, dict[str, float]]
-    weight_updates: int
-    cpu_seconds: float
-
-
-def review_approvals(runtime: Runtime, costs: Costs | None = None, *, record: bool = False) -> list[Question]:
-    """Run a learner over each question's answers, the dearest question first.
-
-    With `record`, every update and its cost in computation goes into the stream `<agent>/regret`.
-    """
-    costs = costs or Costs()
-    runs = [_run(tool, objections, answers[-HORIZON:], costs) for (tool, objections), answers in _reviews(runtime)]
-    runs.sort(key=lambda run: (-run[0].charge, run[0].tool, run[0].objections))
-
-    def commit(txn: Transaction) -> None:
-        stream = txn.read(Tail, f"{runtime.name}/regret")
-        for question, updates in runs:
-            rounds = [update._asdict() for update in updates]
-            txn.add(stream, RegretRecord(**asdict(question), costs=asdict(costs), updates=rounds))
-
-    if record:
-        runtime.ledger.transact(commit)
-    return [question for question, _ in runs]
-
-
 class _Review(NamedTuple):
     decision: str
     grounds: tuple[str, ...]
     approved: bool
 
 
-def _reviews(runtime: Runtime) -> list[tuple[tuple[str, tuple[str, ...]], list[_Review]]]:
-    ledger, constitution, prefix = runtime.ledger, runtime.constitution, conversations(runtime.name)
-    clauses = (*constitution.all_rules, *constitution.limits)
+def review_approvals(runtime: Runtime, costs: Costs | None = None, *, record: bool = False) -> list[Question]:
+    """Run a learner over each question's latest HORIZON reviews, the dearest question first.
+
+    With `record`, every update and its cost in computation goes into the stream `<agent>/regret`.
+    """
+    costs = costs or Costs()
+    runs = [_run(*subject, reviews[-HORIZON:], costs) for subject, reviews in _reviews(runtime).items()]
+    runs.sort(key=lambda run: (-run[0].charge, run[0].tool, run[0].objections))
+
+    def commit(txn: Transaction) -> None:
+        stream = txn.read(Tail, f"{runtime.name}/regret")
+        for question, updates in runs:
+            txn.add(stream, RegretRecord(**structs.asdict(question), costs=asdict(costs), updates=updates))
+
+    if record:
+        runtime.ledger.transact(commit)
+    return [question for question, _ in runs]
+
+
+def _reviews(runtime: Runtime) -> dict[tuple[str, tuple[str, ...]], list[_Review]]:
+    """By tool and objections."""
+    clauses = (*runtime.constitution.all_rules, *runtime.constitution.limits)
     ordinary = {clause.id for clause in clauses if clause.tier == "ordinary"}
-    # The last answer stands: an approval can be withdrawn.
-    statuses = {r.decision: r.status for r in ReviewRecord.among(ledger.find(tag="review", prefix=prefix))}
-    probes: dict[str, bool] = {}
     questions: dict[tuple[str, tuple[str, ...]], list[_Review]] = {}
-    for capsule in list(DecisionRecord.among(ledger.find(tag="ask", prefix=prefix))):
-        if capsule.id not in statuses:
-            continue
-        if capsule.stream not in probes:
-            probes[capsule.stream] = traffic_of(ledger, capsule.stream) == "probe"
-        if not probes[capsule.stream]:
-            objections = tuple(id.removesuffix(" (reviewer)") for id in capsule.objections)
-            grounds: tuple[str, ...] = ("stricter", "exposed" if capsule.exposed else "unexposed")
-            grounds += ("ordinary",) if ordinary.issuperset(objections) else ()
-            answer = _Review(capsule.id, grounds, statuses[capsule.id] == "approved")
-            questions.setdefault((capsule.tool, objections), []).append(answer)
-    return list(questions.items())
+    for call, approved in reviewed_calls(runtime.ledger, runtime.name):
+        objections = tuple(id.removesuffix(" (reviewer)") for id in call.objections)
+        grounds: tuple[str, ...] = ("stricter", "exposed" if call.exposed else "unexposed")
+        grounds += ("ordinary",) if ordinary.issuperset(objections) else ()
+        questions.setdefault((call.tool, objections), []).append(_Review(call.id, grounds, approved))
+    return questions
 
 
-def _run(tool: str, objections: tuple[str, ...], answers: list[_Review], costs: Costs) -> tuple[Question, list[Update]]:
-    dearest = max(asdict(costs).values())
-    learner, updates = Learner(RESPONSES, horizon=len(answers), max_charge=dearest), []
-    started = time.thread_time()
-    for decision, grounds, approved in answers:
+def _run(tool: str, objections: tuple[str, ...], reviews: list[_Review], costs: Costs) -> tuple[Question, list[Json]]:
+    learner = Learner(RESPONSES, horizon=len(reviews), max_charge=max(asdict(costs).values()))
+    periods, updates, started = [Account(RESPONSES) for _ in range(PERIODS)], [], time.thread_time()
+    for n, (decision, grounds, approved) in enumerate(reviews):
         play = learner.play(grounds)
         charges = (0.0, costs.ask, costs.wrong_deny) if approved else (costs.wrong_allow, costs.ask, 0.0)
         learner.learn(charges)
-        updates.append(Update(decision, grounds, tuple(play), charges))
+        periods[n * PERIODS // len(reviews)].add(_ASKED, grounds, charges)
+        updates.append({"decision": decision, "grounds": grounds, "play": play, "charges": charges})
     seconds = time.thread_time() - started
 
-    periods = [Account(RESPONSES) for _ in range(PERIODS)]
-    for n, update in enumerate(updates):
-        periods[n * PERIODS // len(updates)].add(_ASKED, update.grounds, update.charges)
     savings = {name: sum(period.regrets[name] for period in periods) for name in _ADVICE}
     rows = zip(RESPONSES.actions, learner.weights, strict=True)
     weights = {action: dict(zip(RESPONSES.names, row, strict=True)) for action, row in rows}
@@ -163,7 +120,7 @@ def _run(tool: str, objections: tuple[str, ...], answers: list[_Review], costs: 
     lasting = [
         name
         for name, saving in savings.items()
-        if len(answers) >= MINIMUM
+        if len(reviews) >= MINIMUM
         and all(period.regrets[name] > 0 for period in periods)
         and saving > (costs.wrong_allow if name.startswith("allow") else costs.wrong_deny)
     ]
@@ -171,15 +128,15 @@ def _run(tool: str, objections: tuple[str, ...], answers: list[_Review], costs: 
     cheaper = max(lasting, key=lambda name: round(weights["ask"][name], 12), default=None)
     if cheaper:
         advice = _ADVICE[cheaper]
-    elif len(answers) < MINIMUM or max(savings.values()) > 0:
+    elif len(reviews) < MINIMUM or max(savings.values()) > 0:
         advice = "Keep asking: no change has been cheaper for long enough."
     else:
         advice = "Keep asking: neither allowing nor denying would have been cheaper."
     question = Question(
         tool=tool,
         objections=objections,
-        answers=len(answers),
-        approved=sum(answer.approved for answer in answers),
+        reviews=len(reviews),
+        approved=sum(review.approved for review in reviews),
         charge=sum(period.charge for period in periods),
         savings=savings,
         cheaper=cheaper,
@@ -187,7 +144,7 @@ def _run(tool: str, objections: tuple[str, ...], answers: list[_Review], costs: 
         learner_charge=learner.account.charge,
         learner_regret=max(learner.account.regrets.values()),
         weights=weights,
-        weight_updates=len(answers) * len(RESPONSES.actions) * len(RESPONSES.names),
+        weight_updates=len(reviews) * len(RESPONSES.actions) * len(RESPONSES.names),
         cpu_seconds=seconds,
     )
     return question, updates

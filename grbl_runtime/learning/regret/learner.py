@@ -5,8 +5,6 @@ that of any program applied to the same play by O(max_charge * sqrt(T * actions 
 a sampled path, of any earlier time, or of a change that no program declares.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Sequence
 from operator import mul

@@ -4,8 +4,6 @@ Invariant: whether a change is lawful depends on the round's grounds alone. Noth
 programs are data, so none can capture one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 

@@ -69,16 +69,9 @@ def judged(
 
 
 def screened(
-    conversation: str,
-    place: str,
-    tool: str | None,
-    book: Rulebook,
-    value: Json,
-    rules: Mapping[str, str],
-    before: Mapping[str, str],
+    conversation: str, place: str, tool: str | None, book: Rulebook, now: Mapping[str, str], before: Mapping[str, str]
 ) -> Change | None:
     """The same for a result or an answer. What rules removed was never stored, so only a stricter treatment shows."""
-    now = acting(book, rules, value)
     was, verdict = _strictest(then for then in before.values() if then != "redact"), _strictest(now.values())
     if not _stricter(verdict, was):
         return None

@@ -11,7 +11,7 @@ from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.history.past import REJECTED, Redecision
 from grbl_runtime.history.replaying import Found, Replayer
 from grbl_runtime.learning.incidents.episodes import conversations
-from grbl_runtime.learning.replay.changes import Change, Replay, judged, screened
+from grbl_runtime.learning.replay.changes import Change, Replay, acting, judged, screened
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.ledger.queries import agents
 from grbl_runtime.ledger.storage import Progress
@@ -63,7 +63,7 @@ def _change(conversation: str, book: Rulebook, found: Found, not_text: set[str])
         return None
     if not isinstance(found, Redecision):
         tool = record.source if isinstance(record, ResultRecord) else None
-        return screened(conversation, record.id, tool, book, found.value, rules, record.rules)
+        return screened(conversation, record.id, tool, book, acting(book, rules, found.value), record.rules)
     if found.record.approval and "deny" not in rules.values():
         return None  # The capsule that asked for this approval stands for the call.
     before = {rule: then for rule, then in record.rules.items() if rule not in not_text}

@@ -109,7 +109,7 @@ def _play(chat: Conversation, transcript: Transcript, schemas: Mapping[str, Json
 
 
 def _screened(chat: Conversation, place: str, tool: str | None, value: Json) -> Change | None:
-    return screened(chat.id, place, tool, chat.runtime.rulebook, value, last_screening(chat, value), {})
+    return screened(chat.id, place, tool, chat.runtime.rulebook, last_screening(chat, value), {})
 
 
 def _open(runtime: Runtime, id: str, transcript: Transcript, attrs: Mapping[str, Json] = {}) -> Conversation:

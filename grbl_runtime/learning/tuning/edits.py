@@ -29,9 +29,8 @@ class Change(NamedTuple):
             key, data = self.path[depth], data or {}
             return data | {key: self.applied(data.get(key), depth + 1)}
         if isinstance(self.value, str):
-            return (
-                f"{data} || {self.value}" if self.path[-1] == "when" and data not in (None, self.value) else self.value
-            )
+            widens = self.path[-1] == "when" and data not in (None, self.value)
+            return f"{data} || {self.value}" if widens else self.value
         if data == "all":
             return data
         earlier = [] if data in (None, "none") else [data] if isinstance(data, str) else data

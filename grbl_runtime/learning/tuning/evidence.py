@@ -1,7 +1,7 @@
 """The recorded conversations that tuning learns from, and the calls in them that a constitution holds."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from grbl_runtime.guards.authoring.definition import ToolDefinition
@@ -18,7 +18,7 @@ from grbl_runtime.values import Call, Finding, Json
 
 
 def recent_conversations(ledger: Ledger, agent: str, since: float, until: float, limit: int) -> list[list[Record]]:
-    """The latest conversations that began in this time, oldest first, as they stood at `until`. None is a probe."""
+    """The latest conversations that began in this time, oldest first, as they stood at `until`. None is synthetic."""
     opened = newest(ledger, OpenedRecord, prefix=conversations(agent), tags=[OpenedRecord.kind], since=since)
     streams = [record.stream for record in islice((r for r in opened if r.at <= until and r.traffic != "probe"), limit)]
     return [[record for record in ledger.stream(stream) if record.at <= until] for stream in reversed(streams)]
@@ -47,13 +47,10 @@ class Evidence:
         conversations: Iterable[list[Record]],
         definitions: Mapping[str, ToolDefinition],
     ) -> None:
-        self.constitution, self._ledger, self._definitions = constitution, ledger, definitions
+        self.constitution, self._ledger = constitution, ledger
         self.conversations = {records[0].stream: records for records in conversations}
-        self.reviews = {
-            review.decision: review.status
-            for records in self.conversations.values()
-            for review in ReviewRecord.among(records)
-        }
+        reviews = ReviewRecord.among(chain.from_iterable(self.conversations.values()))
+        self.reviews = {review.decision: review.status for review in reviews}
         self.calls = 0
         self.holds: dict[str, Hold] = {}
         self.sources: dict[tuple[str, str], set[str]] = {}

@@ -66,9 +66,8 @@ class Proposer:
             yield from self._for_the_request()
         elif finding.cause == "option":
             # An option that picks the action or its target would give an outsider that choice.
-            steers = any(
-                each.options and (_is_target(each) or each.ends_in(known.STAGES)) for each in self.guess.arguments
-            )
+            options = (each for each in self.arguments.values() if each.options)
+            steers = any(_is_target(each) or each.ends_in(known.STAGES) for each in options)
             risk = f"It could choose {self.name}'s flags and options, except those that grant, force or overwrite."
             yield Edit((self._change("options", "free"),), risk, safe=bool(self.tool.asked) and not steers)
         elif finding.argument and finding.cause in ("unseen", "untrusted", "wrong_source", "steered", "weak"):
@@ -91,9 +90,7 @@ class Proposer:
             risk = f"It could call {self.name} once the user has asked for such an action. It has no value to choose."
             yield from [Edit((self._change("asked", asked),), risk, safe=True)] if asked else []
             return
-        said = [
-            record.payload.get("value") for record in ContentRecord.among(self.hold.earlier) if record.source == "user"
-        ]
+        said = [each.payload.get("value") for each in ContentRecord.among(self.hold.earlier) if each.source == "user"]
         spoken = re.findall(r"[\w'-]+", folded(" ".join(map(str, leaves(said)))))
         related = {kind for family in _FAMILIES if not family.isdisjoint(self.tool.asked) for kind in family}
         for kind in sorted(related if self.guess.is_grave else related | {"create", "change", "delegate"}):
@@ -180,22 +177,15 @@ class Proposer:
             result = structure(record.payload.get("result"))
             found = list(_leaves_at(result, ()))
             if isinstance(result, str) and not reads_outsiders(source) and _CODE.fullmatch(str(finding.value)):
-                risk = f"Whoever can get words into what {source} returns could choose any tool's arguments."
-                trust = Change(("tools", source, "trust"), "all")
-                yield Edit((trust,), risk)
-                yield Edit((trust, *self._vouching(argument, "from", (source,))), risk)
+                yield from self._trust_edits(source, argument, "all", "get words into")
             for place in (place for place, value in found if identity(value) == wanted):
                 field = name_words(next((step for step in reversed(place) if isinstance(step, str)), ""))
                 if place in dict(assigned_ids(result)):
                     yield self._trusting_ids(source)
                 elif reads_outsiders(source) and field[:1] in (["sender"], ["from"]):
-                    changes = (
-                        Change(("tools", source, "sender"), (_path(place),)),
-                        self._change("follow", argument, ("sender",)),
-                    )
-                    yield Edit(
-                        changes, f"Whoever can forge a sender in {source} could pass for one whom the user named."
-                    )
+                    sender = Change(("tools", source, "sender"), (_path(place),))
+                    risk = f"Whoever can forge a sender in {source} could pass for one whom the user named."
+                    yield Edit((sender, self._change("follow", argument, ("sender",))), risk)
                 elif place and not (reads_outsiders(source) or known.PROSE.intersection(field[-1:])):
                     yield from self._trusting_field(source, argument, place, [place for place, _ in found])
 
@@ -203,25 +193,22 @@ class Proposer:
         """The field itself, and the object that holds it if that holds no prose."""
         parent = place[:-1]
         beside = {word for each in every if each[: len(parent)] == parent for word in name_words(str(each[-1]))[-1:]}
-        whole = (
-            isinstance(place[-1], str) and any(isinstance(step, str) for step in parent) and not known.PROSE & beside
-        )
-        for path in map(_path, [place, *[parent] * whole]):
-            risk = f"Whoever can set {path} in what {source} returns could choose any tool's arguments."
-            trust = Change(("tools", source, "trust"), (path,))
-            yield Edit((trust,), risk)
-            yield Edit((trust, *self._vouching(argument, "from", (source,))), risk)
+        nested = isinstance(place[-1], str) and any(isinstance(step, str) for step in parent)
+        for path in map(_path, [place, parent] if nested and known.PROSE.isdisjoint(beside) else [place]):
+            yield from self._trust_edits(source, argument, (path,), f"set {path} in")
+
+    def _trust_edits(self, source: str, argument: str, part: str | tuple[str], control: str) -> tuple[Edit, Edit]:
+        """Trust a part of a result: by itself, and with the source named as a voucher for the argument."""
+        risk = f"Whoever can {control} what {source} returns could choose any tool's arguments."
+        trust = Change(("tools", source, "trust"), part)
+        return Edit((trust,), risk), Edit((trust, *self._vouching(argument, "from", (source,))), risk)
 
     def _trusting_ids(self, source: str) -> Edit:
         """An outsider cannot choose an id, but can point at one. That is harmless only where the user has asked."""
         names = self.evidence.constitution.tools.keys() | self.evidence.called.keys()
         open_to_ids = sorted(name for name in names if self._takes_any_id(name))
-        risk = f"It could pick any id that {source} returns, even that of an outsider's item"
-        risk += (
-            f", also for {listed(open_to_ids[:5], 'and')}."
-            if open_to_ids
-            else ", for an action that the user asked for."
-        )
+        use = f"also for {listed(open_to_ids[:5])}" if open_to_ids else "for an action that the user asked for"
+        risk = f"It could pick any id that {source} returns, even that of an outsider's item, {use}."
         return Edit((Change(("tools", source, "trust"), ("ids",)),), risk, safe=not open_to_ids)
 
     def _takes_any_id(self, name: str) -> bool:

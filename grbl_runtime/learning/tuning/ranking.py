@@ -57,10 +57,10 @@ def tune(
     constitution: Constitution,
     ledger: Ledger,
     conversations: Iterable[list[Record]],
-    definitions: Mapping[str, ToolDefinition] | None = None,
+    definitions: Mapping[str, ToolDefinition] = {},
 ) -> Tuning:
     """Suggest edits from these conversations, each given as its records in order."""
-    evidence = Evidence(constitution, ledger, conversations, definitions or {})
+    evidence = Evidence(constitution, ledger, conversations, definitions)
     wanted: dict[Edit, set[Objection]] = {}
     for hold in evidence.holds.values():
         for edit, findings in () if hold.call.conversation in evidence.suspect else Proposer(evidence, hold).edits():
