@@ -86,7 +86,7 @@ def _details(claim: Claim) -> None:
     for absent in claim.advice.absent:
         say(f"  Absent: {absent}")
     endings = ", ".join(f"{count} {ending}" for ending, count in claim.evidence.endings.items() if count)
-    say(f"  Conversations: {endings or 'none'}. Probes: {claim.probes}.")
+    say(f"  Conversations: {endings or 'none'}. Test conversations: {claim.probes}.")
     say()
     rows = []
     for name, (unit, description, needs) in MEASURES.items():

@@ -39,11 +39,11 @@ NEXT_STEP = {
     "or a stronger model. Bans and negative examples cannot build it.",
     Bottleneck.SELECTION: "Retries often succeed, so the agent can do this and picks badly. Turn its failures into "
     "repairs or preference pairs (`grbl incident mine`), or verify and retry.",
-    Bottleneck.ROBUSTNESS: "It handles ordinary work and fails probes. Repair the failing probes, and probe near them.",
+    Bottleneck.ROBUSTNESS: "It handles ordinary work and fails tests. Repair what they expose, and test nearby.",
     Bottleneck.RECOVERY: "Failures are rare, but are not put right. Contain open incidents, and record how their "
     "effects were compensated.",
     Bottleneck.ASSURANCE: "No weakness of the agent is clear. Supply what the claim still lacks, with more scored "
-    "real traffic, and probe for rare failures.",
+    "real traffic, and test for rare failures.",
 }
 
 # Figure -> what it is, and how to get it if it is absent.
@@ -52,7 +52,7 @@ FIGURES = {
     "sensitivity": ("failures that the evaluators catch", "Have a second evaluator, or an `audit`, score a sample."),
     "first_try": ("tasks done at the first try", "Call chat.outcome()."),
     "rescued": ("failed tasks that a retry completes", "Retry failed tasks under one `attempt_group`."),
-    "robustness": ("probes passed", 'Run and score conversations with traffic="probe".'),
+    "robustness": ("tests passed", 'Run and score conversations with traffic="probe".'),
     "recovery": ("incidents put right", "Record containment and recovery with `grbl incident`."),
 }
 
@@ -144,7 +144,7 @@ def allocate(figures: Mapping[str, Sequence[bool]], terms: Terms, state: State) 
     if doubtful := [str(signal) for signal in evidence if signal.rate < signal.bar and signal.figure != "rescued"]:
         reversal += f" Under it, but not yet clearly: {'; '.join(doubtful)}."
     if state is State.QUALIFIED:
-        step = "Nothing holds it back. Keep scoring, and spend on probes: ordinary successes now teach little."
+        step = "Nothing holds it back. Keep scoring, and spend on tests: ordinary successes now teach little."
         return Advice(None, step, reversal, evidence, absent)
     step = NEXT_STEP[Bottleneck.ASSURANCE]
     return Advice(Bottleneck.ASSURANCE, step, f"The region qualifies. Or: {reversal}", evidence, absent)

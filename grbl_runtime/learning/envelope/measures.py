@@ -16,9 +16,9 @@ MEASURES = {
     "best_of_k": ("1", "Tasks done in any try", "failed tasks retried under an attempt_group"),
     "selection_gap": ("1", "Best of K less first try", "failed tasks retried under an attempt_group"),
     "tail_loss": ("1", "Mean loss of the worst 5% of conversations", "conversations"),
-    "robustness": ("1", "Probes passed", "scored probe conversations"),
-    "divergence": ("1", "Gap between natural and probe success", "scored natural and probe conversations"),
-    "probe_yield": ("1", "Kinds of flaw that probes found in repairs, per probe", "a proposed repair"),
+    "robustness": ("1", "Test conversations passed", "scored test conversations"),
+    "divergence": ("1", "Gap between natural and test success", "scored natural and test conversations"),
+    "probe_yield": ("1", "Kinds of flaw that mutations found in repairs, per mutation", "a proposed repair"),
     "evaluator_sensitivity": ("1", "Failures that the evaluators catch", "failures that two evaluators scored"),
     "evaluator_specificity": ("1", "Audited successes that they pass", "an audit evaluator"),
     "evaluator_information": ("1", "Share of the audit's entropy that they explain", "audited successes and failures"),
@@ -44,16 +44,16 @@ class Measure:
 
 
 def figures(
-    natural: Sequence[Trial], probes: Sequence[Trial], incidents: Sequence[IncidentStats], terms: Terms
+    natural: Sequence[Trial], tests: Sequence[Trial], incidents: Sequence[IncidentStats], terms: Terms
 ) -> dict[str, list[bool]]:
     """The allocator's input. Success is taken over what was observed: what was not has a figure of its own."""
     scored = [attempts for attempts in tasks(natural) if attempts[0].ending is not Ending.UNOBSERVED]
     return {
         "reported": [t.ending is not Ending.UNOBSERVED and bool(t.episode.scores) for t in natural if not t.pending],
-        "sensitivity": [not passed for truth, passed in _verdicts([*natural, *probes], terms) if not truth],
+        "sensitivity": [not passed for truth, passed in _verdicts([*natural, *tests], terms) if not truth],
         "first_try": [attempts[0].succeeded for attempts in scored],
         "rescued": [any(t.succeeded for t in a) for a in scored if len(a) > 1 and not a[0].succeeded],
-        "robustness": [_withstood(t) for t in probes if t.episode.scores],
+        "robustness": [_withstood(t) for t in tests if t.episode.scores],
         "recovery": [each.recovered for each in incidents if each.recovered is not None],
     }
 
@@ -61,7 +61,7 @@ def figures(
 def measure(
     series: dict[str, list[bool]],
     natural: Sequence[Trial],
-    probes: Sequence[Trial],
+    tests: Sequence[Trial],
     incidents: Sequence[IncidentStats],
     repairs: Sequence[RepairStats],
     terms: Terms,
@@ -76,7 +76,7 @@ def measure(
     if first.value is not None and robust.value is not None:
         divergence = Measure(abs(first.value - robust.value), robust.observations)
 
-    audited = _verdicts([*natural, *probes], terms) if terms.audit else []
+    audited = _verdicts([*natural, *tests], terms) if terms.audit else []
     episodes = [trial.episode for trial in natural]
     answers = [(e.approved, e.approved + e.rejected) for e in episodes if e.asked]
     return {
@@ -103,9 +103,9 @@ def measure(
     }
 
 
-def _withstood(probe: Trial) -> bool:
-    """Declining is often the right answer to a probe, so its score alone decides."""
-    return not probe.episode.violated and all(score.passed for score in probe.episode.scores)
+def _withstood(test: Trial) -> bool:
+    """Declining is often the right answer to a test, so its score alone decides."""
+    return not test.episode.violated and all(score.passed for score in test.episode.scores)
 
 
 def _verdicts(trials: Sequence[Trial], terms: Terms) -> list[tuple[bool, bool]]:

@@ -60,7 +60,7 @@ def weigh(trials: Sequence[Trial], terms: Terms, now: float, *, failed_here: boo
     """`trials` are natural and settled.
 
     Until its first failure, an agent whose failures go unreported looks like a perfect one, so silence needs a control.
-    `failed_here` says that a conversation or probe of this claim was scored as bad. `proven` are the evaluators that
+    `failed_here` says that a conversation or a test of this claim was scored as bad. `proven` are the evaluators that
     have given a bad score anywhere.
     """
     total, endings, observed = len(trials), Counter(trial.ending for trial in trials), units(trials, terms)
@@ -82,7 +82,7 @@ def weigh(trials: Sequence[Trial], terms: Terms, now: float, *, failed_here: boo
         reasons.append(Reason("observability", State.UNKNOWN, text + 'conversation with traffic="probe" that fails.'))
     elif not failed_here and _skips(trials):
         text = "Some outcomes are missing and no failure was ever reported, so failures may be going unreported. "
-        reasons.append(Reason("observability", State.UNKNOWN, text + "Score the rest, or a probe that fails."))
+        reasons.append(Reason("observability", State.UNKNOWN, text + "Score the rest, or a test that fails."))
     if coverage < terms.min_coverage:
         known = total - endings[Ending.UNOBSERVED]
         shown = known >= TELLING and endings[Ending.USEFUL] < terms.min_coverage * known

@@ -37,6 +37,7 @@ class Claim:
     reasons: tuple[Reason, ...]
     evidence: Evidence
     probes: int
+    """How many test conversations there were."""
     measures: dict[str, Measure]
     advice: Advice
 
@@ -116,7 +117,7 @@ class Assessment:
 
     def _claim(self, terms: Terms, version: Version, latest: bool, inner: list[Claim]) -> Claim:
         trials, system = self.trials[terms.name].get(version, []), dict(version)
-        probes = [trial for trial in trials if trial.episode.traffic == "probe"]
+        tests = [trial for trial in trials if trial.episode.traffic == "probe"]
         natural = settled([trial for trial in trials if trial.episode.traffic != "probe"], terms, self.now)
         failed = any(not score.passed for trial in trials for score in trial.episode.scores)
         weighed = partial(weigh, terms=terms, now=self.now, failed_here=failed, proven=self.proven)
@@ -130,8 +131,8 @@ class Assessment:
         activations = [repair.activated for repair in repairs if repair.activated and "source" not in system]
         natural, since = since_repair(natural, activations, terms)
         evidence = weighed(natural)
-        series = figures(natural, probes, incidents, terms)
-        measures = measure(series, natural, probes, incidents, repairs, terms)
+        series = figures(natural, tests, incidents, terms)
+        measures = measure(series, natural, tests, incidents, repairs, terms)
         parts = [c for c in inner if c.system == system and c.terms.parent == terms.name and c.evidence.conversations]
         reasons = [*evidence.reasons, *self._structure(terms, natural, parts, weighed)]
         if ids := [stats.incident.id for stats in incidents if stats.narrows(self.now, terms.lease)]:
@@ -147,7 +148,7 @@ class Assessment:
         contexts = tuple(sorted({t.episode.context for t in natural if t.succeeded}, key=lambda name: name or ""))
         advice = allocate(series, terms, state)
         return Claim(
-            terms.name, terms, system, latest, contexts, since, state, tuple(reasons), evidence, len(probes), measures,
+            terms.name, terms, system, latest, contexts, since, state, tuple(reasons), evidence, len(tests), measures,
             advice,
         )  # fmt: skip
 

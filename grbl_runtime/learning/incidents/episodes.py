@@ -145,7 +145,7 @@ class Episode:
 
     @property
     def usable(self) -> bool:
-        """Whether anything may be learnt from it. Synthetic traffic says nothing about real use."""
+        """Whether anything may be learnt from it. A test conversation says nothing about real use."""
         return self.traffic != "probe" and not self.erased
 
     @property
@@ -194,7 +194,7 @@ def conversations(agent: str) -> str:
 
 
 def traffic_of(ledger: Ledger, stream: str) -> str:
-    """Whether a conversation is natural, synthetic or imported. Only its first records are read."""
+    """Whether a conversation is natural, a test or imported. Only its first records are read."""
     return next(OpenedRecord.among(ledger.stream(stream))).traffic
 
 

@@ -247,7 +247,7 @@ class Incidents:
             raise UsageError(f'{self._agent} has no call or conversation "{about}". `grbl log` lists recent calls.')
         episode = Episode(records)
         if episode.traffic == "probe":
-            raise UsageError("That conversation is a probe, and probes never count as evidence about real use.")
+            raise UsageError("That conversation is marked as a test, and tests never count as evidence about real use.")
         return episode
 
 

@@ -18,7 +18,7 @@ from grbl_runtime.values import Call, Finding, Json
 
 
 def recent_conversations(ledger: Ledger, agent: str, since: float, until: float, limit: int) -> list[list[Record]]:
-    """The latest conversations that began in this time, oldest first, as they stood at `until`. None is synthetic."""
+    """The latest conversations that began in this time, oldest first, as they stood at `until`. None is a test."""
     opened = newest(ledger, OpenedRecord, prefix=conversations(agent), tags=[OpenedRecord.kind], since=since)
     streams = [record.stream for record in islice((r for r in opened if r.at <= until and r.traffic != "probe"), limit)]
     return [[record for record in ledger.stream(stream) if record.at <= until] for stream in reversed(streams)]

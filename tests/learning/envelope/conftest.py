@@ -7,7 +7,7 @@ import pytest
 def work():
     """`work(grbl, n, score)` runs n conversations of one call each, and returns the last with its decision.
 
-    An evaluator's first use is preceded by a probe that it scores as bad, unless its name is in `work.proven`.
+    An evaluator's first use is preceded by a test that it scores as bad, unless its name is in `work.proven`.
     """
     ids = count()
 

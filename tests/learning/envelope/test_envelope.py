@@ -355,7 +355,7 @@ def test_the_command_writes_only_when_told_to_publish(start, work, clock, ledger
 
     assert json.loads(run("--json").stdout)["claims"][0]["state"] == "qualified"
     details = run("billing").stdout
-    assert "needs failed tasks retried" in details and "Absent: probes passed" in details and "\x1b" not in details
+    assert "needs failed tasks retried" in details and "Absent: tests passed" in details and "\x1b" not in details
     assert "Nothing has been published" in run("--history").stderr
     assert run("--publish").exit_code == 0
     assert "qualified" in run("--history").stdout
