@@ -1,12 +1,12 @@
-"""The grbl command. Each subcommand lives in its own module, and is imported only when it runs."""
+"""The grbl command. A subcommand's module is imported only when it is needed."""
 
 import sys
 from importlib import import_module
 
 import click
 
-from grbl_runtime.cli.output import visible
 from grbl_runtime.errors import ConstitutionError, GrblError, UsageError
+from grbl_runtime.text import visible
 
 # Section -> command -> (module, summary). The module holds a click command under the command's name.
 COMMANDS = {
@@ -24,7 +24,7 @@ COMMANDS = {
         "serve": ("serve", "Serve the HTTP API, for agents in any language."),
     },
     "Operate": {
-        "console": ("console", "Serve the web console."),
+        "console": ("serve", "Serve the web console."),
         "log": ("log", "List recent decisions."),
         "show": ("show", "Explain one decision."),
         "reject": ("approve", "Reject a held call."),
@@ -35,7 +35,7 @@ COMMANDS = {
     "Change the constitution": {
         "replay": ("replay", "List the verdicts that a constitution would change."),
         "constitution": ("constitution", "Publish or roll back an edit, and show the history."),
-        "amend": ("amend", "Ratify a change to protected text."),
+        "amend": ("constitution", "Ratify a change to protected text."),
     },
     "Change models and learn from failures": {
         "outcome": ("outcome", "Record how well a conversation went."),
@@ -47,11 +47,11 @@ COMMANDS = {
     },
     "Look after the ledger": {
         "verify": ("verify", "Check that no record was altered."),
-        "seal": ("seal", "Print a signed summary, to verify against later."),
+        "seal": ("verify", "Print a signed summary, to verify against later."),
         "export": ("export", "Write the ledger, or training pairs, as JSON Lines."),
         "erase": ("erase", "Remove a person's or a conversation's content."),
         "reset": ("reset", "Start again where a ledger was lost."),
-        "migrate": ("migrate", "Copy a SQLite ledger to PostgreSQL."),
+        "migrate": ("export", "Copy a SQLite ledger to PostgreSQL."),
     },
 }
 _MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}

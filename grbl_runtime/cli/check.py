@@ -10,40 +10,30 @@ from click.core import ParameterSource
 
 from grbl_runtime.cli.options import constitution_option, json_option, ledger_option, open_runtime
 from grbl_runtime.cli.output import clip, echo_json, say
-from grbl_runtime.cli.servers import TakesServer, named_tools, tools_options
+from grbl_runtime.cli.servers import NamedTools, TakesTools, tools_options
 from grbl_runtime.errors import ConstitutionError
+from grbl_runtime.guards.authoring.lint import Problem, lint
+from grbl_runtime.guards.authoring.reach import reach
+from grbl_runtime.guards.constitution.document import read_document
+from grbl_runtime.guards.constitution.loading import load
+from grbl_runtime.guards.constitution.protection import protected_parts
+from grbl_runtime.learning import Repairs
+from grbl_runtime.learning.examples import run_examples
 
 
-@click.command(cls=TakesServer)
+@click.command(cls=TakesTools)
 @click.argument("file", required=False)
 @constitution_option("The same as FILE. Default: $GRBL_CONSTITUTION, else constitution.yaml.", "constitution.yaml")
 @ledger_option
 @tools_options
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @json_option
-def check(
-    file: str | None,
-    constitution: str,
-    ledger: str,
-    tools: tuple[str, ...],
-    config: str | None,
-    server: tuple[str, ...],
-    strict: bool,
-    as_json: bool,
-) -> None:
+def check(file: str | None, constitution: str, ledger: str, tools: NamedTools, strict: bool, as_json: bool) -> None:
     """Find mistakes in a constitution, run its rules' examples, and say what a hijacked model can still do under it.
 
     With --tools, or MCP servers named as for `grbl mcp`, it is also checked against the names and schemas of the tools.
     If there is a ledger, the regression cases of its repairs are run too.
     """
-    from grbl_runtime.guards.authoring.lint import Problem, lint
-    from grbl_runtime.guards.authoring.reach import reach
-    from grbl_runtime.guards.constitution.document import read_document
-    from grbl_runtime.guards.constitution.loading import load
-    from grbl_runtime.guards.constitution.protection import protected_parts
-    from grbl_runtime.learning import Repairs
-    from grbl_runtime.learning.examples import run_examples
-
     if file and re.search(r"\.py$|:[\w.]+(\(\))?$", file):
         raise click.UsageError("FILE is the constitution. Name the agent with --tools, as in --tools agent.py:agent.")
     file, now = file or constitution, time.time()
@@ -56,7 +46,7 @@ def check(
         echo_json({"ok": False, "examples": 0, "problems": [fault], "frozen": {}, "hijacked": {}})
         sys.exit(1)
 
-    definitions = named_tools(tools, server, config)
+    definitions = tools.read()
     problems = lint(text, definitions or None, now)
     trials = run_examples(text, now)
     failed = [trial for trial in trials if trial.got != trial.expected]
@@ -65,10 +55,8 @@ def check(
         problems.append(Problem("error", trial.location, message.rstrip()))
     cases = []
     # A ledger that was asked for by name must be there; the default one need not.
-    if (
-        Path(ledger).exists()
-        or click.get_current_context().get_parameter_source("ledger") is not ParameterSource.DEFAULT
-    ):
+    named = click.get_current_context().get_parameter_source("ledger") is not ParameterSource.DEFAULT
+    if named or Path(ledger).exists():
         for case in (cases := list(Repairs(open_runtime(file, ledger)).regressions())):
             problems += [] if case.passed else [Problem("error", (), f"repair {case.repair}: {case.detail}")]
             problems += [Problem("warning", (), f"repair {case.repair}: {notice}") for notice in case.notices]

@@ -2,13 +2,16 @@
 
 import re
 import sys
+from typing import Any
 
 import click
 
 from grbl_runtime.cli.options import DURATION, agent_of, by_option, json_option, located, open_ledger
-from grbl_runtime.cli.output import echo_json, say
-from grbl_runtime.cli.progress import progress_bar
+from grbl_runtime.cli.output import echo_json, progress_bar, say
 from grbl_runtime.errors import GrblError, UsageError
+from grbl_runtime.guards.constitution.people import named
+from grbl_runtime.ledger import erasing
+from grbl_runtime.ledger.queries import agents
 
 
 def _age(text: str) -> float:
@@ -30,31 +33,23 @@ def _age(text: str) -> float:
 def erase(
     constitution: str | None,
     ledger: str,
-    principal: str | None,
-    conversation: str | None,
-    older_than: float | None,
     agent: str | None,
     dry_run: bool,
     yes: bool,
     no_scrub: bool,
     by: str,
     as_json: bool,
+    **what_to_erase: Any,
 ) -> None:
     """Remove content from the ledger for good, and record that it is gone.
 
     Verdicts, exposure and budgets stay, and so does every hash. No copy is left in the database's files. If they have
     to be rewritten for that, running agents wait, and their calls are refused after 10 seconds.
     """
-    from grbl_runtime.guards.constitution.people import named
-    from grbl_runtime.ledger import erasing
-    from grbl_runtime.ledger.queries import agents
-
-    if [principal, conversation, older_than].count(None) != 2:
+    if sum(value is not None for value in what_to_erase.values()) != 1:
         raise UsageError("Give exactly one of --principal, --conversation and --older-than.")
     by, agent, opened = named(by), agent or agent_of(constitution), open_ledger(ledger)
-    plan = erasing.plan_erasure(
-        opened, principal=principal, conversation=conversation, older_than=older_than, agent=agent
-    )
+    plan = erasing.plan_erasure(opened, agent=agent, **what_to_erase)
     if agent and (others := [name for name in agents(opened) if name != agent]):
         say(f"Only the records of {agent}. Not covered: {', '.join(others)}.", err=True)
     if not plan.known:

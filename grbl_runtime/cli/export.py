@@ -1,32 +1,30 @@
-"""grbl export."""
+"""grbl export and grbl migrate: copying the ledger, or what it teaches."""
 
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import BinaryIO, cast
 
 import click
+import orjson
 
-from grbl_runtime.cli.options import json_option, located, open_ledger
-from grbl_runtime.cli.output import say
-from grbl_runtime.cli.progress import progress_bar
+from grbl_runtime.cli.options import json_option, located, open_ledger, open_runtime
+from grbl_runtime.cli.output import echo_json, progress_bar, say
 from grbl_runtime.errors import GrblError, UsageError
+from grbl_runtime.ledger import copying
+from grbl_runtime.ledger.keys import KEY_VARIABLE
+from grbl_runtime.ledger.storage import count
+
+_output_option = click.option(
+    "--output", "-o", metavar="FILE", help="A new file, private to you. Default: standard output."
+)
 
 
-class _Exports(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return ["training"]
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module("grbl_runtime.cli.training").training if cmd_name == "training" else None
-
-
-@click.group(cls=_Exports, invoke_without_command=True)
+@click.group(invoke_without_command=True)
 @located
-@click.option("--output", "-o", metavar="FILE", help="A new file, private to you. Default: standard output.")
+@_output_option
 @json_option
 @click.pass_context
 def export(ctx: click.Context, constitution: str | None, ledger: str, output: str | None, as_json: bool) -> None:
@@ -38,17 +36,57 @@ def export(ctx: click.Context, constitution: str | None, ledger: str, output: st
         given = {"constitution": constitution, "ledger": ledger, "output": output}
         ctx.default_map = {ctx.invoked_subcommand: {name: value for name, value in given.items() if value}}
         return
-    from grbl_runtime.ledger import copying
-    from grbl_runtime.ledger.storage import count
-
     opened = open_ledger(ledger)
-    with destination(output) as out, progress_bar("Exporting", count(opened.storage)) as progress:
+    with _destination(output) as out, progress_bar("Exporting", count(opened.storage)) as progress:
         records = copying.export(opened, out, progress=progress)
     say(f"Exported {records:,} records.", err=True)
 
 
+@export.command()
+@located
+@_output_option
+def training(constitution: str | None, ledger: str, output: str | None) -> None:
+    """Write repaired incidents as preference pairs, in the JSON Lines form that TRL's DPO trainer reads.
+
+    The pairs hold conversations' content. Erasing a conversation later does not reach the file.
+    """
+    from grbl_runtime.learning.training import training_set
+
+    found = training_set(open_runtime(constitution, ledger))
+    with _destination(output) as out:
+        out.writelines(orjson.dumps(pair) + b"\n" for pair in found.pairs)
+    for incident, why in found.held_back.items():
+        say(f"{incident} is held back. {why}", err=True)
+    corrections = sum(pair["kind"] == "correction" for pair in found.pairs)
+    say(f"Exported {corrections} corrections and {len(found.pairs) - corrections} fine calls.", err=True)
+
+
+@click.command()
+@click.argument("places", metavar="[[SOURCE] URL]", nargs=-1)
+@located
+@click.option("--to", metavar="URL", help="The postgresql:// URL, if it is not given as an argument.")
+@json_option
+def migrate(places: tuple[str, ...], constitution: str | None, ledger: str, to: str | None, as_json: bool) -> None:
+    """Copy a ledger into an empty PostgreSQL database or schema, with its hashes intact.
+
+    Stop the agents first. The source is verified and left as it is, and the copy is verified against it. Seals that
+    were made of the source hold for the copy.
+    """
+    named = [*places, *([to] if to else [])]
+    if len(named) not in (1, 2):
+        raise UsageError("Name one destination: grbl migrate --ledger grbl.db --to postgresql://HOST/DATABASE.")
+    source = open_ledger(named[0] if len(named) == 2 else ledger)
+    with progress_bar("Copying", count(source.storage)) as progress:
+        found = copying.migrate(source, named[-1], progress=progress)
+    if as_json:
+        echo_json(found)
+    else:
+        say(f"Copied and verified {found.records:,} records in {found.streams:,} streams.")
+        say(f"Start the agents on the new URL. Other hosts need the ledger's key in {KEY_VARIABLE}.", err=True)
+
+
 @contextmanager
-def destination(output: str | None) -> Iterator[BinaryIO]:
+def _destination(output: str | None) -> Iterator[BinaryIO]:
     """A file appears whole or not at all, and never in the place of another, which might be the ledger."""
     if output in (None, "-"):
         if sys.stdout.isatty():

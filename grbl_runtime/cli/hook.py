@@ -7,7 +7,6 @@ import os
 import shlex
 import sys
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,7 +14,7 @@ import click
 
 from grbl_runtime.adapters.coding import PRESET
 from grbl_runtime.adapters.coding.outputs import UNRECORDED, withheld
-from grbl_runtime.cli.options import constitution_option, ledger_option, login
+from grbl_runtime.cli.options import constitution_option, ledger_option, login, together
 from grbl_runtime.cli.output import say
 from grbl_runtime.errors import GrblError
 
@@ -28,16 +27,15 @@ def hook() -> None:
     """Guard Claude Code or Codex through its hooks. Start with `grbl hook install`."""
 
 
-def _event_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        click.option("--timeout", type=click.FloatRange(0, 3600, min_open=True), default=8.0, metavar="SECONDS",
-                     help="Refuse the call if checking it takes longer. Keep it below the client's own. Default: 8."),
-        click.option("--principal", metavar="NAME", help="Who the agent acts for, for limits and approvals."),
-        ledger_option,
-        constitution_option("The constitution. Default: the project's constitution.yaml.", "constitution.yaml"),
-    ):  # fmt: skip
-        command = option(command)
-    return command
+_TIMEOUT = "Refuse the call if checking it takes longer. Keep it below the client's own. Default: 8."
+_event_options = together(
+    constitution_option("The constitution. Default: the project's constitution.yaml.", "constitution.yaml"),
+    ledger_option,
+    click.option("--principal", metavar="NAME", help="Who the agent acts for, for limits and approvals."),
+    click.option(
+        "--timeout", type=click.FloatRange(0, 3600, min_open=True), default=8.0, metavar="SECONDS", help=_TIMEOUT
+    ),
+)
 
 
 @hook.command("claude-code")

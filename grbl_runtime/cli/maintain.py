@@ -1,17 +1,20 @@
 """grbl maintain."""
 
+import asyncio
 import inspect
 import sys
 from collections.abc import Callable
-from functools import partial
 from pkgutil import resolve_name
 from time import sleep
+from typing import Any
 
 import click
 
+from grbl_runtime import Runtime, maintenance
 from grbl_runtime.cli.options import DURATION, json_option, located, open_ledger
 from grbl_runtime.cli.output import echo_json, say
 from grbl_runtime.errors import GrblError, UsageError
+from grbl_runtime.ledger.queries import agents
 
 
 @click.command()
@@ -28,34 +31,25 @@ from grbl_runtime.errors import GrblError, UsageError
 @click.option("--dry-run", is_flag=True, help="Say what retention would do, and change nothing.")
 @json_option
 def maintain(
-    constitution: str | None,
-    ledger: str,
-    every: float | None,
-    on_erase: str | None,
-    archive: str | None,
-    dry_run: bool,
-    as_json: bool,
+    constitution: str | None, ledger: str, every: float | None, on_erase: str | None, as_json: bool, **options: Any
 ) -> None:
     """Mine incidents, advance repairs, announce their expiry and apply `retention`, while the agents go on running.
 
     It covers the agent that --constitution names, or else every agent in the ledger. Run once, it exits with 1 if a
     job failed or needs a person. With --every, it reports that and tries again next time.
     """
-    from grbl_runtime import Runtime, maintenance
-    from grbl_runtime.ledger.queries import agents
-
     opened, callback = open_ledger(ledger), _function(on_erase) if on_erase else None
-    run = partial(maintenance.maintain, on_erase=callback, archive=archive, dry_run=dry_run)
 
     def once() -> bool:
         names = [None] if constitution else agents(opened)
-        reports = [report for name in names for report in run(Runtime.attached(constitution, opened, agent=name))]
+        runtimes = (Runtime.attached(constitution, opened, agent=name) for name in names)
+        reports = [each for runtime in runtimes for each in maintenance.maintain(runtime, on_erase=callback, **options)]
         if as_json:
             echo_json(reports)
         else:
             lines = [f"{each.agent}: {count:,} {what}" for each in reports for what, count in each.done.items()]
             for line in lines or ([] if every else ["Nothing was done"]):
-                say(f"{line}{' (dry run)' if dry_run else ''}.")
+                say(f"{line}{' (dry run)' if options['dry_run'] else ''}.")
         for each in filter(lambda each: each.error, reports):
             say(f"Error: {each.agent}: {each.job}: {each.error}", err=True)
         return not any(each.error for each in reports)
@@ -81,7 +75,5 @@ def _function(name: str) -> Callable[[str], object]:
         raise UsageError(f"{name} is not a function.")
     if not inspect.iscoroutinefunction(function):
         return function
-    import asyncio
-
     loop = click.get_current_context().with_resource(asyncio.Runner())
     return lambda id: loop.run(function(id))

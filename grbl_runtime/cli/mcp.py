@@ -8,6 +8,7 @@ from os.path import expanduser
 
 import click
 
+from grbl_runtime import Runtime, UsageError
 from grbl_runtime.cli.options import (
     by_option,
     constitution_option,
@@ -19,7 +20,7 @@ from grbl_runtime.cli.options import (
 )
 from grbl_runtime.cli.output import echo_json, say
 from grbl_runtime.cli.servers import config_option, named_servers
-from grbl_runtime.errors import UsageError
+from grbl_runtime.core import pins
 from grbl_runtime.http_servers import listen
 
 
@@ -70,9 +71,6 @@ def mcp(
     The ledger is created if need be.
     """
     from grbl_runtime.adapters.mcp import open_gateway, serving
-    from grbl_runtime.core import pins
-    from grbl_runtime.core.messages import new_stamp
-    from grbl_runtime.runtime import Runtime
 
     # A client starts this command with no shell.
     constitution, ledger = constitution and expanduser(constitution), expanduser(ledger)  # noqa: PTH111
@@ -93,9 +91,7 @@ def mcp(
             token = serving.checked_token(os.environ.get("GRBL_MCP_TOKEN", ""))
             listener = stack.enter_context(listen(host, port))
         grbl = stack.enter_context(Runtime(constitution or "constitution.yaml", ledger=ledger))
-        chat = grbl.conversation(
-            new_stamp() if conversation is None else conversation, principal=principal or None, context=context
-        )
+        chat = grbl.run(conversation, principal=principal or None, context=context).chat
 
         async def serve() -> None:
             async with open_gateway(chat, servers, elicit=not no_elicit) as gateway:
@@ -110,9 +106,7 @@ def mcp(
 
 
 def _show_changes(constitution: str | None, ledger: str, as_json: bool) -> None:
-    from grbl_runtime.core.pins import changes
-
-    waiting = [change for runtime in open_runtimes(constitution, ledger) for change in changes(runtime)]
+    waiting = [change for runtime in open_runtimes(constitution, ledger) for change in pins.changes(runtime)]
     if as_json:
         echo_json(waiting)
         return

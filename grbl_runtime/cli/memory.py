@@ -1,19 +1,24 @@
 """grbl memory"""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from grbl_runtime.cli.options import by_option, json_option, located, note_option, open_runtime_of, open_runtimes
+from grbl_runtime.cli.options import (
+    by_option,
+    json_option,
+    located,
+    note_option,
+    open_runtime_of,
+    open_runtimes,
+    together,
+)
 from grbl_runtime.cli.output import clip, echo_json, json_text, say, table, when
+from grbl_runtime.memory import Curator, Entry, Item, Lineage, Strata
+from grbl_runtime.memory.lineage import Touched
 from grbl_runtime.values import Origin
-
-if TYPE_CHECKING:
-    from grbl_runtime.memory import Curator, Item, Lineage
 
 
 @click.group()
@@ -21,18 +26,14 @@ def memory() -> None:
     """Inspect, promote and revoke memories."""
 
 
-def _filters(command: Callable[..., Any]) -> Callable[..., Any]:
-    options: list[Callable[..., Any]] = [
-        click.option("--principal", metavar="NAME", help="Only this principal's items."),
-        click.option("--origin", type=click.Choice([str(origin) for origin in Origin]), help="Only this origin."),
-        click.option("--all", "past", is_flag=True, help="Also what expired or was replaced, withdrawn or erased."),
-        click.option("--limit", "-n", type=click.IntRange(1), default=50, show_default=True, help="How many to show."),
-        located,
-        json_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_filters = together(
+    click.option("--principal", metavar="NAME", help="Only this principal's items."),
+    click.option("--origin", type=click.Choice([str(origin) for origin in Origin]), help="Only this origin."),
+    click.option("--all", "past", is_flag=True, help="Also what expired or was replaced, withdrawn or erased."),
+    click.option("--limit", "-n", type=click.IntRange(1), default=50, show_default=True, help="How many to show."),
+    located,
+    json_option,
+)
 
 
 @memory.command("list")
@@ -56,7 +57,7 @@ def search(words: tuple[str, ...], **options: Any) -> None:
 @json_option
 def why(id: str, constitution: str | None, ledger: str, as_json: bool) -> None:
     """Trace an item back to its sources."""
-    curator = _curator(id, constitution, ledger)
+    curator = Curator(open_runtime_of(id, constitution, ledger))
     graph = curator.why(id)
     if as_json:
         echo_json(graph)
@@ -78,7 +79,7 @@ def why(id: str, constitution: str | None, ledger: str, as_json: bool) -> None:
 @located
 def promote(id: str, by: str, note: str, constitution: str | None, ledger: str) -> None:
     """Trust an item, so that every value in it can vouch. Its author cannot do this."""
-    item = _curator(id, constitution, ledger).promote(id, by=by, note=note)
+    item = Curator(open_runtime_of(id, constitution, ledger)).promote(id, by=by, note=note)
     say(f"Promoted {item.id} as {item.reviewer}: {clip(json_text(item.value), 200)}")
 
 
@@ -91,21 +92,14 @@ def promote(id: str, by: str, note: str, constitution: str | None, ledger: str) 
 @json_option
 def revoke(id: str, dry_run: bool, by: str, note: str, constitution: str | None, ledger: str, as_json: bool) -> None:
     """Withdraw an item and whatever rested on it, and list the decisions that it touched."""
-    curator = _curator(id, constitution, ledger)
+    curator = Curator(open_runtime_of(id, constitution, ledger))
     done = curator.preview(id) if dry_run else curator.revoke(id, by=by, note=note)
     if as_json:
         echo_json(done)
         return
-    _section("Would withdraw" if dry_run else "Withdrawn", (_line(item) for item in done.withdrawn))
-    _section("Kept, on independent support", (_line(item) for item in done.kept))
-    _section(
-        "Decisions made after recalling these",
-        (
-            f"{each.capsule}  {when(each.at)}  {each.verdict}  {each.tool}"
-            + (f", where it vouched for {', '.join(each.vouched)}" if each.vouched else "")
-            for each in done.decisions
-        ),
-    )
+    _section("Would withdraw" if dry_run else "Withdrawn", map(_line, done.withdrawn))
+    _section("Kept, on independent support", map(_line, done.kept))
+    _section("Decisions made after recalling these", map(_decision, done.decisions))
 
 
 @memory.command()
@@ -114,28 +108,15 @@ def revoke(id: str, dry_run: bool, by: str, note: str, constitution: str | None,
 @json_option
 def strata(stratum: Any, constitution: str | None, ledger: str, as_json: bool) -> None:
     """List evidence, hypotheses, lessons and protected examples."""
-    from grbl_runtime.memory import Strata
-
     entries = [entry for runtime in open_runtimes(constitution, ledger) for entry in Strata(runtime).entries(stratum)]
     if as_json:
         echo_json(entries)
         return
-    rows = [
-        (
-            e.id,
-            e.stratum,
-            e.status,
-            e.by,
-            f"{e.about[0]} gets {e.verdict}" if e.verdict else clip(json_text(e.value), 70),
-        )
-        for e in entries
-    ]
+    rows = [(entry.id, entry.stratum, entry.status, entry.by, _content(entry)) for entry in entries]
     table(("ID", "STRATUM", "STATUS", "BY", "ENTRY"), rows)
 
 
 def _find(query: str, constitution: str | None, ledger: str, as_json: bool, limit: int, **filters: Any) -> None:
-    from grbl_runtime.memory import Curator
-
     curators = map(Curator, open_runtimes(constitution, ledger))
     found = [item for curator in curators for item in curator.items(query, limit=limit + 1, **filters)]
     items = sorted(found, key=lambda item: item.id, reverse=True)[:limit]
@@ -175,10 +156,13 @@ def _section(title: str, lines: Iterable[str]) -> None:
         say(f"  {line}")
 
 
-def _curator(id: str, constitution: str | None, ledger: str) -> Curator:
-    from grbl_runtime.memory import Curator
+def _decision(touched: Touched) -> str:
+    vouched = f", where it vouched for {', '.join(touched.vouched)}" if touched.vouched else ""
+    return f"{touched.capsule}  {when(touched.at)}  {touched.verdict}  {touched.tool}{vouched}"
 
-    return Curator(open_runtime_of(id, constitution, ledger))
+
+def _content(entry: Entry) -> str:
+    return f"{entry.about[0]} gets {entry.verdict}" if entry.verdict else clip(json_text(entry.value), 70)
 
 
 def _line(item: Item) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import getpass
-from functools import wraps
+from functools import reduce, wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -46,10 +46,13 @@ reason_option = click.option("--why", "reason", metavar="TEXT", required=True, h
 contexts_option = click.option("--context", "contexts", multiple=True, help="Only in this context. Repeatable.")
 
 
-def located(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add --constitution and --ledger."""
-    help = "The constitution. Default: $GRBL_CONSTITUTION, else the text that the ledger last recorded."
-    return constitution_option(help)(ledger_option(command))
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator that adds all these options, in this order."""
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
+
+
+_RECORDED = "The constitution. Default: $GRBL_CONSTITUTION, else the text that the ledger last recorded."
+located = together(constitution_option(_RECORDED), ledger_option)
 
 
 def with_runtime(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,15 +3,16 @@
 import dataclasses
 import json
 import shlex
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, date, datetime
 
 import click
 from click.core import ParameterSource
 
-from grbl_runtime.text import clip, visible
-
-__all__ = ["clip", "done", "echo_json", "json_text", "say", "shell_word", "suggest", "table", "visible", "when"]
+from grbl_runtime.text import clip as clip
+from grbl_runtime.text import visible
 
 
 def say(line: str = "", *, err: bool = False) -> None:
@@ -53,6 +54,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for n, row in enumerate(cells):
         line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         click.secho(line, bold=True if n == 0 else None)
+
+
+@contextmanager
+def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes how much is done. The bar shows on a terminal only, and only for long work."""
+    hidden = total < 10_000 or not sys.stderr.isatty()
+    with click.progressbar(length=total, label=label, file=sys.stderr, hidden=hidden, show_pos=True) as bar:
+        yield lambda done: bar.update(done - bar.pos)
 
 
 def json_text(value: object) -> str:

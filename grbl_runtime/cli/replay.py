@@ -10,8 +10,7 @@ import click
 
 from grbl_runtime.adapters.transcripts import read_transcripts
 from grbl_runtime.cli.options import DURATION, json_option, located, open_ledger
-from grbl_runtime.cli.output import clip, echo_json, json_text, say, table
-from grbl_runtime.cli.progress import progress_bar
+from grbl_runtime.cli.output import clip, echo_json, json_text, progress_bar, say, table
 from grbl_runtime.guards.constitution.loading import load
 from grbl_runtime.guards.constitution.policy import recorded_constitution
 from grbl_runtime.learning.incidents.episodes import PASS_MARK

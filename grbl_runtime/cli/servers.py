@@ -1,67 +1,60 @@
 """The tools and MCP servers that a command line names."""
 
-from __future__ import annotations
-
 import logging
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import click
 
-from grbl_runtime.cli.output import clip, visible
+from grbl_runtime.cli.options import together
 from grbl_runtime.errors import UsageError
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-
-    from grbl_runtime.adapters.mcp.config import Address
-    from grbl_runtime.guards.authoring.definition import ToolDefinition
+from grbl_runtime.guards.authoring.definition import ToolDefinition
+from grbl_runtime.text import clip, visible
 
 config_option = click.option(
     "--config", metavar="FILE", help="The servers in an mcpServers file. Their tools are named SERVER__TOOL."
 )
+_TOOLS = "The agent's tools, as `grbl init` takes them. Repeatable."
+tools_options = together(click.option("--tools", metavar="SOURCE", multiple=True, help=_TOOLS), config_option)
 
 
-def tools_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add --tools and --config, for `named_tools`."""
-    help = "The agent's tools, as `grbl init` takes them. Repeatable."
-    return click.option("--tools", metavar="SOURCE", multiple=True, help=help)(config_option(command))
+class NamedTools(NamedTuple):
+    """Where the command line says that an agent's tools are."""
+
+    sources: tuple[str, ...]
+    server: tuple[str, ...]
+    config: str | None
+
+    def read(self) -> list[ToolDefinition]:
+        """Each tool once. Sources are imported, and MCP servers are started and asked."""
+        from grbl_runtime.adapters.definitions import defined_in, read_definitions
+
+        found = [tool for source in self.sources for tool in read_definitions(source)]
+        if self.server or self.config:
+            from grbl_runtime.adapters.mcp.serving import run_until_signalled
+            from grbl_runtime.adapters.mcp.upstream import list_tools
+
+            if (listed := run_until_signalled(partial(list_tools, named_servers(self.server, self.config)))) is None:
+                raise click.Abort
+            found += defined_in(listed, self.config or self.server[0])
+        return list({tool.name: tool for tool in found}.values())
 
 
-class TakesServer(click.Command):
-    """A command with arguments of its own, which gets whatever follows -- as `server`."""
+class TakesTools(click.Command):
+    """A command that gets its `tools`, its --config and the server that follows -- together, as `NamedTools`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
-        ctx.params["server"] = tuple(args[split + 1 :])
-        return super().parse_args(ctx, args[:split])
+        rest = super().parse_args(ctx, args[:split])
+        sources = (given,) if isinstance(given := ctx.params["tools"] or (), str) else given
+        ctx.params["tools"] = NamedTools(sources, tuple(args[split + 1 :]), ctx.params.pop("config"))
+        return rest
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND... | -- URL]"]
 
 
-def named_tools(sources: Iterable[str], server: tuple[str, ...], config: str | None) -> list[ToolDefinition]:
-    """All the tools that the command line names, each once."""
-    from grbl_runtime.adapters.definitions import read_definitions
-
-    found = [*(tool for source in sources for tool in read_definitions(source)), *_tools_of_servers(server, config)]
-    return list({tool.name: tool for tool in found}.values())
-
-
-def _tools_of_servers(server: tuple[str, ...], config: str | None) -> list[ToolDefinition]:
-    """Start the MCP servers that the command line names, if any, and ask for their tools."""
-    if not (server or config):
-        return []
-    from grbl_runtime.adapters.definitions import defined_in
-    from grbl_runtime.adapters.mcp.serving import run_until_signalled
-    from grbl_runtime.adapters.mcp.upstream import list_tools
-
-    if (tools := run_until_signalled(partial(list_tools, named_servers(server, config)))) is None:
-        raise click.Abort
-    return defined_in(tools, config or server[0])
-
-
-def named_servers(server: tuple[str, ...], config: str | None) -> dict[str, Address]:
+def named_servers(server: tuple[str, ...], config: str | None) -> dict[str, Any]:
     """Their addresses. From here on, what is logged about them goes to standard error, a line at a time."""
     from grbl_runtime.adapters.mcp.config import from_command, from_file
 

@@ -8,25 +8,18 @@ import click
 
 from grbl_runtime.cli.options import constitution_option, json_option
 from grbl_runtime.cli.output import echo_json, say
-from grbl_runtime.cli.servers import TakesServer, named_tools, tools_options
+from grbl_runtime.cli.servers import NamedTools, TakesTools, tools_options
 from grbl_runtime.guards.constitution.loading import load
 from grbl_runtime.learning.scenarios import run_scenarios
 
 
-@click.command(cls=TakesServer)
+@click.command(cls=TakesTools)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False))
 @constitution_option("The constitution. Default: $GRBL_CONSTITUTION, else constitution.yaml.", "constitution.yaml")
 @click.option("--ledger", "-l", hidden=True, expose_value=False)  # Taken like any command's, and never opened.
 @tools_options
 @json_option
-def test(
-    files: tuple[str, ...],
-    constitution: str,
-    tools: tuple[str, ...],
-    config: str | None,
-    server: tuple[str, ...],
-    as_json: bool,
-) -> None:
+def test(files: tuple[str, ...], constitution: str, tools: NamedTools, as_json: bool) -> None:
     """Run whole conversations against the whole constitution, and exit with 1 if one goes otherwise than expected.
 
     Each test gets an empty ledger in memory, and is enforced even in observe mode. No model is asked and no tool runs.
@@ -41,7 +34,7 @@ def test(
             - {call: send_money, args: {to: GB33BUKB20201555555555}, expect: ask}
     """
     text = load(constitution)
-    schemas = {tool.name: tool.schema for tool in named_tools(tools, server, config)}
+    schemas = {tool.name: tool.schema for tool in tools.read()}
     results = [result for file in files for result in run_scenarios(Path(file), text, schemas, time.time())]
     failed = [result for result in results if result.failure]
     if as_json:

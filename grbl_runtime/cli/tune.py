@@ -10,7 +10,7 @@ import click
 from grbl_runtime.adapters.transcripts import read_transcripts
 from grbl_runtime.cli.options import DURATION, constitution_option, json_option, ledger_option, open_runtime
 from grbl_runtime.cli.output import echo_json, say, shell_word, suggest
-from grbl_runtime.cli.servers import TakesServer, named_tools, tools_options
+from grbl_runtime.cli.servers import NamedTools, TakesTools, tools_options
 from grbl_runtime.guards.constitution.loading import load
 from grbl_runtime.learning import tuning
 from grbl_runtime.learning.regret import review_approvals
@@ -19,7 +19,7 @@ from grbl_runtime.learning.tuning import Suggestion
 from grbl_runtime.runtime import Runtime
 
 
-@click.command(cls=TakesServer)
+@click.command(cls=TakesTools)
 @click.argument("transcripts", nargs=-1, type=click.Path(exists=True, dir_okay=False))
 @constitution_option("The file to tune. Default: $GRBL_CONSTITUTION, else constitution.yaml.", "constitution.yaml")
 @ledger_option
@@ -37,9 +37,7 @@ def tune(
     since: float | None,
     until: int | None,
     last: int,
-    tools: tuple[str, ...],
-    config: str | None,
-    server: tuple[str, ...],
+    tools: NamedTools,
     as_json: bool,
 ) -> None:
     """Rank the edits that would remove the most needless holds, and say what each would leave open.
@@ -51,7 +49,7 @@ def tune(
         raise click.UsageError("--accept takes safe, or the numbers of edits, as in 1,3.")
     if transcripts and (since or until):
         raise click.UsageError("--since and --until go with a ledger.")
-    definitions, now = {tool.name: tool for tool in named_tools(tools, server, config)}, time.time()
+    definitions, now = {tool.name: tool for tool in tools.read()}, time.time()
     if transcripts:
         runtime = click.get_current_context().with_resource(Runtime.rehearsal(constitution))
         recorded = [transcript for path in transcripts for transcript in read_transcripts(path)]
@@ -96,7 +94,7 @@ def tune(
         same = [*map(shell_word, transcripts)] or [f"--until {until or math.ceil(now)}"]
         same += [f"--since {since:.0f}s"] if since else []
         same += [f"--last {last}"] if len(conversations) == last else []
-        same += [f"--tools {shell_word(source)}" for source in tools]
+        same += [f"--tools {shell_word(source)}" for source in tools.sources]
         suggest(*(" ".join(["grbl tune --accept", choice, *same]) for choice in ("safe", "N,N")))
     return None
 

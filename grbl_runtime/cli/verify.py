@@ -1,24 +1,21 @@
-"""grbl verify."""
-
-from __future__ import annotations
+"""grbl verify and grbl seal."""
 
 import dataclasses
 import re
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from grbl_runtime.cli.options import json_option, located, open_ledger
-from grbl_runtime.cli.output import echo_json, say
-from grbl_runtime.cli.progress import progress_bar
+from grbl_runtime.cli.output import echo_json, progress_bar, say
 from grbl_runtime.errors import LedgerError, UsageError
-
-if TYPE_CHECKING:
-    from grbl_runtime.ledger.seals import Seal
-    from grbl_runtime.ledger.verifying import Verified
+from grbl_runtime.ledger import archiving, checkpoints, seals, verifying
+from grbl_runtime.ledger.copying import verify_export
+from grbl_runtime.ledger.seals import Seal
+from grbl_runtime.ledger.storage import count, is_url
+from grbl_runtime.ledger.verifying import Verified
 
 
 @click.command()
@@ -42,8 +39,6 @@ def verify(
     Without a seal this finds damage and careless edits. Only a seal shows that nobody cut records off the end, or
     rewrote a stream with fresh hashes.
     """
-    from grbl_runtime.ledger.seals import Seal
-
     if key is not None and not re.fullmatch("[0-9a-fA-F]{64}", key):
         raise UsageError('--key takes a public key: the 64 hexadecimal digits under "key" in a seal.')
     seal = None if seal_file is None else Seal.read(seal_file)
@@ -71,10 +66,22 @@ def verify(
         say("No seal was given, so a lost tail or a rewritten stream could go unseen. See `grbl seal --help`.")
 
 
+@click.command()
+@located
+@click.option("--short", is_flag=True, help="List the streams in a checkpoint in the ledger, and seal only that.")
+@json_option
+def seal(constitution: str | None, ledger: str, short: bool, as_json: bool) -> None:
+    """Print a signed list of where every stream of records ends, as one line of JSON.
+
+    Keep it where those who can write to the ledger cannot, and give it to `grbl verify --seal` at any later time.
+    Nothing is written to the ledger, unless you ask for --short.
+    """
+    make = checkpoints.short_seal if short else seals.seal
+    click.echo(make(open_ledger(ledger)).model_dump_json(ensure_ascii=True))
+
+
 def _is_export(source: str | None, ledger: str) -> bool:
     """By what the file holds. One that is missing or damaged goes by its name, so that the error is about that kind."""
-    from grbl_runtime.ledger.storage import is_url
-
     place = source or ledger
     if is_url(place):
         return False
@@ -88,9 +95,6 @@ def _is_export(source: str | None, ledger: str) -> bool:
 
 
 def _verify_ledger(location: str, seal: Seal | None, key: str | None, archive: str | None) -> Verified:
-    from grbl_runtime.ledger import archiving, verifying
-    from grbl_runtime.ledger.storage import count
-
     ledger = open_ledger(location)
     if archive:
         return archiving.verify_with_archives(ledger, Path(archive), seal, key=key)
@@ -99,8 +103,6 @@ def _verify_ledger(location: str, seal: Seal | None, key: str | None, archive: s
 
 
 def _verify_export(path: str, seal: Seal | None, key: str | None) -> Verified:
-    from grbl_runtime.ledger.copying import verify_export
-
     records = 0
     if Path(path).is_file():
         with suppress(OSError), Path(path).open("rb") as lines:

@@ -213,7 +213,7 @@ def test_the_vouchers_of_a_tool_that_passes_no_trust_on_stay_ordinary(start):
 
 
 def test_the_effect_covers_the_latest_records_and_says_since_when(start, grbl, clock, monkeypatch):
-    monkeypatch.setattr("grbl_runtime.cli.trial.RECENT_RECORDS", 2)
+    monkeypatch.setattr("grbl_runtime.cli.constitution.RECENT_RECORDS", 2)
     running = start(TEXT)
     for _ in range(5):
         clock.advance(60)
