@@ -23,6 +23,7 @@ from grbl_runtime.guards.rules.rulebook import UNDECLARED, Rulebook
 from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.ledger import Transaction
+from grbl_runtime.ledger.records import in_term
 from grbl_runtime.records.conversation import CancelledRecord, DecisionRecord, ExposedBy, ResumedRecord
 from grbl_runtime.telemetry import serving
 from grbl_runtime.values import Call, Decision, Finding, Json, Verdict
@@ -77,7 +78,9 @@ class Check:
 
     def run(self, span: Span) -> Decision:
         chat, started, self._span = self.chat, perf_counter(), span
-        decision = chat.ledger.transact(self._commit)
+        decision = None
+        while decision is None:
+            decision = chat.ledger.transact(self._commit)
         if self._only_objections and decision.verdict is _ALLOW:
             return decision
         declared = self._tool is not UNDECLARED
@@ -118,8 +121,11 @@ class Check:
             self._digest = self.chat.ledger.pseudonym("approval", bound)
         return self._digest
 
-    def _commit(self, txn: Transaction) -> Decision:
+    def _commit(self, txn: Transaction) -> Decision | None:
+        """None if the policy had to be corrected first, which only a later transaction can see."""
         chat, call, now = self.chat, self.call, txn.now
+        if chat.runtime.policy.correct_terms(txn):
+            return None
         book, state = chat.book_and_state(txn)
         # The state shows nothing of this transaction, so a turn that shares it is taken into account by hand.
         turn = self._run.add_waiting_turn(txn) if self._run else None
@@ -131,7 +137,7 @@ class Check:
             if last and last.digest == self.digest and not last.ended and (self.resumes or last.paused):
                 earlier = None if self._imported else last
         unstarted = state.unstarted.get(self.digest) if state.unstarted and not self._imported else None
-        if unstarted and now < unstarted.expires and not state.steps[unstarted.decision].ended:
+        if unstarted and in_term(unstarted.at, unstarted.expires, now) and not state.steps[unstarted.decision].ended:
             earlier = earlier or state.steps[unstarted.decision]
         self._first = not earlier or bool(unstarted and unstarted.decision == earlier.id)
         self._exposure, self._tool = state.trust.exposed(seen), book.plan(call.tool).tool

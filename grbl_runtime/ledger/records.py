@@ -18,6 +18,14 @@ _SKEW_MICROSECONDS = int(CLOCK_SKEW * 1e6)
 COLUMNS = ", ".join(Row._fields)
 
 
+def in_term(start: float, end: float, now: float) -> bool:
+    """Whether something that was granted at `start`, until `end`, holds now.
+
+    A grant from a clock that ran ahead does not, or it would last for as long as that clock was wrong.
+    """
+    return start - CLOCK_SKEW <= now < end
+
+
 def commit_to(payload: str) -> str:
     """The commitment to a stored payload."""
     return sha256(payload.encode()).hexdigest()

@@ -16,6 +16,7 @@ from grbl_runtime.errors import GrblError
 from grbl_runtime.guards.inputs import readable
 from grbl_runtime.ledger import Ledger, Record, Tail, Transaction
 from grbl_runtime.ledger.queries import verified_by_id, verified_by_position, verified_by_tag
+from grbl_runtime.ledger.records import in_term
 from grbl_runtime.records.memory import (
     DoubtRecord,
     ForgottenRecord,
@@ -193,7 +194,7 @@ def status_of(latest: ItemRecord, now: float) -> Status:
             return "withdrawn"
         case ForgottenRecord():
             return "forgotten"
-    return "live" if latest.expires is None or now < latest.expires else "expired"
+    return "live" if latest.expires is None or in_term(latest.at, latest.expires, now) else "expired"
 
 
 def field_names(value: Json) -> Iterator[str]:

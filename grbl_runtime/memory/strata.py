@@ -22,6 +22,7 @@ from grbl_runtime.guards.secrets.masking import masked
 from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.history.past import UNREADABLE, Past, decide_again, records_before
 from grbl_runtime.ledger import Fold, Record, Transaction
+from grbl_runtime.ledger.records import in_term
 from grbl_runtime.records.conversation import ConversationRecord, DecisionRecord
 from grbl_runtime.records.integrity import ErasedRecord
 from grbl_runtime.records.memory import FiledRecord, RetiredRecord, Stratum
@@ -255,7 +256,7 @@ def _state(txn: Transaction, agent: str) -> StrataState:
 
 
 def _expired(entry: Entry, now: float) -> bool:
-    return entry.expires is not None and entry.expires <= now
+    return entry.expires is not None and not in_term(entry.at, entry.expires, now)
 
 
 def _entry(record: FiledRecord) -> Entry:

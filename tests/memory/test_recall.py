@@ -118,6 +118,16 @@ def test_items_expire(chat, clock, restart):
     assert chat().memory.get("door") is None
 
 
+def test_a_ttl_from_a_clock_ahead_counts_as_over(chat, clock):
+    clock.advance(365 * 86_400)
+    chat().memory.put("door", "code", ttl="1h")
+    chat().memory.put("city", "Oslo")
+    clock.advance(-365 * 86_400)
+    assert ([item.key for item in chat().memory.search()], chat().memory.get("door")) == (["city"], None)
+    chat().memory.put("door", "code", ttl="1h")
+    assert chat().memory.get("door") == "code"
+
+
 def test_a_host_with_a_slow_clock_never_takes_a_new_item_for_the_expired_one(chat, clock):
     chat().memory.put("landlord", BO, ttl="10s")
     clock.advance(11)

@@ -77,6 +77,13 @@ def test_a_lesson_ends_in_every_process(chat, strata, teach, clock, restart, grb
     assert [entry.status for entry in strata.entries("lesson")] == [status]
 
 
+def test_a_lesson_from_a_clock_ahead_counts_as_expired(chat, strata, teach, clock):
+    clock.advance(86_400)
+    teach("Confirm.")
+    clock.advance(-86_400)
+    assert (chat().memory.briefing(), [entry.status for entry in strata.entries("lesson")]) == ("", ["expired"])
+
+
 def test_qualifying_needs_a_hypothesis_another_reviewer_and_an_expiry(strata, clock):
     evidence, hypothesis = strata.file("evidence", "text", by="ann"), strata.file("hypothesis", "text", by="ann")
     for entry, by, expires, error in [

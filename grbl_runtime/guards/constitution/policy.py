@@ -6,7 +6,7 @@ from math import inf
 
 from grbl_runtime.errors import ConstitutionError, UsageError
 from grbl_runtime.guards.constitution.protection import changed_parts, in_force, protected_hash, without_eternity
-from grbl_runtime.guards.constitution.restrictions import Restriction
+from grbl_runtime.guards.constitution.restrictions import Restriction, Term
 from grbl_runtime.guards.packs.first_wording import as_ratified
 from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.guards.schema.base import digest
@@ -41,6 +41,8 @@ class PolicyState(Fold):
         self.first_recorded: dict[str, int] = {}
         """The position at which each text's hash, and each file's digest, first appeared."""
         self.restrictions: dict[str, Restriction] = {}
+        self.terms: dict[str, Term] = {}
+        self.latest_start = -inf
         self.ever_added: set[str] = set()
         """The ids of all the clauses that restrictions have added."""
         self.envelope: EnvelopeRecord | None = None
@@ -60,8 +62,16 @@ class PolicyState(Fold):
             case RestrictionRecord():
                 self.restrictions[record.name] = Restriction.model_validate(record.as_json())
                 self.ever_added.update(self.restrictions[record.name].clause_ids)
+                self._note_term(record)
             case EnvelopeRecord():
                 self.envelope = record
+
+    def _note_term(self, record: RestrictionRecord) -> None:
+        term = self.terms.pop(record.name, None)
+        if record.expires and record.expires > record.at:
+            same = term and term.end == record.expires and term.after(record)
+            self.terms[record.name] = same or Term(record, record.at, record.expires)
+        self.latest_start = max((term.start for term in self.terms.values()), default=-inf)
 
     def text_with(self, hash: str) -> Constitution | None:
         """The text that a decision names. After an amendment, that can be one record's text under another's law."""
@@ -98,6 +108,16 @@ class Policy:
             book = Rulebook(self._in_force(state), state.restrictions.values(), state.envelope)
             cached = self._rulebook = state.head, book
         return cached[1]
+
+    def correct_terms(self, txn: Transaction) -> bool:
+        """Write what is due about restrictions that are dated in the future. True if anything was."""
+        state = txn.read(PolicyState, self.stream)
+        if state.latest_start <= txn.now:
+            return False
+        for term in state.terms.values():
+            if record := term.correction(txn.now):
+                txn.add(state, record)
+        return state in txn.added
 
     @property
     def last_read(self) -> Constitution:

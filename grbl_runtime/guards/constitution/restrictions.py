@@ -1,10 +1,13 @@
 """Restrictions that the policy stream adds to the constitution: containments, and repairs. They never loosen."""
 
 from hashlib import blake2b
+from typing import NamedTuple
 
 from grbl_runtime.guards.schema.base import Name, Section
 from grbl_runtime.guards.schema.rules import Limit, Rule
 from grbl_runtime.guards.schema.tools import Vouch
+from grbl_runtime.ledger import CLOCK_SKEW
+from grbl_runtime.records.policy import RestrictionRecord
 from grbl_runtime.values import Call
 
 
@@ -40,3 +43,33 @@ class Restriction(Section):
         """A conversation keeps its side for good, and stays enforced when the share grows."""
         draw = blake2b(f"{self.id}\n{conversation}".encode(), digest_size=8).digest()
         return int.from_bytes(draw) < self.share * 2**64
+
+
+class Term(NamedTuple):
+    """The time for which a restriction was put in force.
+
+    A host whose clock is behind the start cannot tell which of the two clocks is wrong, so it goes on enforcing. It
+    publishes the restriction again, to date the dispute. If that lasts for the whole term, the start was wrong, and the
+    restriction has had its time. A budget treats a charge from the future in the same way.
+    """
+
+    record: RestrictionRecord
+    start: float
+    end: float
+    disputed_since: float | None = None
+
+    def after(self, record: RestrictionRecord) -> "Term":
+        """The same term, once the restriction has been published again."""
+        since = self.disputed_since or (record.at if self._is_ahead_of(record.at) else None)
+        return self._replace(record=record, disputed_since=since)
+
+    def correction(self, now: float) -> RestrictionRecord | None:
+        """The record that starts the dispute or ends the restriction, if one is due."""
+        if not self._is_ahead_of(now):
+            return None
+        if self.disputed_since is None:
+            return self.record
+        return self.record.replace(expires=now) if now - self.disputed_since >= self.end - self.start else None
+
+    def _is_ahead_of(self, now: float) -> bool:
+        return self.start > now + CLOCK_SKEW

@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from grbl_runtime.guards.origin.matching import Scalar, leaves, links
 from grbl_runtime.guards.origin.matching.web import Url
-from grbl_runtime.ledger import CLOCK_SKEW, Fold, Transaction
+from grbl_runtime.ledger import Fold, Transaction
+from grbl_runtime.ledger.records import in_term
 from grbl_runtime.records import Record
 from grbl_runtime.records.conversation import DecisionRecord
 from grbl_runtime.records.guards import TaughtRecord, UntaughtRecord
@@ -67,7 +68,7 @@ class Teachings(Fold):
 
     def in_force(self, now: float) -> Iterator[TaughtRecord]:
         """One that is dated in the future came from a wrong clock, and would last for as long as that is wrong."""
-        return (record for record in self.by_call.values() if record.at - CLOCK_SKEW <= now < record.expires)
+        return (record for record in self.by_call.values() if in_term(record.at, record.expires, now))
 
 
 def teach(txn: Transaction, agent: str, held: DecisionRecord, scope: Scope, lifetime: float) -> None:

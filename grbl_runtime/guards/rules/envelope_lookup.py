@@ -13,6 +13,7 @@ from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from grbl_runtime.guards.schema.regions import Terms, region_of, resolve
+from grbl_runtime.ledger.records import in_term
 from grbl_runtime.records.policy import EnvelopeRecord, PublishedClaim
 from grbl_runtime.values import Json
 
@@ -51,17 +52,18 @@ class EnvelopeLookup:
 
     def of(self, context: str | None, system: Mapping[str, Json], now: float) -> str:
         """The state of this context, for the system that served the conversation's latest turn."""
-        default, claims = self._lookup(context)
+        default, claims, lease = self._lookup(context)
         if claims:
             version = version_of(system or self._unnamed)
             for claim in claims:
-                if claim.system == version and now < claim.expires:
+                if claim.system == version and in_term(claim.expires - lease, claim.expires, now):
                     return claim.state
         return default
 
-    def _claims_for(self, context: str | None) -> tuple[str, list[PublishedClaim]]:
+    def _claims_for(self, context: str | None) -> tuple[str, list[PublishedClaim], float]:
+        """The state without a claim, the claims, and for how long the newest evidence upholds one."""
         terms = region_of(self._regions, context)
         if terms and terms.risk == "prohibited":
-            return State.PROHIBITED.value, []
-        name = terms and terms.name
-        return State.UNKNOWN.value, [c for c in self._claims if c.region == name and context in c.contexts]
+            return State.PROHIBITED.value, [], 0
+        name, lease = (terms.name, terms.settle + terms.lease) if terms else (None, 0)
+        return State.UNKNOWN.value, [c for c in self._claims if c.region == name and context in c.contexts], lease

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from grbl_runtime.guards.schema.regions import Terms
 from grbl_runtime.learning.envelope.episodes import EpisodeSummary
 from grbl_runtime.learning.incidents.episodes import PASS_MARK
+from grbl_runtime.ledger import CLOCK_SKEW
 
 GRACE = 3600.0
 IN_FLIGHT = 100
@@ -66,9 +67,9 @@ def judge(episode: EpisodeSummary, terms: Terms) -> Trial:
 
 def settled(trials: list[Trial], terms: Terms, now: float) -> list[Trial]:
     """Drop what is too young to count, unless it failed already, and mark what may still be running."""
-    if terms.settle:
-        waiting = (Ending.USEFUL, Ending.APPROVED, Ending.UNOBSERVED)
-        trials = [t for t in trials if t.episode.at <= now - terms.settle or t.ending not in waiting]
+    cutoff = now - terms.settle if terms.settle else now + CLOCK_SKEW  # A date in the future would prolong the lease.
+    waiting = (Ending.USEFUL, Ending.APPROVED, Ending.UNOBSERVED)
+    trials = [t for t in trials if t.episode.at <= cutoff or t.ending not in waiting]
     recent = [
         trial._replace(pending=True) if trial.ending is Ending.UNOBSERVED and trial.episode.at > now - GRACE else trial
         for trial in trials[-IN_FLIGHT:]

@@ -81,7 +81,7 @@ def _still_good(old: EnvelopeRecord, new: EnvelopeRecord, now: float) -> bool:
         return False
     gist = attrgetter("region", "system", "contexts", "state", "bottleneck")
     return all(
-        gist(was) == gist(claim) and (was.expires == claim.expires or 0 < (claim.expires - now) / 2 < was.expires - now)
+        gist(was) == gist(claim) and min(claim.expires, (now + claim.expires) / 2) <= was.expires <= claim.expires
         for was, claim in zip(old.claims, new.claims, strict=True)
     )
 

@@ -145,8 +145,8 @@ class IncidentRecords(NumberedRecords[Incident]):
                 case CorrectionRecord():
                     rulings[-1] = replace(rulings[-1], corrected=corrected)
                 case ContainmentRecord(hold=id):
-                    began = holds[id].at if id in holds else record.at
-                    holds[id] = Containment(id, record.tool, record.when, record.contexts, began, record.until)
+                    began, until = holds[id].at if id in holds else record.at, self.end_of(id, record.until)
+                    holds[id] = Containment(id, record.tool, record.when, record.contexts, began, until)
                 case NoteRecord():
                     stage = Stage(record.stage or stage)
                     notes.append(Note(record.topic, text, by, record.at, record.call))

@@ -11,6 +11,7 @@ from grbl_runtime.errors import UsageError
 from grbl_runtime.guards.constitution.restrictions import Restriction
 from grbl_runtime.learning.incidents.numbered_records import NumberedRecords
 from grbl_runtime.learning.incidents.stages import LIVE, Event, Stage
+from grbl_runtime.ledger.records import in_term
 from grbl_runtime.records.conversation import DecisionRecord, TurnRecord
 from grbl_runtime.records.learning import (
     Backtest,
@@ -180,10 +181,16 @@ class RepairRecords(NumberedRecords[Repair]):
             incident=filed.incident,
             author=filed.payload.get("by", ""),
             history=tuple(map(_move, moves)),
-            expires=next((move.expires for move in reversed(moves) if move.expires), None),
+            expires=next((self._end(move, move.expires) for move in reversed(moves) if move.expires), None),
             lesson=next((move.lesson for move in reversed(moves) if move.lesson), None),
             announced=tuple(record.notice for record in RepairNoticeRecord.among(records)),
         )
+
+    def _end(self, move: RepairMoveRecord, expires: float) -> float:
+        """A lesson from a clock that ran ahead has lapsed already, as it has in memory."""
+        if move.lesson and not in_term(move.at, expires, self.txn.now):
+            return min(expires, self.txn.now)
+        return self.end_of(move.number, expires)
 
 
 def clause_id(repair: str) -> str:

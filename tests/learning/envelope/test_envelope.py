@@ -360,3 +360,17 @@ def test_the_command_writes_only_when_told_to_publish(start, work, clock, ledger
     assert run("--publish").exit_code == 0
     assert "qualified" in run("--history").stdout
     assert (run("biling").exit_code, run("--publish", "--history").exit_code) == (2, 2)
+
+
+def test_work_under_a_clock_ahead_prolongs_no_lease(start, work, clock):
+    grbl, year = start(LOW), 365 * 86_400
+    work(grbl, ENOUGH)
+    clock.advance(year)
+    work(grbl, 1)
+    publish(grbl)
+    clock.advance(-year)
+    assert verdict(grbl) == "ask"
+    publish(grbl)
+    assert verdict(grbl) == "allow"
+    clock.advance(7 * 86_400)
+    assert (verdict(grbl), checks(grbl)) == ("ask", ("unknown", {"stale"}))

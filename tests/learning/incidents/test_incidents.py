@@ -167,3 +167,25 @@ def test_several_suspects_are_never_all_blamed_by_default(shop):
     bundle = shop.repairs.bundle(id)
     assert (bundle.witness.id, bundle.corrected.args) == (bad.id, {"amount": 1})
     assert fine.id in bundle.prefix
+
+
+@pytest.mark.both_backends
+def test_a_containment_from_a_clock_ahead_lasts_one_lease_from_the_next_call_and_never_returns(shop, start, clock):
+    id, year = shop.incidents.open(shop.refund(30).id, by="ann").id, 365 * 86_400
+    clock.advance(year)
+    shop.incidents.contain(id, by="ann", lease="1h")
+    verdicts = []
+    for step in -year, 3500, 200, year - 3600:
+        clock.advance(step)
+        verdicts.append(start(CONSTITUTION).conversation(str(step)).check("refund", {"amount": 1}).verdict)
+    assert verdicts == ["ask", "ask", "allow", "allow"]
+    assert shop.incidents.release(id, by="bob") == []
+
+
+def test_a_host_whose_clock_is_behind_does_not_cut_a_containment_short(shop, clock):
+    shop.incidents.contain(shop.incidents.open(shop.refund(30).id, by="ann").id, by="ann", lease="1h")
+    for step in -86_400, 86_400 + 1700, -86_400, 86_400 + 1700:
+        clock.advance(step)
+        assert shop.refund().verdict == "ask"
+    clock.advance(300)
+    assert shop.refund().verdict == "allow"

@@ -267,3 +267,24 @@ def test_patches_are_consolidated_once_the_new_rule_has_agreed_with_them(shop):
     shop.roll_out(merged, lambda: shop.refund(2000))
     assert [repair.stage for repair in shop.repairs.all()] == ["superseded", "superseded", "active"]
     assert all(regression.passed for regression in shop.repairs.regressions())
+
+
+def test_a_term_from_a_clock_ahead_runs_from_the_next_call(shop, clock):
+    repair = shop.roll_out(shop.proposed())
+    clock.advance(1000 * DAY)
+    shop.repairs.renew(repair.id, by="bob", term="10d")
+    for days, verdict in (-1000, "deny"), (9, "deny"), (2, "allow"):
+        clock.advance(days * DAY)
+        assert shop.refund(30).verdict == verdict
+    assert "It lapsed on" in shop.repairs.advance()[0].notices[0]
+    shop.repairs.renew(repair.id, by="bob")
+    assert shop.refund(30).verdict == "deny"
+
+
+def test_a_lesson_from_a_clock_ahead_answers_no_incident(shop, clock):
+    repair = shop.proposed(lesson="Compare the amount with the total.")
+    clock.advance(1000 * DAY)
+    shop.repairs.approve(repair.id, by="bob")
+    assert shop.repairs.mended()
+    clock.advance(-1000 * DAY)
+    assert not shop.repairs.mended()
