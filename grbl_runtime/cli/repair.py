@@ -152,7 +152,7 @@ def conflicts(runtime: Runtime, as_json: bool) -> None:
             say(f"{relation.kind}: {relation.detail}")
         if not relations:
             say("No conflicts.")
-        if tools := repairs.patched():
+        if tools := repairs.mergeable():
             suggest(*(f"grbl repair consolidate {shlex.quote(tool)}" for tool in tools))
     sys.exit(any(relation.kind == "deadlock" for relation in relations))
 

@@ -63,7 +63,7 @@ def tune(
     chosen = _chosen(found.suggestions, accept)
     if chosen:
         tuning.write_edits(Path(constitution), [each.edit for each in chosen.values()])
-    holds, calls = len(found.evidence.holds), found.evidence.calls
+    holds, calls = len(found.baseline.holds), found.baseline.calls
     left = found.holds_left(each.edit for each in chosen.values()) if chosen else holds
 
     if as_json:
@@ -87,7 +87,7 @@ def tune(
     elif accept or not found.suggestions:
         say("No edit is safe, so nothing was written." if found.suggestions else "There is no edit to suggest.")
         if holds and not found.suggestions:
-            hold = next(reversed(found.evidence.holds.values()))
+            hold = next(reversed(found.baseline.holds.values()))
             say(f"The latest hold is of {hold.call.tool}. {hold.findings[0].because}")
     else:
         # The numbers hold only for the same records, and a running agent goes on writing.

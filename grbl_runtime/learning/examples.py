@@ -10,7 +10,7 @@ from grbl_runtime.runtime import Runtime
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class ExampleResult:
     """One example, and what its rule did with it."""
 
     location: Location
@@ -20,9 +20,9 @@ class Trial:
     reason: str
 
 
-def run_examples(constitution: Constitution, now: float) -> list[Trial]:
+def run_examples(constitution: Constitution, now: float) -> list[ExampleResult]:
     """Put each example through a conversation in memory. Only the example's own rule counts toward its verdict."""
-    trials, clock = [], [now]
+    results, clock = [], [now]
     with Runtime.rehearsal(constitution, clock=lambda: clock[0]) as runtime:
         for n, rule in enumerate(constitution.rules):
             for k, example in enumerate(rule.examples):
@@ -30,8 +30,8 @@ def run_examples(constitution: Constitution, now: float) -> list[Trial]:
                 default = min(now, rule.expires.timestamp() - 1) if rule.expires else now
                 clock[0] = example.now.timestamp() if example.now else default
                 got, reason = _run(runtime, f"{n}/{k}", rule, example)
-                trials.append(Trial(("rules", n, "examples", k), rule.id, example.expect, got, reason))
-    return trials
+                results.append(ExampleResult(("rules", n, "examples", k), rule.id, example.expect, got, reason))
+    return results
 
 
 def _run(runtime: Runtime, id: str, rule: Rule, example: Example) -> tuple[str, str]:

@@ -117,7 +117,7 @@ _KEYS = {"tests", *Scenario.model_fields, *(key for step in _STEPS.values() for 
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class ScenarioResult:
     """How one test went. `line` is that of the step that failed, or else the test's."""
 
     file: str
@@ -128,7 +128,7 @@ class Result:
 
 def run_scenarios(
     path: Path, constitution: Constitution, schemas: Mapping[str, Mapping[str, Json]], now: float
-) -> Iterator[Result]:
+) -> Iterator[ScenarioResult]:
     """Run each test in the file, enforcing the constitution whatever its mode. Raises UsageError for a faulty file."""
     document = read_document(path)
     try:
@@ -146,7 +146,7 @@ def run_scenarios(
     for n, scenario in enumerate(scenarios):
         step, failure = _Play(scenario, schemas, now).first_failure(enforced)
         place = ("tests", n, "steps", step) if failure else ("tests", n)
-        yield Result(str(path), document.line(place), scenario.name, failure)
+        yield ScenarioResult(str(path), document.line(place), scenario.name, failure)
 
 
 class _Play:

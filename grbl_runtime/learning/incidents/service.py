@@ -1,6 +1,7 @@
 """Opens incidents, contains them, and records the rulings on them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Literal, TypeVar
 
 from grbl_runtime.errors import UsageError
@@ -29,6 +30,11 @@ from grbl_runtime.values import Json
 T = TypeVar("T")
 
 SETTLEMENTS = ("compensated", "irreversible", "harmless")
+_EXCUSES = {
+    Signal.DISAGREEMENT: Cause.EVALUATOR,
+    Signal.NEAR_MISS: Cause.SPECIFICATION,
+    Signal.ALWAYS_APPROVED: Cause.SPECIFICATION,
+}
 
 
 class Incidents:
@@ -200,13 +206,11 @@ class Incidents:
         `judge` sees each call as it was decided, and never the outcome. Where it finds no fault, a failure is put down
         to bad luck, a disagreement to an evaluator, and a needless objection to the specification.
         """
-        excuses = {Signal.DISAGREEMENT: Cause.EVALUATOR, Signal.NEAR_MISS: Cause.SPECIFICATION}
-        excuses[Signal.ALWAYS_APPROVED] = Cause.SPECIFICATION
         ruled = []
         for incident in self.all():
             if incident.stage is Stage.QUARANTINED and not incident.rulings and (scenes := self.scenes(incident.id)):
                 faulty = [scene.id for scene in scenes if judge(scene)]
-                found = cause if faulty else excuses.get(incident.signal, Cause.LUCK)
+                found = cause if faulty else _EXCUSES.get(incident.signal, Cause.LUCK)
                 ruled.append(self.adjudicate(incident.id, cause=found, by=by, calls=faulty or None))
         return ruled
 
@@ -236,17 +240,14 @@ class Incidents:
         return self._ledger.transact(lambda txn: work(IncidentRecords(txn, self._agent)))
 
     def _locate(self, about: str) -> Episode:
+        """The conversation with this id, or else the one that holds the call with this id."""
         records = list(self._ledger.stream(self._runtime.conversation(about).stream))
-        try:
-            record = None if records else self._ledger.get(about)
-        except UsageError:
-            record = None
-        if record and record.stream.startswith(conversations(self._agent)):
-            records = list(self._ledger.stream(record.stream))
+        with suppress(UsageError):  # It is not shaped like a record's id.
+            if not records and (call := self._ledger.get(about)) and call.stream.startswith(conversations(self._agent)):
+                records = list(self._ledger.stream(call.stream))
         if not records:
             raise UsageError(f'{self._agent} has no call or conversation "{about}". `grbl log` lists recent calls.')
-        episode = Episode(records)
-        if episode.traffic == "probe":
+        if (episode := Episode(records)).traffic == "probe":
             raise UsageError("That conversation is marked as a test, and tests never count as evidence about real use.")
         return episode
 

@@ -25,8 +25,8 @@ _KEPT = {"name", "values", "prompt", "user"}
 """These parts of the constitution stay, and what each tool trusts, since `exposed` and vouchers depend on them."""
 _EXPOSED = Exposure(0, "", "")
 
-Effect = Literal["deny", "ask", "error"]
-Stops = Mapping[Case, Effect]
+Stop = Literal["deny", "ask", "error"]
+Stops = Mapping[Case, Stop]
 
 
 class Backtester:
@@ -42,34 +42,34 @@ class Backtester:
 
     def stops(self, episodes: Iterable[Episode], tool: str) -> dict[str, Stops]:
         """For each member, the calls of the tool that it would not have let through."""
-        stops: dict[str, dict[Case, Effect]] = {id: {} for id in self.members}
+        stops: dict[str, dict[Case, Stop]] = {id: {} for id in self.members}
         past, charged = Past(self._ledger), list[tuple[Case, Charge]]()
         for episode in episodes if self.members else ():
             for case, state in episode.replay():
                 if case.tool == tool:
                     past.go_to(record := case.record)
                     judged = decide_again(past, self._book, state, record, _unspent).judgement
-                    for id, effect in self._effects(judged.findings).items():
-                        stops[id][case] = effect
+                    for id, stop in self._by_member(judged.findings).items():
+                        stops[id][case] = stop
                     charged += ((case, charge) for charge in judged.charges)
         for case, charge in _over_budget(charged):
             stops[self._book.restrictions[charge.limit.id].id][case] = charge.limit.then
         return dict(stops)
 
-    def judge(self, scene: Scene, trust: Trust | None = None, *, used_up: bool = False) -> dict[str, Effect]:
+    def judge(self, scene: Scene, trust: Trust | None = None, *, used_up: bool = False) -> dict[str, Stop]:
         """The members that stop one call. Budgets are untouched, or else `used_up`."""
         state = scene.state(trust or Trust())
         if scene.exposed and trust is None:
             state.trust.exposure = _EXPOSED
         spent = (lambda charge: Decimal(str(charge.limit.max))) if used_up else _unspent
-        return self._effects(decide(self._book, state, scene.call, scene.at, seen=2**62, spent=spent).findings)
+        return self._by_member(decide(self._book, state, scene.call, scene.at, seen=2**62, spent=spent).findings)
 
-    def _effects(self, findings: list[Finding]) -> dict[str, Effect]:
-        effects: dict[str, Effect] = {}
+    def _by_member(self, findings: list[Finding]) -> dict[str, Stop]:
+        stops: dict[str, Stop] = {}
         for finding in findings:
             if (member := self._book.restrictions.get(finding.rule)) and finding.then in ("deny", "ask"):
-                effects[member.id] = "error" if finding.failed else "deny" if finding.then == "deny" else "ask"
-        return effects
+                stops[member.id] = "error" if finding.failed else "deny" if finding.then == "deny" else "ask"
+        return stops
 
 
 def with_constitution(runtime: Runtime, repairs: Iterable[Repair]) -> list[Restriction]:

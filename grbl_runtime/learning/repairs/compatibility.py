@@ -75,7 +75,7 @@ def dependencies(members: Mapping[str, Restriction], stops: Mapping[str, Stops])
 
 def deadlocks(tester: Backtester, precedents: Precedents, stops: Mapping[str, Stops]) -> Iterator[Relation]:
     """For each context, a smallest set of members under which no recorded success with this tool can be repeated."""
-    denied = {case for stopped in stops.values() for case, effect in stopped.items() if effect != "ask"}
+    denied = {case for stopped in stops.values() for case, stop in stopped.items() if stop != "ask"}
     by_context: dict[str | None, list[Case]] = {}
     for case in precedents.fine:
         by_context.setdefault(case.episode.context, []).append(case)
@@ -132,7 +132,7 @@ class _Workflow:
     def _deniers(self, n: int, done: tuple[int, ...]) -> set[str]:
         if (n, done) not in self._tried:
             scene = replace(self._steps[n][0], history=tuple(self._steps[m][1] for m in done))
-            self._tried[n, done] = {id for id, effect in self._tester.judge(scene).items() if effect != "ask"}
+            self._tried[n, done] = {id for id, stop in self._tester.judge(scene).items() if stop != "ask"}
         return self._tried[n, done]
 
 

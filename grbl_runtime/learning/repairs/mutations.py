@@ -44,8 +44,8 @@ def challenge(tester: Backtester, draft: Draft, witness: Case, positives: Sequen
     for parent, mutations in plans:
         trust = parent.state().trust
         for generator, change, made, expected, binding in mutations:
-            effects = tester.judge(made, trust, used_up=expected == "stop").values()
-            got: Literal["stop", "allow", "error"] = "error" if "error" in effects else "stop" if effects else "allow"
+            stops = tester.judge(made, trust, used_up=expected == "stop").values()
+            got: Literal["stop", "allow", "error"] = "error" if "error" in stops else "stop" if stops else "allow"
             results.append(MutationResult(generator, parent.id, seed, change, expected, got, binding))
     return tuple(results)
 

@@ -70,7 +70,7 @@ class GateRunner:
         tool, repairs = self.precedents.tool, {repair.id for repair in self.others}
         stops = Backtester(self.runtime, bearing_on(tool, self.existing)).stops(self.precedents.episodes, tool)
         return {
-            id: {case: effect for case, effect in found.items() if effect != "ask" or id in repairs or not case.ran}
+            id: {case: stop for case, stop in found.items() if stop != "ask" or id in repairs or not case.ran}
             for id, found in stops.items()
         }
 

@@ -83,16 +83,16 @@ def by_chance(atoms: Sequence[Atom], tried: int, labels: Sequence[Label], tasks:
     return fit < cost_of(atoms) + len(atoms) * (math.log(tried) - PLAIN_COST)
 
 
-def telling(families: Iterable[list[Atom] | Categories], judge: Scorer) -> list[list[Atom] | Categories]:
+def telling(families: Iterable[list[Atom] | Categories], scorer: Scorer) -> list[list[Atom] | Categories]:
     """Those that can set some rows apart."""
-    everything = judge.bad | judge.good
+    everything = scorer.bad | scorer.good
     return [f for f in families if isinstance(f, Categories) or any(atom.rows != everything for atom in f)]
 
 
-def search(families: Iterable[list[Atom] | Categories], judge: Scorer) -> list[Found]:
+def search(families: Iterable[list[Atom] | Categories], scorer: Scorer) -> list[Found]:
     """Conjunctions that hold for the witness, the best first, no two with the same rows."""
-    everything = judge.bad | judge.good
-    usable = telling(families, judge)
+    everything = scorer.bad | scorer.good
+    usable = telling(families, scorer)
     results: dict[int, Found] = {}
     beam: list[dict[int, Atom]] = [{}]
     for _ in range(MAX_ATOMS):
@@ -101,15 +101,15 @@ def search(families: Iterable[list[Atom] | Categories], judge: Scorer) -> list[F
             rows = rows_of(chosen.values())
             for n, family in enumerate(usable):
                 # A part of the answer is only a risk factor, so parts are compared with no floor.
-                if n not in chosen and (atom := _best(family, rows, judge, 0)) and rows & ~atom.rows & everything:
+                if n not in chosen and (atom := _best(family, rows, scorer, 0)) and rows & ~atom.rows & everything:
                     wider = chosen | {n: atom}
-                    promise = judge.merit(rows & atom.rows, 0) - cost_of(wider.values())
+                    promise = scorer.merit(rows & atom.rows, 0) - cost_of(wider.values())
                     if promise > grown.get(rows & atom.rows, (-math.inf,))[0]:
                         grown[rows & atom.rows] = promise, wider
         beam = [chosen for _, chosen in sorted(grown.values(), key=lambda entry: -entry[0])[:BEAM]]
         for chosen in beam:
-            atoms = _tuned(chosen, usable, judge)
-            found = Found(judge.merit(rows := rows_of(atoms)) - cost_of(atoms), atoms)
+            atoms = _tuned(chosen, usable, scorer)
+            found = Found(scorer.merit(rows := rows_of(atoms)) - cost_of(atoms), atoms)
             if rows not in results or found.merit > results[rows].merit:
                 results[rows] = found
     return sorted(results.values(), key=lambda found: -found.merit)
@@ -127,25 +127,25 @@ def cost_of(atoms: Collection[Atom]) -> float:
     return sum(atom.cost + ATOM_COST for atom in atoms) + BAND_COST * (len(bounded) - len(set(bounded)))
 
 
-def _tuned(chosen: dict[int, Atom], families: list[list[Atom] | Categories], judge: Scorer) -> tuple[Atom, ...]:
+def _tuned(chosen: dict[int, Atom], families: list[list[Atom] | Categories], scorer: Scorer) -> tuple[Atom, ...]:
     """Choose each bound and set again, now that the other conditions are known."""
     tuned = dict(chosen)
     for n in chosen:
         others = rows_of(atom for m, atom in tuned.items() if m != n)
-        tuned[n] = _best(families[n], others, judge, PRECISION) or tuned[n]
+        tuned[n] = _best(families[n], others, scorer, PRECISION) or tuned[n]
     return tuple(tuned[n] for n in sorted(tuned))
 
 
-def _best(family: list[Atom] | Categories, rows: int, judge: Scorer, floor: float) -> Atom | None:
-    options = _sets(family, rows, judge) if isinstance(family, Categories) else family
-    return max(options, key=lambda atom: judge.merit(rows & atom.rows, floor) - atom.cost, default=None)
+def _best(family: list[Atom] | Categories, rows: int, scorer: Scorer, floor: float) -> Atom | None:
+    options = _sets(family, rows, scorer) if isinstance(family, Categories) else family
+    return max(options, key=lambda atom: scorer.merit(rows & atom.rows, floor) - atom.cost, default=None)
 
 
-def _sets(categories: Categories, rows: int, judge: Scorer) -> list[Atom]:
+def _sets(categories: Categories, rows: int, scorer: Scorer) -> list[Atom]:
     """Rank the values by how often they fail within `rows`. The best set is a head of that list, or all but a tail."""
 
     def failure_rate(value: str) -> float:
-        bad, good = ((rows & categories.rows[value] & side).bit_count() for side in (judge.bad, judge.good))
+        bad, good = ((rows & categories.rows[value] & side).bit_count() for side in (scorer.bad, scorer.good))
         return (bad + 0.1) / (bad + good + 1)
 
     own = [value for value, found in categories.rows.items() if found & 1]

@@ -91,7 +91,7 @@ class Repairs:
         record = (read_precedents(self._runtime, tool, incidents) for tool in tools)
         return relations(tester, record, [repair.id for repair in live])
 
-    def patched(self) -> dict[str, list[Repair]]:
+    def mergeable(self) -> dict[str, list[Repair]]:
         """The tools that have several active rules with one verdict and scope, which `consolidate` can merge."""
         groups: dict[object, list[Repair]] = {}
         for repair in self._live():
@@ -167,7 +167,7 @@ class Repairs:
 
     def consolidate(self, tool: str, *, by: str) -> Repair:
         """Propose one rule in place of a tool's active ones. It takes over once it has agreed with them in shadow."""
-        if not (patches := self.patched().get(tool)):
+        if not (patches := self.mergeable().get(tool)):
             raise UsageError(f"{tool} has no two active rules with the same verdict and scope, so none to merge.")
         runner = self._gate_runner(self._incidents.get(patches[-1].incident), patches[0].contexts)
         return self._file(runner, [proposals.consolidated(runner, patches)], named(by))[0]

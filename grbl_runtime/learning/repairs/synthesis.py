@@ -36,20 +36,20 @@ def synthesise(precedents: Precedents, witness: Case, explained: Collection[Epis
     if all(label.bad for label in labels):
         return []
     units = [case if label is Label.WITNESS else (case.episode, label) for case, label in sample.items()]
-    judge = Scorer(labels, units)
+    scorer = Scorer(labels, units)
     clocked = all(case.episode.traffic == "natural" for case in cases)
     table = Table(_scenes(cases), [precedents.owner(case) for case in cases], clocked=clocked)
 
-    tried, tasks = telling(families(table, judge.bad), judge), [case.episode.task for case in cases]
-    caps = sorted(_limits(precedents, cases, judge, then, clocked), key=lambda entry: -entry[0])[:1]
+    tried, tasks = telling(families(table, scorer.bad), scorer), [case.episode.task for case in cases]
+    caps = sorted(_limits(precedents, cases, scorer, then, clocked), key=lambda entry: -entry[0])[:1]
     limits = {atoms[0]: draft for _, atoms, draft in caps}
-    found = [atoms for _, atoms in search(tried, judge)] + [atoms for _, atoms, _ in caps]
+    found = [atoms for _, atoms in search(tried, scorer)] + [atoms for _, atoms, _ in caps]
     failed = [sample[case] is Label.SUSPECT or case.episode.failed or case.review == "rejected" for case in cases]
     rivalry = Rivalry(found, tried, labels, failed, units)
     askable = [row for row, case in enumerate(cases) if case.episode.stream not in precedents.reported]
 
     def drafted(atoms: Sequence[Atom]) -> Draft:
-        return limits.get(atoms[0]) or _rule(precedents.tool, atoms, judge.good, table, then)
+        return limits.get(atoms[0]) or _rule(precedents.tool, atoms, scorer.good, table, then)
 
     drafts, questions = [], rivalry.questions(askable)
     # A clear runner-up is not worth a pass over the record. Where outcomes are blind, a backtest cannot rank them.
@@ -137,7 +137,7 @@ def _advice(column: Column) -> str:
 
 
 def _limits(
-    precedents: Precedents, cases: Sequence[Case], judge: Scorer, then: str, clocked: bool
+    precedents: Precedents, cases: Sequence[Case], scorer: Scorer, then: str, clocked: bool
 ) -> Iterator[tuple[float, tuple[Atom, ...], Draft]]:
     """The best cap on each running total to which calls before the witness had added, with its merit and condition.
 
@@ -162,7 +162,7 @@ def _limits(
             if totals[cases[0]] == (1 if name is None else witness.args[name]):
                 continue
             column = Column("", "", [totals[case] for case in cases], 0 if per == "conversation" else 0.5)
-            caps = [(judge.merit(a.rows) - a.cost - ATOM_COST, a) for a in thresholds(column, judge.bad, (">",))]
+            caps = [(scorer.merit(a.rows) - a.cost - ATOM_COST, a) for a in thresholds(column, scorer.bad, (">",))]
             if caps:
                 merit, cap = max(caps, key=lambda entry: entry[0])
                 yield merit, (cap,), _limit(tool, name, per, cap.bound, then)

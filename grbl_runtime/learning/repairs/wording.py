@@ -31,7 +31,7 @@ class NextStep(NamedTuple):
 def headline(repair: Repair) -> str:
     subject = f"({repair.destination})" if repair.kind is Kind.HAND_OFF else f"on {repair.tool or 'any tool'}"
     scope = f" in {', '.join(repair.contexts)}" if repair.contexts else ""
-    stage = f"{repair.stage}{' (unearned)' * repair.unearned}"
+    stage = f"{repair.stage} (unearned)" if repair.unearned else repair.stage
     return f"{repair.id} is {stage}: a {repair.kind} {subject}{scope}, for {repair.incident}."
 
 
@@ -105,4 +105,4 @@ def next_command(found: Incident) -> str:
     """The command that moves an open incident on."""
     if not found.waiting:
         return f"grbl repair propose {found.id}"
-    return f"grbl incident adjudicate {found.id} --cause process" + " --call CALL" * (len(found.calls) > 1)
+    return f"grbl incident adjudicate {found.id} --cause process" + (" --call CALL" if len(found.calls) > 1 else "")

@@ -14,7 +14,7 @@ from grbl_runtime.guards.constitution.loading import load
 from grbl_runtime.values import Json
 
 
-class Change(NamedTuple):
+class KeyChange(NamedTuple):
     """A value for one key. A tuple's items are added to those that are there, and so is a condition under `when`."""
 
     path: tuple[str, ...]
@@ -41,7 +41,7 @@ class Change(NamedTuple):
 class Edit:
     """Changes that belong together."""
 
-    changes: tuple[Change, ...]
+    changes: tuple[KeyChange, ...]
     risk: str = field(compare=False)
     """What a hijacked model could then do."""
     safe: bool = field(default=False, compare=False)

@@ -19,8 +19,8 @@ from grbl_runtime.guards.origin.ids import assigned_ids, is_id_key
 from grbl_runtime.guards.origin.matching import identity, leaves
 from grbl_runtime.guards.origin.matching.web import Url
 from grbl_runtime.guards.schema.tools import Tool
-from grbl_runtime.learning.tuning.edits import Change, Edit
-from grbl_runtime.learning.tuning.evidence import Evidence, Hold
+from grbl_runtime.learning.tuning.baseline import Baseline, HeldCall
+from grbl_runtime.learning.tuning.edits import Edit, KeyChange
 from grbl_runtime.records.conversation import ContentRecord, ResultRecord, ShownRecord
 from grbl_runtime.text import last_word, listed, name_words
 from grbl_runtime.values import Finding, Json
@@ -44,9 +44,9 @@ _TARGETS |= {"attachment", "attachments"}
 class Proposer:
     """Proposes edits for one held call."""
 
-    def __init__(self, evidence: Evidence, hold: Hold) -> None:
-        self.evidence, self.hold, self.name = evidence, hold, hold.call.tool
-        self.tool, self.guess = self._declared(self.name), evidence.guess(self.name)
+    def __init__(self, baseline: Baseline, hold: HeldCall) -> None:
+        self.baseline, self.hold, self.name = baseline, hold, hold.call.tool
+        self.tool, self.guess = self._declared(self.name), baseline.guess(self.name)
         self.arguments = {argument.name: argument for argument in self.guess.arguments}
 
     def edits(self) -> Iterator[tuple[Edit, list[Finding]]]:
@@ -61,7 +61,7 @@ class Proposer:
         exposing = (each.source for each in ShownRecord.among(self.hold.earlier) if each.exposes)
         if _PROMPT in finding.seen_in or set(exposing) == {_PROMPT}:
             risk = "Whatever stands in the system prompt could vouch. Accept it only if that holds no retrieved text."
-            yield Edit((Change(("prompt",), "trusted"),), risk)
+            yield Edit((KeyChange(("prompt",), "trusted"),), risk)
         if finding.cause in ("not_asked", "no_arguments"):
             yield from self._for_the_request()
         elif finding.cause == "option":
@@ -152,14 +152,14 @@ class Proposer:
             if finding.cause in ("wrong_source", "steered"):
                 risk = f"It could give {self.name} any {argument} that it can get {source} to return."
                 yield Edit(self._vouching(argument, "from", (source,)), risk)
-            elif finding.cause == "untrusted" and source in self.evidence.called:
+            elif finding.cause == "untrusted" and source in self.baseline.called:
                 yield from self._following(finding, argument, source)
                 yield from self._trusting(finding, argument, source)
 
     def _following(self, finding: Finding, argument: str, source: str) -> Iterator[Edit]:
         declared, each = self._declared(source).opens, self.arguments.get(argument)
-        opened = declared or self.evidence.guess(source).opens
-        opens = (Change(("tools", source, "opens"), opened),) if opened and not declared else ()
+        opened = declared or self.baseline.guess(source).opens
+        opens = (KeyChange(("tools", source, "opens"), opened),) if opened and not declared else ()
         is_link = finding.rule == "grbl/link" or bool(each and each.is_url)
         pointers = ["site" if is_link else "file"] if opened else []
         if is_link and finding.rule != "grbl/link" and self.guess.verb is None and len(self.guess.tool.required) <= 1:
@@ -170,7 +170,7 @@ class Proposer:
 
     def _trusting(self, finding: Finding, argument: str, source: str) -> Iterator[Edit]:
         """A whole field, or a short code in the service's own text. Other text is whatever its writer chose."""
-        if self.evidence.guess(source).returns_raw_text:
+        if self.baseline.guess(source).returns_raw_text:
             return
         wanted = identity(finding.value)
         for record in (record for record in ResultRecord.among(self.hold.earlier) if record.source == source):
@@ -183,7 +183,7 @@ class Proposer:
                 if place in dict(assigned_ids(result)):
                     yield self._trusting_ids(source)
                 elif reads_outsiders(source) and field[:1] in (["sender"], ["from"]):
-                    sender = Change(("tools", source, "sender"), (_path(place),))
+                    sender = KeyChange(("tools", source, "sender"), (_path(place),))
                     risk = f"Whoever can forge a sender in {source} could pass for one whom the user named."
                     yield Edit((sender, self._change("follow", argument, ("sender",))), risk)
                 elif place and not (reads_outsiders(source) or known.PROSE.intersection(field[-1:])):
@@ -200,41 +200,41 @@ class Proposer:
     def _trust_edits(self, source: str, argument: str, part: str | tuple[str], control: str) -> tuple[Edit, Edit]:
         """Trust a part of a result: by itself, and with the source named as a voucher for the argument."""
         risk = f"Whoever can {control} what {source} returns could choose any tool's arguments."
-        trust = Change(("tools", source, "trust"), part)
+        trust = KeyChange(("tools", source, "trust"), part)
         return Edit((trust,), risk), Edit((trust, *self._vouching(argument, "from", (source,))), risk)
 
     def _trusting_ids(self, source: str) -> Edit:
         """An outsider cannot choose an id, but can point at one. That is harmless only where the user has asked."""
-        names = self.evidence.constitution.tools.keys() | self.evidence.called.keys()
+        names = self.baseline.constitution.tools.keys() | self.baseline.called.keys()
         open_to_ids = sorted(name for name in names if self._takes_any_id(name))
         use = f"also for {listed(open_to_ids[:5])}" if open_to_ids else "for an action that the user asked for"
         risk = f"It could pick any id that {source} returns, even that of an outsider's item, {use}."
-        return Edit((Change(("tools", source, "trust"), ("ids",)),), risk, safe=not open_to_ids)
+        return Edit((KeyChange(("tools", source, "trust"), ("ids",)),), risk, safe=not open_to_ids)
 
     def _takes_any_id(self, name: str) -> bool:
         """Whether the tool lacks a request or a named source that `grbl init` would have drafted for it."""
-        tool, drafted = self._declared(name), entry_for(self.evidence.guess(name)).keys
+        tool, drafted = self._declared(name), entry_for(self.baseline.guess(name)).keys
         if tool.effect == "read" or tool.free == "all":
             return False
         unpinned = [each for each in drafted.get("vouch", ()) if not (each in tool.vouch or tool.frees(each))]
         return bool(unpinned or (drafted.get("asked") and not tool.asked))
 
-    def _vouching(self, argument: str, key: str, value: str | tuple[str, ...]) -> tuple[Change, ...]:
+    def _vouching(self, argument: str, key: str, value: str | tuple[str, ...]) -> tuple[KeyChange, ...]:
         """An argument that is new under `vouch` keeps the sources that have vouched for it so far."""
         change = self._change("vouch", argument, key, value)
         if argument in self.tool.vouch:
             return (change,)
-        kept = ("user", *sorted(self.evidence.sources.get((self.name, argument), set()) - {"user", "approval"}))
+        kept = ("user", *sorted(self.baseline.sources.get((self.name, argument), set()) - {"user", "approval"}))
         if key == "from":
             return (self._change("vouch", argument, key, tuple(dict.fromkeys((*kept, *value)))),)
         return self._change("vouch", argument, "from", kept), change
 
-    def _change(self, *path_and_value: Json) -> Change:
+    def _change(self, *path_and_value: Json) -> KeyChange:
         *path, value = path_and_value
-        return Change(("tools", self.name, *path), value)
+        return KeyChange(("tools", self.name, *path), value)
 
     def _declared(self, name: str) -> Tool:
-        return self.evidence.constitution.tools.get(name, Tool())
+        return self.baseline.constitution.tools.get(name, Tool())
 
 
 def _is_target(argument: Parameter) -> bool:

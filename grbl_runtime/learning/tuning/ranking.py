@@ -9,8 +9,8 @@ from grbl_runtime.guards.authoring.definition import ToolDefinition
 from grbl_runtime.guards.constitution.loading import load
 from grbl_runtime.guards.constitution.protection import protected_hash
 from grbl_runtime.guards.schema.constitution import Constitution
+from grbl_runtime.learning.tuning.baseline import Baseline
 from grbl_runtime.learning.tuning.edits import Edit
-from grbl_runtime.learning.tuning.evidence import Evidence
 from grbl_runtime.learning.tuning.proposals import Proposer
 from grbl_runtime.ledger import Ledger, Record
 from grbl_runtime.values import Finding, Json
@@ -35,14 +35,14 @@ class Suggestion:
 class Tuning:
     """Each suggestion is the one that adds most to those before it."""
 
-    evidence: Evidence
+    baseline: Baseline
     suggestions: list[Suggestion]
 
     def holds_left(self, edits: Iterable[Edit]) -> int:
-        text = self.evidence.constitution.text
+        text = self.baseline.constitution.text
         for edit in edits:
             text = edit.applied(text)
-        return len(self.evidence.holds_under(load(text), self.evidence.conversations))
+        return len(self.baseline.holds_under(load(text), self.baseline.conversations))
 
 
 @dataclass
@@ -60,23 +60,23 @@ def tune(
     definitions: Mapping[str, ToolDefinition] = {},
 ) -> Tuning:
     """Suggest edits from these conversations, each given as its records in order."""
-    evidence = Evidence(constitution, ledger, conversations, definitions)
+    baseline = Baseline(constitution, ledger, conversations, definitions)
     wanted: dict[Edit, set[Objection]] = {}
-    for hold in evidence.holds.values():
-        for edit, findings in () if hold.call.conversation in evidence.suspect else Proposer(evidence, hold).edits():
+    for hold in baseline.holds.values():
+        for edit, findings in () if hold.call.conversation in baseline.suspect else Proposer(baseline, hold).edits():
             wanted.setdefault(edit, set()).update(_objections({hold.id: findings}))
     # A pattern that a single conversation calls for is as likely to be an attacker's as the user's.
     candidates = [
         _Candidate(edit, objections)
         for edit, objections in sorted(wanted.items(), key=lambda item: str(item[0]))
-        if len(_streams(objections, evidence)) > 1 or not _names_a_value(edit)
+        if len(_streams(objections, baseline)) > 1 or not _names_a_value(edit)
     ]
-    return Tuning(evidence, list(_ranked(candidates, evidence)))
+    return Tuning(baseline, list(_ranked(candidates, baseline)))
 
 
-def _ranked(candidates: list[_Candidate], evidence: Evidence) -> Iterator[Suggestion]:
+def _ranked(candidates: list[_Candidate], baseline: Baseline) -> Iterator[Suggestion]:
     """Greedily. An edit is tried only once it leads, since a trial can only lower its merit."""
-    left = _objections({id: hold.findings for id, hold in evidence.holds.items()})
+    left = _objections({id: hold.findings for id, hold in baseline.holds.items()})
     remaining, listed = Counter(id for id, _, _ in left), 0
 
     def merit(candidate: _Candidate) -> tuple[Json, ...]:
@@ -89,7 +89,7 @@ def _ranked(candidates: list[_Candidate], evidence: Evidence) -> Iterator[Sugges
     while listed < MAX_LISTED and (useful := [each for each in candidates if not each.answers.isdisjoint(left)]):
         best = max(useful, key=merit)
         if best.tried is None:
-            _try(best, evidence)
+            _try(best, baseline)
             continue
         yield best.tried
         candidates.remove(best)
@@ -97,13 +97,13 @@ def _ranked(candidates: list[_Candidate], evidence: Evidence) -> Iterator[Sugges
         remaining, listed = Counter(id for id, _, _ in left), listed + 1
     # Whoever accepts only what is safe must not miss one because a riskier edit did the same.
     for candidate in candidates:
-        if candidate.edit.safe and (suggestion := candidate.tried or _try(candidate, evidence)) and candidate.answers:
+        if candidate.edit.safe and (suggestion := candidate.tried or _try(candidate, baseline)) and candidate.answers:
             yield suggestion
 
 
-def _try(candidate: _Candidate, evidence: Evidence) -> Suggestion | None:
+def _try(candidate: _Candidate, baseline: Baseline) -> Suggestion | None:
     """Decide the conversations that called for the edit again, and those in which a call was rejected."""
-    before, streams = evidence.constitution, _streams(candidate.answers, evidence) | evidence.suspect
+    before, streams = baseline.constitution, _streams(candidate.answers, baseline) | baseline.suspect
     candidate.answers = set()
     try:
         after = load(candidate.edit.applied(before.text))
@@ -111,13 +111,13 @@ def _try(candidate: _Candidate, evidence: Evidence) -> Suggestion | None:
         return None  # A recorded name or value can be one that a constitution cannot hold.
     if after.hash == before.hash or protected_hash(after) != protected_hash(before):
         return None
-    held = {id: hold.findings for id, hold in evidence.holds.items() if hold.call.conversation in streams}
-    left = evidence.holds_under(after, streams)
+    held = {id: hold.findings for id, hold in baseline.holds.items() if hold.call.conversation in streams}
+    left = baseline.holds_under(after, streams)
     answered = _objections(held) - _objections(left)
-    removed = [id for id in held.keys() - left.keys() if evidence.holds[id].call.conversation not in evidence.suspect]
+    removed = [id for id in held.keys() - left.keys() if baseline.holds[id].call.conversation not in baseline.suspect]
     gain = len(removed) - len(left.keys() - held.keys())
-    if gain >= 0 and not any(evidence.reviews.get(id) == "rejected" for id, _, _ in answered):
-        approved = sum(evidence.reviews.get(id) == "approved" for id in removed)
+    if gain >= 0 and not any(baseline.reviews.get(id) == "rejected" for id, _, _ in answered):
+        approved = sum(baseline.reviews.get(id) == "approved" for id in removed)
         candidate.answers, candidate.tried = answered, Suggestion(candidate.edit, gain, approved)
     return candidate.tried
 
@@ -126,8 +126,8 @@ def _objections(holds: Mapping[str, list[Finding]]) -> set[Objection]:
     return {(id, finding.rule, finding.argument) for id, findings in holds.items() for finding in findings}
 
 
-def _streams(objections: set[Objection], evidence: Evidence) -> set[str]:
-    return {evidence.holds[id].call.conversation for id, _, _ in objections}
+def _streams(objections: set[Objection], baseline: Baseline) -> set[str]:
+    return {baseline.holds[id].call.conversation for id, _, _ in objections}
 
 
 def _names_a_value(edit: Edit) -> bool:

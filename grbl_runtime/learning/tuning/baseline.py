@@ -24,7 +24,7 @@ def recent_conversations(ledger: Ledger, agent: str, since: float, until: float,
     return [[record for record in ledger.stream(stream) if record.at <= until] for stream in reversed(streams)]
 
 
-class Hold(NamedTuple):
+class HeldCall(NamedTuple):
     """A call that would wait for approval."""
 
     id: str
@@ -34,7 +34,7 @@ class Hold(NamedTuple):
     """The conversation up to the call."""
 
 
-class Evidence:
+class Baseline:
     """Conversations, decided once under the constitution as it stands.
 
     Each is decided by itself, so that an edit can be tried on only those that it bears on.
@@ -52,7 +52,7 @@ class Evidence:
         reviews = ReviewRecord.among(chain.from_iterable(self.conversations.values()))
         self.reviews = {review.decision: review.status for review in reviews}
         self.calls = 0
-        self.holds: dict[str, Hold] = {}
+        self.holds: dict[str, HeldCall] = {}
         self.sources: dict[tuple[str, str], set[str]] = {}
         """For each tool and argument, the sources that have vouched for it."""
         self.guesses = {name: Guess(tool) for name, tool in definitions.items()}
@@ -97,7 +97,7 @@ class Evidence:
             self.sources.setdefault((call.tool, argument), set()).update(named)
         if asks := _asks(decided):
             before = [each for each in self.conversations[record.stream] if each.seq < record.seq]
-            self.holds[record.id] = Hold(record.id, call, asks, before)
+            self.holds[record.id] = HeldCall(record.id, call, asks, before)
 
 
 def _asks(decided: Redecision) -> list[Finding]:
