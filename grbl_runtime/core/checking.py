@@ -16,8 +16,8 @@ from grbl_runtime.core.steps import Cancelled, Steps, step
 from grbl_runtime.guards.deciding import Judgement, strictest
 from grbl_runtime.guards.holds import settle
 from grbl_runtime.guards.inputs import Unreadable, exact
-from grbl_runtime.guards.judging import actions, judge_call, note_store_write
-from grbl_runtime.guards.origin.trust import Exposure
+from grbl_runtime.guards.judging import actions, denies, judge_call, note_store_write
+from grbl_runtime.guards.rules.history import Step
 from grbl_runtime.guards.rules.limits import budget_for, spend
 from grbl_runtime.guards.rules.rulebook import UNDECLARED, Rulebook
 from grbl_runtime.guards.secrets.masking import masked
@@ -32,7 +32,15 @@ _ALLOW, _ASK = Verdict.ALLOW, Verdict.ASK
 
 
 class Check:
-    """One proposed call on its way to a capsule."""
+    """One proposed call on its way to a capsule.
+
+    Unless it `resumes`, a call id that was allowed and has no result yet makes a second call. One that is `imported`
+    has already run elsewhere, as in a transcript.
+    """
+
+    _refusal: Finding | None = None
+    _digest: str | None = None
+    _repeated = _only_objections = False
 
     def __init__(
         self,
@@ -47,19 +55,7 @@ class Check:
         pauses: bool = False,
         run: Reading | None = None,
     ) -> None:
-        self.chat, self._run, self._pauses = chat, run, pauses
-        self.resumes = resumes
-        """Whether a call id that was allowed and has no result yet is that same call again, or a second one."""
-        self._imported = imported
-        """The call has already run elsewhere, as in a transcript."""
-        self._refusal: Finding | None = None
-        self._digest: str | None = None
-        self._system: dict[str, Json] = {}
-        self._exposure: Exposure | None = None
-        self._tool = UNDECLARED
-        self._repeated = self._only_objections = False
-        self._first = True
-        """No earlier check has let this very call start."""
+        self.chat, self._run, self._pauses, self._resumes, self._imported = chat, run, pauses, resumes, imported
         try:
             if not (isinstance(tool, str) and 0 < len(tool) <= MAX_NAME and tool.isprintable()):
                 tool = "(unreadable)"
@@ -129,35 +125,28 @@ class Check:
         book, state = chat.book_and_state(txn)
         # The state shows nothing of this transaction, so a turn that shares it is taken into account by hand.
         turn = self._run.add_waiting_turn(txn) if self._run else None
-        seen, earlier, self._system = state.seq, None, turn.system if turn else state.system
+        self._system = turn.system if turn else state.system
         if turn and turn.system != state.system:
             call = call._replace(system=turn.system)
-        if call.call_id is not None:
-            seen, last = seen if turn else state.seen_by(call.call_id, self.digest), state.by_call.get(call.call_id)
-            if last and last.digest == self.digest and not last.ended and (self.resumes or last.paused):
-                earlier = None if self._imported else last
-        unstarted = state.unstarted.get(self.digest) if state.unstarted and not self._imported else None
-        if unstarted and in_term(unstarted.at, unstarted.expires, now) and not state.steps[unstarted.decision].ended:
-            earlier = earlier or state.steps[unstarted.decision]
-        self._first = not earlier or bool(unstarted and unstarted.decision == earlier.id)
+        seen = state.seq if turn or call.call_id is None else state.seen_by(call.call_id, self.digest)
+        earlier, self._first = None, True  # It is the first if no earlier check has let this very call start.
+        if (call.call_id in state.by_call or state.unstarted) and not self._imported:
+            earlier, self._first = self._earlier(state, now)
         self._exposure, self._tool = state.trust.exposed(seen), book.plan(call.tool).tool
 
         if self._refusal:
             judgement = Judgement([self._refusal], {}, False, [])
         else:
-            agent = chat.runtime.name
-            spent = None if earlier else lambda charge: budget_for(txn, agent, charge).spent(now)
+            spent = None if earlier else lambda charge: budget_for(txn, chat.runtime.name, charge).spent(now)
             judgement = judge_call(txn, book, state, call, seen, spent)
-        if self._trespass and not any(each.then == "deny" and each.enforced for each in judgement.findings):
-            judgement.findings.append(self._trespass)
         findings = judgement.findings
+        if self._trespass and not denies(findings):
+            findings.append(self._trespass)
         holds = state.holds.about(self.digest, call.call_id, now, state.user_spoke) if state.holds.by_id else []
-        if not (findings or holds or earlier):
-            return self._capsule(txn, book, state, seen, judgement, _ALLOW, _ALLOW, {})
+        if self._imported or not (findings or holds or earlier):
+            return self._capsule(txn, book, state, seen, judgement, _ALLOW)
 
         verdict = strictest(finding for finding in findings if finding.enforced)
-        if self._imported:
-            return self._capsule(txn, book, state, seen, judgement, _ALLOW, strictest(findings), {"imported": True})
         if earlier and verdict is not Verdict.DENY:
             if (earlier.paused or self._first) and not self._only_objections:
                 chat.add(txn, ResumedRecord(decision=earlier.id, call_id=call.call_id if self._first else None))
@@ -166,8 +155,18 @@ class Check:
         if repeats:
             self._repeated = True
             return Decision(repeats, _ASK, call.tool, call.args, tuple(findings), strictest(findings))
-        judgement = judgement._replace(findings=findings)
-        return self._capsule(txn, book, state, seen, judgement, verdict, strictest(findings), fields)
+        judgement.findings = findings
+        return self._capsule(txn, book, state, seen, judgement, verdict, fields)
+
+    def _earlier(self, state: ConversationState, now: float) -> tuple[Step | None, bool]:
+        """The allowed call that this one goes on with, if any, and whether its tool is yet to start."""
+        last = None if self.call.call_id is None else state.by_call.get(self.call.call_id)
+        goes_on = last and last.digest == self.digest and not last.ended and (self._resumes or last.paused)
+        earlier = last if goes_on else None
+        unstarted = state.unstarted.get(self.digest)
+        if unstarted and in_term(unstarted.at, unstarted.expires, now) and not state.steps[unstarted.decision].ended:
+            earlier = earlier or state.steps[unstarted.decision]
+        return earlier, not earlier or bool(unstarted and unstarted.decision == earlier.id)
 
     def _capsule(
         self,
@@ -177,17 +176,18 @@ class Check:
         seen: int,
         judgement: Judgement,
         verdict: Verdict,
-        observed: Verdict,
-        fields: dict[str, Json],
+        fields: dict[str, Json] | None = None,
     ) -> Decision:
-        chat, call = self.chat, self.call
-        findings, vouchers, unvouched, charges, effect = judgement
+        chat, call, findings = self.chat, self.call, judgement.findings
+        observed = strictest(findings) if findings else _ALLOW
         if self._only_objections and verdict is _ALLOW:
             return Decision("", verdict, call.tool, call.args, tuple(findings), observed)
         schema = chat.runtime.schemas.stored(call.schema)
         record = DecisionRecord(
+            principal=chat.identity.get("principal"),
+            context=chat.context,
             tool=call.tool,
-            effect=effect or self._tool.effect,
+            effect=judgement.effect or self._tool.effect,
             verdict=verdict,
             constitution=book.constitution.hash,
             seen=seen,
@@ -196,29 +196,31 @@ class Check:
             schema=schema.digest,
             call_id=call.call_id,
             digest=self.digest if call.call_id is not None or verdict is _ASK else None,
-            **chat.identity,
-            **fields,
+            imported=self._imported,
         )
         if exposure := self._exposure:
-            record.exposed, record.unvouched = ExposedBy(exposure.record, exposure.source), unvouched
+            record.exposed, record.unvouched = ExposedBy(exposure.record, exposure.source), judgement.unvouched
         if self._span is not INVALID_SPAN and (context := self._span.get_span_context()).is_valid:
             record.trace, record.span = f"{context.trace_id:032x}", f"{context.span_id:016x}"
         details = chat.details
         if schema.digest and schema.digest not in state.schemas:
             details += b',"schema":%b' % schema.serialised
-        if findings or vouchers:
+        if findings or judgement.vouchers:
             reasons = masked(chat.ledger, [finding._asdict() for finding in findings])[1] if findings else b"[]"
-            details += b',"findings":%b,"vouchers":%b' % (reasons, orjson.dumps(vouchers))
+            details += b',"findings":%b,"vouchers":%b' % (reasons, orjson.dumps(judgement.vouchers))
         if findings:
             record.observed, record.rules = observed, actions(findings)
-        record = chat.add(txn, record, b'{"args":%b%b}' % (self._serialised, details))
+        payload = b'{"args":%b%b}' % (self._serialised, details)
+        record = chat.add(txn, record.replace(**fields) if fields else record, payload)
 
         if verdict is _ALLOW:
             txn.durable = record.effect != "read" and not self._imported
             if not self._imported or chat.runtime.rehearsing:
-                for charge in () if self._imported and observed is Verdict.DENY and book.enforcing else charges:
-                    spend(txn, chat.runtime.name, charge, record.id)
-                note_store_write(txn, book, state, call, record)
+                if not (self._imported and observed is Verdict.DENY and book.enforcing):
+                    for charge in judgement.charges:
+                        spend(txn, chat.runtime.name, charge, record.id)
+                if self._tool.store:
+                    note_store_write(txn, book, state, call, record)
         return Decision(record.id, verdict, call.tool, call.args, tuple(findings), observed)
 
 

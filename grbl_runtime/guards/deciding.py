@@ -7,7 +7,8 @@ denies.
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.origin.commands import as_called
@@ -23,7 +24,7 @@ from grbl_runtime.guards.state import ConversationState
 from grbl_runtime.values import Action, Call, Finding, Json, Verdict
 
 
-class Judgement(NamedTuple):
+class Judgement(Struct):
     findings: list[Finding]
     vouchers: dict[str, Json]
     unvouched: bool

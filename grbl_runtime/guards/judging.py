@@ -6,7 +6,8 @@ Live checks and replays both go through these, which is why a call that is decid
 from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from grbl_runtime.guards.deciding import Judgement, decide, scope_for, screen
 from grbl_runtime.guards.origin.grants import grants_to, still_granted
@@ -24,9 +25,10 @@ from grbl_runtime.values import Action, Call, Finding, Json, Origin
 
 CHANNELS = {"user message": (Origin.USER, "user"), "system prompt": (Origin.OPERATOR, "operator")}
 """The sources under which `label_content` records a channel that is not trusted, with what each came as."""
+_NO_GROUNDS = frozenset[str]()
 
 
-class JudgedResult(NamedTuple):
+class JudgedResult(Struct, frozen=True):
     record: ResultRecord
     findings: list[Finding]
     value: Json = None
@@ -87,16 +89,16 @@ def judge_result(
     # A tool that recalled an untrusted memory while it ran may be passing it on.
     recall = state.latest.get("untrusted-recall")
     believed = not (failed or (recall and recall.seq > step.seq))
-    untrusted, secret, grounds = Writes()
+    hidden, serialised = mask(value)
+    record = ResultRecord(decision=step.id, source=call.tool, status="error" if failed else "ok", secret=tool.secret)
+    if findings:
+        record.rules = actions(findings)
+    untrusted, grounds, trusted = None, _NO_GROUNDS, None
     if tool.store:
         scope = scope_for(book, state, call, txn.now, state.seq)
         untrusted, secret, grounds = writes_read(txn, book.constitution, tool.store, scope)
-    hidden, serialised = mask(value)
-    record = ResultRecord(
-        decision=step.id, source=call.tool, status="error" if failed else "ok", rules=actions(findings)
-    )
-    record.secret = tool.secret or (bool(secret) and not is_empty(value))
-    record.written_by, trusted = untrusted if believed else None, None
+        record.secret = tool.secret or (bool(secret) and not is_empty(value))
+        record.written_by = untrusted if believed else None
     if not believed or untrusted or tool.trust == "none":
         record.exposes = not is_empty(hidden)
     elif tool.trust == "all":

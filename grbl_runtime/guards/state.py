@@ -54,7 +54,8 @@ class ConversationState(Fold):
             case DecisionRecord():
                 self._decided(record)
             case ResultRecord():
-                self._ended(record)
+                if step := self.steps.get(record.decision):
+                    step.end(record)
             case ContentRecord():
                 self._shown(record)
             case TurnRecord():
@@ -92,7 +93,8 @@ class ConversationState(Fold):
         if record.schema:
             self.schemas.setdefault(record.schema, record)
         if record.verdict is Verdict.ALLOW:
-            step = self.steps[record.id] = Step(record)
+            step = Step(record)
+            self.steps[step.id] = step
             self.history.by_tool.setdefault(step.tool, []).append(step)
         if (call_id := record.call_id) is not None:
             self.by_call[call_id] = step or self.by_call.get(call_id)
@@ -101,12 +103,6 @@ class ConversationState(Fold):
         # Checks are what builds the indexes, and each ends in one of these records.
         indexed, before = self.trust.size, self._indexed
         self.size, self._indexed = self.size + indexed - before, indexed
-
-    def _ended(self, record: ResultRecord) -> None:
-        if step := self.steps.get(record.decision):
-            step.ended = record.seq
-            if record.status == "ok":
-                step.result_id, step.stored_result = record.id, record.row.payload
 
     def _shown(self, record: ContentRecord) -> None:
         self.refs.update(record.refs)

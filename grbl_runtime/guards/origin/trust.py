@@ -89,11 +89,12 @@ class Trust:
     def apply(self, record: Record) -> None:
         """Take in the conversation's next record."""
         match record:
-            case DecisionRecord(verdict=Verdict.ALLOW):
+            case DecisionRecord() if record.verdict is Verdict.ALLOW:
                 self.calls[record.id] = record
             case ShownRecord():
                 self.shown.append(record)
-                self._withdrawn.update(record.withdraws if isinstance(record, ContentRecord) else ())
+                if type(record) is ContentRecord:
+                    self._withdrawn.update(record.withdraws)
                 self._label(record)
             case ArchivedRecord():  # The model may still hold what it was shown, and nobody can vouch for that now.
                 unknown = ContentRecord(

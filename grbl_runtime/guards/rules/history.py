@@ -7,7 +7,7 @@ from typing import NamedTuple
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.origin.matching import identity
 from grbl_runtime.records import read_payload
-from grbl_runtime.records.conversation import DecisionRecord
+from grbl_runtime.records.conversation import DecisionRecord, ResultRecord
 from grbl_runtime.records.integrity import ArchivedRecord
 from grbl_runtime.values import Json, Verdict
 
@@ -18,7 +18,7 @@ class Step:
     __slots__ = ("digest", "ended", "id", "paused", "result_id", "seq", "stored_call", "stored_result", "tool")
 
     def __init__(self, capsule: DecisionRecord) -> None:
-        self.id, self.seq, self.tool = capsule.id, capsule.seq, capsule.tool
+        self.id, self.seq, self.tool = capsule.id, capsule.row.seq, capsule.tool
         self.digest = capsule.digest
         self.stored_call = capsule.row.payload
         """None once it is erased."""
@@ -28,6 +28,11 @@ class Step:
         self.ended = 0
         """The position of its result or error."""
         self.paused = False
+
+    def end(self, result: ResultRecord) -> None:
+        self.ended = result.row.seq
+        if result.status == "ok":
+            self.result_id, self.stored_result = result.id, result.row.payload
 
     @property
     def args(self) -> dict[str, Json]:
