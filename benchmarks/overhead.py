@@ -46,7 +46,7 @@ STUBS = {
     "nothing": {},
     "commits": {"ledger.sqlite.SQLiteStorage.insert": lambda *_: None},
     "rules": {"guards.rules.cel.Program.holds": lambda *_: False},
-    "hashes": dict.fromkeys(["ledger.records.commit_to", "ledger.records.chain_hash"], lambda *_: "0" * 64),
+    "hashes": {"ledger.records.sha256_of": lambda _: "0" * 64},
     "credentials": {"guards.secrets.masking.may_hold_secret": lambda _: False},
     "arguments": {"core.checking.exact": lambda args: args},
     "telemetry": {"telemetry.Telemetry.start": lambda *_: INVALID_SPAN, "telemetry.Telemetry.decided": lambda *_: None},

@@ -15,6 +15,7 @@ GENESIS = "0" * 64
 CLOCK_SKEW = 60.0
 """By how many seconds two clocks may differ without one of them being taken for wrong."""
 _SKEW_MICROSECONDS = int(CLOCK_SKEW * 1e6)
+_BLANK = sha256()
 COLUMNS = ", ".join(Row._fields)
 
 
@@ -26,9 +27,11 @@ def in_term(start: float, end: float, now: float) -> bool:
     return start - CLOCK_SKEW <= now < end
 
 
-def commit_to(payload: str) -> str:
-    """The commitment to a stored payload."""
-    return sha256(payload.encode()).hexdigest()
+def sha256_of(text: str) -> str:
+    """The hash of a record, or the commitment to a stored payload."""
+    digest = _BLANK.copy()  # OpenSSL 3 looks the algorithm up again for every new hash.
+    digest.update(text.encode())
+    return digest.hexdigest()
 
 
 def chain_hash(
@@ -45,7 +48,7 @@ def chain_hash(
     """SHA-256 over the previous hash and the columns, one to a line. None is written as a dash."""
     tag = "-" if tag is None else f"#{tag}"
     commitment = "-" if commitment is None else f"#{commitment}"
-    return sha256(f"{previous}\n{id}\n{stream}\n{seq}\n{kind}\n{at}\n{tag}\n{facts}\n{commitment}".encode()).hexdigest()
+    return sha256_of(f"{previous}\n{id}\n{stream}\n{seq}\n{kind}\n{at}\n{tag}\n{facts}\n{commitment}")
 
 
 def check_link(row: Row, seq: int, previous: str) -> None:
@@ -54,7 +57,7 @@ def check_link(row: Row, seq: int, previous: str) -> None:
         problem = f"follows record {seq}, so something between them is missing"
     elif chain_hash(previous, *row[:8]) != row.hash:
         problem = f"does not match its hash {str(row.hash)[:8]}…"
-    elif row.payload is not None and commit_to(row.payload) != row.commitment:
+    elif row.payload is not None and sha256_of(row.payload) != row.commitment:
         problem = "has a payload that does not match its commitment"
     else:
         return
@@ -98,7 +101,7 @@ def link(
     stored = commitment = None
     if payload is not None:
         stored = ids.salt() + payload.decode()
-        commitment = commit_to(stored)
+        commitment = sha256_of(stored)
     hashed = ids.next(), stream, seq + 1, record.kind, int(now * 1e6), tag or record.tag, record.encode(), commitment
     record.row = row = tuple.__new__(Row, (*hashed, stored, chain_hash(previous, *hashed)))
     return row

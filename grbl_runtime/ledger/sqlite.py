@@ -73,7 +73,7 @@ class SQLiteStorage:
 
     def insert(self, rows: Sequence[Row], expected: Mapping[str, int], durable: bool) -> None:
         if len(rows) <= 4 and len(expected) <= 8 and _REMOVING.isdisjoint(map(_kind, rows)):
-            params = list(chain(rows[0], *expected.items(), *rows[1:]))
+            params = tuple(chain(*expected.items(), *rows))
             self._write(durable, _patiently, _checked_insert_sql(len(rows), len(expected)), params)
         else:
             self._write(durable, _insert_all, rows, expected)
@@ -382,9 +382,9 @@ def _insert_sql(rows: int) -> str:
 
 @cache
 def _checked_insert_sql(rows: int, streams: int) -> str:
-    """A whole commit in one statement. If a stream has moved, the first hash becomes NULL, which the table refuses."""
+    """A whole commit in one statement. If a stream has moved, the first id becomes text, which the table refuses."""
     current = " AND ".join([f"{_HEAD.format('?')} = ?"] * streams)
-    return _insert_sql(rows).replace(_MARKS, f"{_MARKS} || CASE WHEN {current} THEN '' END", 1)
+    return _insert_sql(rows).replace("?", f"CASE WHEN {current} THEN ? ELSE 'moved' END", 1)
 
 
 def _stat(path: Path | str) -> os.stat_result | None:

@@ -13,7 +13,7 @@ from zlib import crc32
 from grbl_runtime.caching import cached_property
 from grbl_runtime.errors import LedgerError
 from grbl_runtime.ledger import Record, Tail, Transaction
-from grbl_runtime.ledger.records import commit_to
+from grbl_runtime.ledger.records import sha256_of
 from grbl_runtime.memory.items import ItemLog
 from grbl_runtime.memory.words import VERSION, words
 from grbl_runtime.records.memory import (
@@ -131,7 +131,7 @@ def full_pages(log: ItemLog, count: int) -> list[tuple[KeptPage | OpenPage, int]
     """The first pages, each with its size. One that the ledger does not hold intact is made again."""
     kept = {}
     for record in PageRecord.among(log.ledger.find(tag=log.pages)):
-        if record.version == VERSION and (stored := record.row.payload) and commit_to(stored) == record.row.commitment:
+        if record.version == VERSION and (stored := record.row.payload) and sha256_of(stored) == record.row.commitment:
             payload = record.payload
             kept[payload["page"]] = KeptPage(payload), len(stored)
     return [kept.get(number) or make_page(log, number) for number in range(count)]

@@ -120,8 +120,10 @@ class Trust:
 
     def under(self, constitution: Constitution) -> None:
         """Judge by this constitution from now on. What it no longer trusts stops vouching, and exposes."""
+        if constitution is self._constitution:
+            return
         before, self._constitution = self._constitution, constitution
-        if self.shown and before is not constitution and (before is None or before.hash != constitution.hash):
+        if self.shown and (before is None or before.hash != constitution.hash):
             self.exposure = self.secret_at = None
             self._forget_indexes()
             for record in self.shown:
