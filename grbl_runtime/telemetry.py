@@ -26,6 +26,9 @@ T = TypeVar("T")
 
 CONTENT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _SCOPE = "grbl_runtime"
+_NO_TRACER = trace.NoOpTracer()
+_GLOBALS = {"TRACES": "_TRACER_PROVIDER", "METRICS": "_METER_PROVIDER"}
+"""Where OpenTelemetry keeps each provider once it is set. Its public getters also search the environment each time."""
 
 Readers: TypeAlias = Mapping[str, Callable[[], float]]
 """For each of the following metrics, a function that gives its present value."""
@@ -74,6 +77,8 @@ class Telemetry:
 
     def start(self, operation: str, tool: str, conversation: str, call_id: str | None) -> Span:
         """A span about one call, as a child of the current one. The caller ends it."""
+        if self._traces.is_off():
+            return _NO_TRACER.start_span(operation)
         # A sampler sees only the attributes that a span starts with.
         attributes = {
             "gen_ai.operation.name": operation,
@@ -90,16 +95,9 @@ class Telemetry:
     def decided(
         self, span: Span, decision: Decision, exposed: bool, declared: bool, seconds: float, masked_args: bytes
     ) -> None:
-        # A model can invent any number of tool names, and each would be a new time series.
-        tool = decision.tool if declared else "_OTHER"
-        labels = {"gen_ai.agent.name": self.agent, "gen_ai.tool.name": tool, "grbl.verdict": str(decision.verdict)}
-        instruments = self._metrics.current()
-        instruments.decisions.add(1, labels)
-        instruments.durations.record(seconds, labels)
-        for finding in decision.findings:
-            instruments.findings.add(
-                1, labels | {"grbl.rule": finding.rule, "grbl.action": finding.then, "grbl.enforced": finding.enforced}
-            )
+        if not self._metrics.is_off():
+            # A model can invent any number of tool names, and each would be a new time series.
+            self._count(decision, decision.tool if declared else "_OTHER", seconds)
         if span.is_recording():
             span.set_attributes(
                 {
@@ -111,6 +109,16 @@ class Telemetry:
                 }
             )
             self.content(span, "gen_ai.tool.call.arguments", masked_args)
+
+    def _count(self, decision: Decision, tool: str, seconds: float) -> None:
+        labels = {"gen_ai.agent.name": self.agent, "gen_ai.tool.name": tool, "grbl.verdict": str(decision.verdict)}
+        instruments = self._metrics.current()
+        instruments.decisions.add(1, labels)
+        instruments.durations.record(seconds, labels)
+        for finding in decision.findings:
+            instruments.findings.add(
+                1, labels | {"grbl.rule": finding.rule, "grbl.action": finding.then, "grbl.enforced": finding.enforced}
+            )
 
     def routed(self, conversation: str, office: Mapping[str, Json]) -> None:
         """Note which model a succession chose for a request."""
@@ -228,6 +236,11 @@ class _Signal(Generic[T]):
         self._make_own = own if given is None and _exports(name) else None
         self._own: tuple[Any, T] | None = None
         self._lock = threading.Lock()
+        self._globals = {} if given or self._make_own else global_provider.__globals__
+
+    def is_off(self) -> bool:
+        """True only if nobody is listening, so that there is no need to put a report together."""
+        return self._globals.get(_GLOBALS[self._name], True) is None
 
     def current(self) -> T:
         if (make_own := self._make_own) is None or "Proxy" not in type(self._global_provider()).__name__:

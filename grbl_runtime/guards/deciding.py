@@ -50,19 +50,18 @@ def decide(
     without it, limits are not applied. `taught` gives what approvals have taught.
     """
     plan = book.plan(call.tool)
-    scope = scope_for(
-        book, state, call, now, seen, EVERYTHING if plan.tool.read_when or plan.tool.writes else plan.reads
-    )
+    scope = scope_for(book, state, call, now, seen, plan.reads)
     findings = _matching(plan.at_call, scope, now)
     vouchers: dict[str, Json] = {}
     unvouched, charges = scope["exposed"], []
 
     tool = as_called(plan.tool, call, scope)
-    if tool.vouch or tool.writes or (scope["exposed"] and (tool.effect != "read" or tool.trust != "none")):
+    effect = tool.effect
+    if tool.vouch or tool.writes or (scope["exposed"] and (effect != "read" or tool.trust != "none")):
         search = VoucherSearch(tool, call, state.trust, seen, scope, book.constitution.tools, taught)
         objections, vouchers, unvouched = search.run()
         findings += objections
-    if tool.effect != "read" and holds_marker(call.args):
+    if effect != "read" and holds_marker(call.args):
         findings += _written_back(book)
     for extra in plan.vouches:
         name = extra.argument
@@ -85,7 +84,7 @@ def decide(
                 findings.append(_finding(limit, limit.then, f'It would exceed the limit "{limit.id}".'))
 
     return Judgement(
-        _in_force(book, findings, call, now) if findings else findings, vouchers, unvouched, charges, tool.effect
+        _in_force(book, findings, call, now) if findings else findings, vouchers, unvouched, charges, effect
     )
 
 

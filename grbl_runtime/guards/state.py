@@ -48,8 +48,8 @@ class ConversationState(Fold):
         self._indexed = 0
 
     def apply(self, record: Record) -> None:
-        self.holds.apply(record)
         self.trust.apply(record)
+        self.holds.apply(record)
         match record:
             case DecisionRecord():
                 self._decided(record)

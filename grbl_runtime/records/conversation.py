@@ -94,7 +94,7 @@ class TurnRecord(ConversationRecord, kw_only=True):
     """The versions of the model, prompt, tools and evaluators, and the model's office."""
 
 
-class ExposedBy(Struct, frozen=True):
+class ExposedBy(Struct, frozen=True, gc=False):
     """The first untrusted thing that the model saw."""
 
     record: str

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from grbl_runtime.caching import cached_property
 from grbl_runtime.guards.constitution.restrictions import ExtraVouch, Restriction
 from grbl_runtime.guards.rules.cel import Program, compiled
@@ -25,7 +27,7 @@ class Group(NamedTuple):
     rules: Sequence[Rule]
 
 
-class Plan(NamedTuple):
+class Plan(Struct, frozen=True):
     """All that bears on one tool."""
 
     tool: Tool
@@ -83,7 +85,7 @@ class Rulebook:
         rules = [rule for rule in (*self._rules_by_tool.get(name, ()), *general) if rule.at != "answer"]
         limits = [limit for limit in self.limits.values() if names_tool(limit.tools, name)]
         vouches = [vouch for vouch in self._vouches if vouch.tool == name]
-        simple = not (limits or vouches or tool.vouch or tool.store)
+        simple = not (limits or vouches or tool.vouch or tool.store or tool.read_when or tool.writes)
         reads = frozenset(v for rule in rules for v in compiled(rule.when).needs) if simple else EVERYTHING
         at_call, at_result = ([rule for rule in rules if rule.at == at] for at in ("call", "result"))
         return Plan(tool, _groups(at_call), _groups(at_result), limits, vouches, reads)
