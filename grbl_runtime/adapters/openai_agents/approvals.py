@@ -88,7 +88,7 @@ async def _wake(run: AgentRun, gate: Gate[Any], item: ToolApprovalItem, paused: 
         proposal.refusal = stopped.text
     elif question := await gate.held(call, proposal):
         return question
-    proposal.ticket, paused.edited, run.prepared[call_id] = ticket, call.edited, (gate.name, proposal)
+    proposal.ticket, paused.edited, run.proposals[call_id] = ticket, call.edited, (gate.name, proposal)
     return None
 
 

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from agents import Agent, RunContextWrapper
 
 from grbl_runtime.adapters.common.setup import setting
+from grbl_runtime.adapters.openai_agents import internals
 from grbl_runtime.adapters.openai_agents.items import are_parts
 from grbl_runtime.adapters.openai_agents.runs import AgentRun, Paused, required
 from grbl_runtime.core.messages import ToolSpec, as_text
@@ -52,9 +53,9 @@ class Proposal:
 class Gate(ABC, Generic[T]):
     """Makes `gated`, the copy of a tool that the SDK is given. Subclasses know one kind of tool each."""
 
-    def __init__(self, tool: T, spec: ToolSpec, asks_itself: bool, **replaced: object) -> None:
+    def __init__(self, tool: T, spec: ToolSpec, needs_approval: Any, /, **replaced: object) -> None:
         self.tool, self.spec, self.name, self._fields = tool, spec, spec.name, dict(vars(tool))
-        self.asks_itself = asks_itself
+        self._needs_approval, self.asks_itself = needs_approval, needs_approval is not False
         """Whether the tool has a `needs_approval` of its own."""
         self.gated: T = object.__new__(type(tool))
         vars(self.gated).update(self._fields, grbl_gate=self, **replaced)
@@ -68,12 +69,16 @@ class Gate(ABC, Generic[T]):
         """Validate arguments. Returns them for rules and for the body."""
 
     @abstractmethod
-    async def wants_approval(self, context: RunContextWrapper[Any], proposal: Proposal, native: Any) -> bool:
-        """What the tool's own `needs_approval` says."""
-
-    @abstractmethod
     async def body(self, native: Any, proposal: Proposal) -> tuple[Any, bool]:
         """Run the tool, and say whether its output is an error. `native` is what the SDK passed with the arguments."""
+
+    def named(self, input: Any) -> Json:
+        """The arguments by name, given what the SDK passes to `needs_approval`."""
+        return input
+
+    async def wants_approval(self, context: RunContextWrapper[Any], input: Any, call_id: str) -> bool:
+        """What the tool's own `needs_approval` says."""
+        return await internals.evaluate_setting(self._needs_approval, context, input, call_id)
 
     def read(self, output: Any) -> Json:
         """What the body returned, as rules see it."""
@@ -87,7 +92,7 @@ class Gate(ABC, Generic[T]):
         """An output of the guard's making."""
         return as_text(shown)
 
-    async def misfit(self, native: Any, error: Exception) -> tuple[Any, bool]:
+    async def on_invalid(self, native: Any, error: Exception) -> tuple[Any, bool]:
         """What the tool makes of invalid arguments, and whether that only repeats the model's words and the schema."""
         raise error
 
@@ -110,23 +115,23 @@ class Gate(ABC, Generic[T]):
                     proposal.refusal = text
         return None
 
-    async def pauses(self, context: RunContextWrapper[Any], given: Json, call_id: str, native: Any = None) -> bool:
+    async def pauses(self, context: RunContextWrapper[Any], input: Any, call_id: str) -> bool:
         """The tool's `needs_approval`. Nobody is asked about a call that the constitution denies."""
         run = required(self.name)
         if not (self.asks_itself or (await arun_steps(run.core.rulebook())).plan(self.name).may_ask):
             return False
-        proposal = self.proposal(call_id, given)
+        proposal = self.proposal(call_id, self.named(input))
         question = await self.held(self.pausable(run, call_id), proposal)
         stopped = proposal.refusal or proposal.invalid
-        if question or (self.asks_itself and not stopped and await self.wants_approval(context, proposal, native)):
-            run.pauses.put(call_id, given, Paused(question, self.asks_itself))
+        if question or (self.asks_itself and not stopped and await self.wants_approval(context, input, call_id)):
+            run.pauses.put(call_id, proposal.given, Paused(question, self.asks_itself))
             return True
-        run.prepared[call_id] = self.name, proposal
+        run.proposals[call_id] = self.name, proposal
         return False
 
     async def invoke(self, native: Any, given: Json, call_id: str) -> Any:
         run = required(self.name)
-        name, proposal = run.prepared.pop(call_id, (None, None))
+        name, proposal = run.proposals.pop(call_id, (None, None))
         if name != self.name or proposal.given != given:
             paused = run.pauses.get(call_id, given) if run.state and not run.asked_model else None
             proposal = self.proposal(call_id, given, paused.edited if paused else None)
@@ -136,7 +141,7 @@ class Gate(ABC, Generic[T]):
         if proposal.refusal:
             output = self.reworded(native, proposal.refusal)
         elif proposal.invalid:
-            output, accounted = await self.misfit(native, proposal.invalid)
+            output, accounted = await self.on_invalid(native, proposal.invalid)
         else:
             try:
                 output = await self._checked(run, native, proposal)

@@ -17,7 +17,7 @@ from grbl_runtime.adapters.openai_agents.gates import Gate, calling
 from grbl_runtime.adapters.openai_agents.handoffs import gated_handoff
 from grbl_runtime.adapters.openai_agents.models import Watched, watch
 from grbl_runtime.adapters.openai_agents.runs import AgentRun, Guard, active, required
-from grbl_runtime.adapters.openai_agents.tools import OUT_OF_REACH, gate_for, out_of_reach, overrides, smuggled
+from grbl_runtime.adapters.openai_agents.tools import OUT_OF_REACH, gate_for, hosted_among, out_of_reach, overrides
 from grbl_runtime.core.model_call import refuse_unguarded
 from grbl_runtime.core.steps import arun_steps
 from grbl_runtime.errors import UsageError
@@ -46,7 +46,7 @@ def guard(
         if by_handoff and each is not agent:
             _refuse_rival(given, each)
         if each is agent or not _has_own_guard(each):
-            hosted = [*filter(None, map(out_of_reach, each.tools)), *smuggled(overrides(each.model_settings))]
+            hosted = [*filter(None, map(out_of_reach, each.tools)), *hosted_among(overrides(each.model_settings))]
             refuse_unguarded(given.constitution, hosted, OUT_OF_REACH)
     _bind(agent, Binding(given, direct=True))
     vars(agent)["grbl_root"] = True

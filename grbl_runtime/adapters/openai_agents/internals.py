@@ -64,7 +64,8 @@ class Launch(NamedTuple):
 def launch() -> Launch | None:
     """The run that is starting, if this is called while the runner first reads its agent's `tools`.
 
-    The arguments are read from the runner's own frame. The alternative is to replace the runner for the whole process.
+    The arguments are read from the runner's own frame, since no hook is given the session or the RunConfig before the
+    first request. The only other way is to replace the runner for the whole process.
     """
     scope = _current_run.get()
     if scope is None or scope.resolutions or scope.closed or "grbl" in vars(scope):

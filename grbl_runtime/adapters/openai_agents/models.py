@@ -28,10 +28,9 @@ class WatchedModel(internals.DelegatingModel):
         return self._resolve()
 
     def stand_ins(self) -> list[Model]:
-        run = active()
-        return (
-            [*map(run.named_model, run.guard.models)] if run and not run.outer and run.guard.routes(run.agent) else []
-        )
+        if (run := active()) and not run.outer and run.guard.routes(run.agent):
+            return list(map(run.named_model, run.guard.models))
+        return []
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         if (run := active()) is None:
@@ -43,12 +42,8 @@ class WatchedModel(internals.DelegatingModel):
             response.output = await request.finish(response.output, response.usage, response.response_id, model)
         return response
 
-    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        run = active()
-        events: Any = self._stream(run, args, kwargs) if run else self.own.stream_response(*args, **kwargs)
-        async with aclosing(events):
-            async for event in events:
-                yield event
+    def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        return self._stream(run, args, kwargs) if (run := active()) else self.own.stream_response(*args, **kwargs)
 
     async def _stream(self, run: AgentRun, args: tuple[Any, ...], kwargs: dict[str, Any]) -> AsyncIterator[Any]:
         request = Request(run, dict(zip(_POSITIONAL, args, strict=False), **kwargs))
@@ -103,11 +98,8 @@ class Watched:
         own = None if holder is None else vars(holder)[self._name]
         if own is None or isinstance(own, str) or (run := active()) is None:
             return own
-        if id(own) not in run.wrappers:
-            run.wrappers[id(own)] = (
-                WatchedProvider(own) if self._name == "model_provider" else WatchedModel(lambda: own)
-            )
-        return run.wrappers[id(own)]
+        wrapper = WatchedProvider(own) if self._name == "model_provider" else WatchedModel(lambda: own)
+        return run.wrappers.setdefault(id(own), wrapper)
 
     def __set__(self, holder: object, value: Any) -> None:
         vars(holder)[self._name] = value.own if isinstance(value, WatchedModel | WatchedProvider) else value

@@ -11,7 +11,7 @@ from grbl_runtime.adapters.openai_agents import internals
 from grbl_runtime.adapters.openai_agents.answers import screened
 from grbl_runtime.adapters.openai_agents.items import CALLS, output_item, plain, reply_of, stamped, translate, unstamped
 from grbl_runtime.adapters.openai_agents.runs import AgentRun
-from grbl_runtime.adapters.openai_agents.tools import FunctionGate, gate_of, out_of_reach, overrides, smuggled
+from grbl_runtime.adapters.openai_agents.tools import FunctionGate, gate_of, hosted_among, out_of_reach, overrides
 from grbl_runtime.core.messages import Message, Reply, ToolSpec, as_text
 from grbl_runtime.core.routing import ToolCall, Variant, model_id
 from grbl_runtime.core.shadowing import Shadow, ShadowRequest
@@ -28,10 +28,10 @@ class Request:
         self._run, self._given = run, {**given, "input": [unstamped(plain(item)) for item in items]}
         self._gates = {gate.name: gate for tool in given["tools"] if (gate := gate_of(tool))}
         self._extra = extra = overrides(given["model_settings"])
-        hosted = [*filter(None, map(out_of_reach, given["tools"])), *smuggled(extra)]
+        hosted = [*filter(None, map(out_of_reach, given["tools"])), *hosted_among(extra)]
         tools = [*(gate.spec for gate in self._gates.values()), *(ToolSpec(name, hosted=True) for name in hosted)]
-        # A shadow would write to a conversation that the provider holds, and could not be kept from a smuggled tool.
-        alone = not (given.get("conversation_id") or extra.get("conversation") or any(smuggled(extra)))
+        # A shadow would write to a conversation that the provider holds, and could not be kept from a tool in `extra`.
+        alone = not (given.get("conversation_id") or extra.get("conversation") or any(hosted_among(extra)))
         shadow = Shadow(self._ask, self._given["input"], self._read) if alone else None
         self.call = run.core.model_call(
             self._messages(), self._prompt(), tools, shadow=shadow, routed=run.guard.routes(run.agent)
@@ -55,7 +55,7 @@ class Request:
             schema = None if reply.calls else self._given["output_schema"]
             output = await arun_steps(screened(call, output, schema, reply.hosted))
             reply = reply_of(output, usage, reply.model)
-        history = [*map(translate, reply.raw), *([_held(f"response {response_id}")] if response_id else [])]
+        history = [*map(translate, reply.raw), *([_at_provider(f"response {response_id}")] if response_id else [])]
         await call.afinish(reply, screened=history)
         handoffs = {handoff.tool_name for handoff in self._given["handoffs"]}
         if any(each.name in handoffs for each in reply.calls):
@@ -63,17 +63,17 @@ class Request:
         run.calls, run.asked_model = reply.raw, True
         functions = {item["call_id"] for item in reply.raw if item.get("type") == "function_call"}
         run.unreached = [it.id for it in reply.calls if it.id in functions and it.name not in {*self._gates, *handoffs}]
-        run.prepared.clear()
+        run.proposals.clear()
         return [stamped(item, run.core.chat.id) for item in output] if run.stamps else output
 
     def _messages(self) -> list[Message]:
         """The input, after stand-ins for what the provider adds. A chain of responses that was recorded is known."""
-        held = [f"{key} {self._extra[key]!r}" for key in _HIDDEN_INPUT if self._extra.get(key)]
+        unseen = [f"{key} {self._extra[key]!r}" for key in _HIDDEN_INPUT if self._extra.get(key)]
         if conversation := self._given.get("conversation_id"):
-            held.append(f"conversation {conversation}")
+            unseen.append(f"conversation {conversation}")
         elif previous := self._given.get("previous_response_id"):
-            held.append(f"response {previous}")
-        messages, unreached = [*map(_held, held), *map(translate, self._given["input"])], self._run.unreached
+            unseen.append(f"response {previous}")
+        messages, unreached = [*map(_at_provider, unseen), *map(translate, self._given["input"])], self._run.unreached
         for n in {message.call_id: n for n, message in enumerate(messages) if message.call_id in unreached}.values():
             messages[n] = messages[n]._replace(accounted=True)
         return messages
@@ -120,5 +120,5 @@ class Request:
         return gate.read(output)
 
 
-def _held(key: str) -> Message:
+def _at_provider(key: str) -> Message:
     return Message("other", "(history that the model's provider holds)", key)

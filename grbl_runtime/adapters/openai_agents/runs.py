@@ -87,7 +87,7 @@ class AgentRun:
         self.begun = self.asked_model = False
         self.calls: list[Item] = [plain(item) for item in internals.last_output(self.state)] if self.state else []
         """The latest reply, for the calls in it."""
-        self.prepared: dict[str, Any] = {}
+        self.proposals: dict[str, Any] = {}
         """By call id: the calls that have been looked at and are yet to start."""
         self.wrappers: dict[int, Any] = {}
         launch.at_end(self._end)

@@ -6,7 +6,7 @@ messages follow whole, made from what was checked.
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, nullcontext
-from typing import Any
+from typing import Any, get_args
 
 from agents import Model
 from openai.types import responses
@@ -57,25 +57,22 @@ def _with_output(event: Any, output: list[Any]) -> Any:
 
 
 def _events_of(message: Any, index: int, number: int) -> Iterator[Any]:
-    item: dict[str, Any] = {"output_index": index, "sequence_number": number}
+    """The events that would have brought the message, had each of its parts come in one piece."""
+
+    def event(kind: Any, **fields: Any) -> Any:
+        [name] = get_args(kind.model_fields["type"].annotation)
+        return kind.model_construct(type=name, output_index=index, sequence_number=number, **fields)
+
     empty = message.model_copy(update={"content": [], "status": "in_progress"})
-    yield responses.ResponseOutputItemAddedEvent.model_construct(type="response.output_item.added", item=empty, **item)
+    yield event(responses.ResponseOutputItemAddedEvent, item=empty)
     for n, part in enumerate(message.content):
-        at = {**item, "item_id": message.id, "content_index": n}
-        field = "refusal" if part.type == "refusal" else "text"
-        added = part.model_copy(update={field: ""})
-        yield responses.ResponseContentPartAddedEvent.model_construct(
-            type="response.content_part.added", part=added, **at
-        )
+        at, field = {"item_id": message.id, "content_index": n}, "refusal" if part.type == "refusal" else "text"
+        yield event(responses.ResponseContentPartAddedEvent, part=part.model_copy(update={field: ""}), **at)
         if part.type == "refusal":
-            text = part.refusal
-            yield responses.ResponseRefusalDeltaEvent.model_construct(type="response.refusal.delta", delta=text, **at)
-            yield responses.ResponseRefusalDoneEvent.model_construct(type="response.refusal.done", refusal=text, **at)
+            yield event(responses.ResponseRefusalDeltaEvent, delta=part.refusal, **at)
+            yield event(responses.ResponseRefusalDoneEvent, refusal=part.refusal, **at)
         else:
-            text, rest = part.text, {**at, "logprobs": []}
-            yield responses.ResponseTextDeltaEvent.model_construct(
-                type="response.output_text.delta", delta=text, **rest
-            )
-            yield responses.ResponseTextDoneEvent.model_construct(type="response.output_text.done", text=text, **rest)
-        yield responses.ResponseContentPartDoneEvent.model_construct(type="response.content_part.done", part=part, **at)
-    yield responses.ResponseOutputItemDoneEvent.model_construct(type="response.output_item.done", item=message, **item)
+            yield event(responses.ResponseTextDeltaEvent, delta=part.text, logprobs=[], **at)
+            yield event(responses.ResponseTextDoneEvent, text=part.text, logprobs=[], **at)
+        yield event(responses.ResponseContentPartDoneEvent, part=part, **at)
+    yield event(responses.ResponseOutputItemDoneEvent, item=message)

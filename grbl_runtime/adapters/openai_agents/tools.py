@@ -47,8 +47,7 @@ class FunctionGate(Gate[FunctionTool]):
 
         vars(invoke)["__signature__"] = inspect.signature(invoke)
         spec = ToolSpec(tool.qualified_name, tool.description, tool.params_json_schema)
-        asks_itself = tool.needs_approval is not False
-        super().__init__(tool, spec, asks_itself, on_invoke_tool=invoke, needs_approval=self.pauses)
+        super().__init__(tool, spec, tool.needs_approval, on_invoke_tool=invoke, needs_approval=self.pauses)
         self._function = internals.Function(tool)
 
     @property
@@ -71,8 +70,8 @@ class FunctionGate(Gate[FunctionTool]):
             raise InvalidArguments(fault)
         return self._function.prepare(given)
 
-    async def wants_approval(self, context: RunContextWrapper[Any], proposal: Proposal, native: Any) -> bool:
-        return await self._function.wants_approval(context, json.dumps(proposal.given), proposal.call_id)
+    async def wants_approval(self, context: RunContextWrapper[Any], input: Any, call_id: str) -> bool:
+        return await self._function.wants_approval(context, json.dumps(input), call_id)
 
     async def body(self, native: ToolContext[Any], proposal: Proposal) -> tuple[Any, bool]:
         output, failure = await self._function.run(native, proposal.prepared, edited=proposal.edited is not None)
@@ -97,7 +96,7 @@ class FunctionGate(Gate[FunctionTool]):
             return [{**part, "type": part["type"].removeprefix("input_")} for part in shown]
         return as_text(shown)
 
-    async def misfit(self, native: ToolContext[Any], error: Exception) -> tuple[Any, bool]:
+    async def on_invalid(self, native: ToolContext[Any], error: Exception) -> tuple[Any, bool]:
         if isinstance(error, InvalidArguments):
             return self.reworded(native, str(error)), True
         if (output := await self._function.handle(native, error)) is None:
@@ -114,23 +113,19 @@ class CustomGate(Gate[CustomTool]):
     """Rules see the free-form text as `args.input`."""
 
     def __init__(self, tool: CustomTool) -> None:
-        async def pauses(context: RunContextWrapper[Any], text: str, call_id: str) -> bool:
-            return await self.pauses(context, {"input": text}, call_id)
-
         async def invoke(context: ToolContext[Any], text: str) -> Any:
-            return await self.invoke(context, {"input": text}, context.tool_call_id)
+            return await self.invoke(context, self.named(text), context.tool_call_id)
 
-        spec, asks_itself = ToolSpec(tool.name, tool.description), tool.runtime_needs_approval() is not False
-        super().__init__(tool, spec, asks_itself, on_invoke_tool=invoke, runtime_needs_approval=lambda: pauses)
+        spec, own = ToolSpec(tool.name, tool.description), tool.runtime_needs_approval()
+        super().__init__(tool, spec, own, on_invoke_tool=invoke, runtime_needs_approval=lambda: self.pauses)
+
+    def named(self, input: str) -> Json:
+        return {"input": input}
 
     def prepare(self, given: Json) -> tuple[Json, Any]:
         if given.keys() != {"input"} or not isinstance(given["input"], str):
             raise ModelBehaviorError(f'{self.name} takes {{"input": text}}.')
         return given, given["input"]
-
-    async def wants_approval(self, context: RunContextWrapper[Any], proposal: Proposal, native: Any) -> bool:
-        setting = self.tool.runtime_needs_approval()
-        return await internals.evaluate_setting(setting, context, proposal.prepared, proposal.call_id)
 
     async def body(self, native: ToolContext[Any], proposal: Proposal) -> tuple[Any, bool]:
         return await awaited(self.tool.on_invoke_tool(native, proposal.prepared)), False
@@ -140,23 +135,19 @@ class ShellGate(Gate[ShellTool]):
     """Rules see `args.commands`, a list, and the output of them all as one text."""
 
     def __init__(self, tool: ShellTool) -> None:
-        async def pauses(context: RunContextWrapper[Any], action: Any, call_id: str) -> bool:
-            return await self.pauses(context, {"commands": list(action.commands)}, call_id, action)
-
         async def execute(request: ShellCommandRequest) -> Any:
-            return await self.invoke(request, {"commands": list(request.data.action.commands)}, request.data.call_id)
+            return await self.invoke(request, self.named(request.data.action), request.data.call_id)
 
-        asks_itself = tool.needs_approval is not False
-        super().__init__(tool, ToolSpec(tool.name), asks_itself, executor=execute, needs_approval=pauses)
+        super().__init__(tool, ToolSpec(tool.name), tool.needs_approval, executor=execute, needs_approval=self.pauses)
+
+    def named(self, input: Any) -> Json:
+        return {"commands": list(input.commands)}
 
     def prepare(self, given: Json) -> tuple[Json, Any]:
         commands = given.get("commands")
         if len(given) != 1 or not isinstance(commands, list) or not all(isinstance(line, str) for line in commands):
             raise ModelBehaviorError(f'{self.name} takes {{"commands": [text, ...]}}.')
         return given, list(commands)
-
-    async def wants_approval(self, context: RunContextWrapper[Any], proposal: Proposal, native: Any) -> bool:
-        return await internals.evaluate_setting(self.tool.needs_approval, context, native, proposal.call_id)
 
     async def body(self, native: ShellCommandRequest, proposal: Proposal) -> tuple[Any, bool]:
         assert self.tool.executor
@@ -203,7 +194,7 @@ def overrides(settings: ModelSettings) -> dict[str, Any]:
     return {key: value for extra in extras if isinstance(extra, Mapping) for key, value in extra.items()}
 
 
-def smuggled(extra: Mapping[str, Any]) -> Iterable[str]:
+def hosted_among(extra: Mapping[str, Any]) -> Iterable[str]:
     """The hosted tools among `overrides`."""
     if extra.get("web_search_options") is not None:
         yield "web_search"

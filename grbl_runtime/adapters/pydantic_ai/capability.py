@@ -1,7 +1,7 @@
 """Which of Pydantic AI's hooks does what."""
 
 from abc import ABC
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from copy import copy
 from typing import Any, NoReturn, Self
 
@@ -15,18 +15,17 @@ from pydantic_ai.toolsets import AbstractToolset
 
 from grbl_runtime.adapters.common.setup import Identify, Setup
 from grbl_runtime.adapters.pydantic_ai.approvals import review_in
-from grbl_runtime.adapters.pydantic_ai.internals import Context, Tool, only_dispatches, output_function_names
+from grbl_runtime.adapters.pydantic_ai.internals import Context, Handler, Tool, only_dispatches, output_function_names
 from grbl_runtime.adapters.pydantic_ai.model_calls import WatchedModel
 from grbl_runtime.adapters.pydantic_ai.outputs import Output
 from grbl_runtime.adapters.pydantic_ai.runs import AgentRun
-from grbl_runtime.adapters.pydantic_ai.tool_calls import AgentToolCall, Backstop, arguments, call_in
+from grbl_runtime.adapters.pydantic_ai.tool_calls import AgentToolCall, CheckingToolset, arguments, call_in
 from grbl_runtime.core.model_call import refuse_unguarded
 from grbl_runtime.core.steps import arun_steps
 from grbl_runtime.errors import UsageError
 from grbl_runtime.runtime import Conversation, Runtime
 
 Args = dict[str, Any]
-Handler = Callable[[Any], Awaitable[Any]]
 
 
 class GrblCapability(AbstractCapability[Any]):
@@ -97,15 +96,13 @@ class GrblCapability(AbstractCapability[Any]):
         latest.attempted_by(model)
         return WatchedModel(model, latest)
 
-    async def after_model_request(
-        self, ctx: Context, *, request_context: ModelRequestContext, response: ModelResponse
-    ) -> ModelResponse:
+    async def after_model_request(self, ctx: Context, *, response: ModelResponse, **_: Any) -> ModelResponse:
         return await self._agent.latest.settle(response) if self._agent.latest else response
 
     # Tool calls
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
-        return Backstop(toolset, self._agent.run) if hasattr(self, "_agent") else None
+        return CheckingToolset(toolset, self._agent.run) if hasattr(self, "_agent") else None
 
     async def wrap_tool_validate(
         self, ctx: Context, *, call: ToolCallPart, tool_def: ToolDefinition, args: str | Args, handler: Handler
@@ -145,14 +142,10 @@ class GrblCapability(AbstractCapability[Any]):
             await current.admit(arguments(_tool(ctx, call), args), tool_def.parameters_json_schema, call)
         return args
 
-    async def after_tool_execute(
-        self, ctx: Context, *, call: ToolCallPart, tool_def: ToolDefinition, args: Args, result: Any
-    ) -> Any:
+    async def after_tool_execute(self, ctx: Context, *, call: ToolCallPart, result: Any, **_: Any) -> Any:
         return await current.show(result) if (current := self._current(call)) else result
 
-    async def on_tool_execute_error(
-        self, ctx: Context, *, call: ToolCallPart, tool_def: ToolDefinition, args: Args, error: Exception
-    ) -> NoReturn:
+    async def on_tool_execute_error(self, ctx: Context, *, call: ToolCallPart, error: Exception, **_: Any) -> NoReturn:
         if current := self._current(call):
             await current.fail(error)
         raise error

@@ -1,9 +1,8 @@
 """Everything that the adapter reads from Pydantic AI's private names. If one of them moves, the run stops."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from pydantic_ai import RunContext
@@ -26,6 +25,8 @@ from grbl_runtime.values import Json
 
 Context: TypeAlias = RunContext[Any]
 Tool: TypeAlias = ToolsetTool[Any]
+Handler: TypeAlias = Callable[[Any], Awaitable[Any]]
+"""What a `wrap_` hook calls to go on."""
 Body: TypeAlias = Callable[[dict[str, Any], Context], Awaitable[Any]]
 
 STATUS_TEXTS: frozenset[str] = TOOL_STATUS_TEXTS
@@ -83,11 +84,11 @@ def is_unwrapped(tool: Tool) -> bool:
     return False
 
 
-def around_body(tool: Tool, wrap: Callable[[Body], Body]) -> Tool:
+def around_body(tool: Tool, wrap: Callable[[Body, dict[str, Any], Context], Awaitable[Any]]) -> Tool:
     """A function tool with its body wrapped, beneath whatever toolsets it came through. Any other tool as it is."""
     if isinstance(tool, _CombinedToolsetTool):
         return replace(tool, source_tool=around_body(tool.source_tool, wrap))
-    return replace(tool, call_func=wrap(tool.call_func)) if isinstance(tool, FunctionToolsetTool) else tool
+    return replace(tool, call_func=partial(wrap, tool.call_func)) if isinstance(tool, FunctionToolsetTool) else tool
 
 
 def structure_of(ctx: Context, tool: str | None) -> Structure | None:

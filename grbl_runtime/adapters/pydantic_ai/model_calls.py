@@ -38,7 +38,6 @@ from grbl_runtime.core.messages import Message, ToolSpec
 from grbl_runtime.core.model_call import ModelCall, refuse_unguarded
 from grbl_runtime.core.steps import Steps, arun_steps
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards.rules.rulebook import Rulebook
 from grbl_runtime.runtime import Run
 from grbl_runtime.values import Json
 
@@ -50,17 +49,13 @@ class AgentModelCall:
     """`open` it once the history processors have run, ask the model through `WatchedModel`, and `settle` its reply."""
 
     call: ModelCall
-    rulebook: Rulebook
 
     def __init__(
         self, run: Run, history: History, ctx: Context, request: ModelRequestContext, models: Mapping[str, Model]
     ) -> None:
         self._run, self._history, self._ctx, self._request, self._models = run, history, ctx, request, models
-        self._model, self._messages, self._parameters = (
-            request.model,
-            request.messages,
-            request.model_request_parameters,
-        )
+        self._model, self._messages = request.model, request.messages
+        self._parameters = request.model_request_parameters
         self._tools = [
             ToolSpec(t.name, t.description or "", t.parameters_json_schema) for t in self._parameters.function_tools
         ]
@@ -72,11 +67,11 @@ class AgentModelCall:
 
     async def open(self, exits: AsyncExitStack, *, routed: bool) -> None:
         messages = await arun_steps(self._history.translated(self._messages))
-        shadow = shadow_of(self._ctx, self._request, self._models, lambda: self.rulebook) if self._models else None
+        shadow = shadow_of(self._run, self._ctx, self._request, self._models) if self._models else None
         self.call = await exits.enter_async_context(
             self._run.model_call(messages, instructions_in(self._parameters), self._tools, shadow=shadow, routed=routed)
         )
-        self.rulebook = await arun_steps(self._run.rulebook())
+        self._constitution = (await arun_steps(self._run.rulebook())).constitution
 
     def routed(self) -> ModelRequestContext:
         """The request, with a succession's model and settings."""
@@ -90,7 +85,7 @@ class AgentModelCall:
         if any(isinstance(capability, BatchModelRequests) for capability in self._ctx.capabilities.values()):
             if request.streaming and call.must_buffer:
                 raise UsageError("Under an answer rule, BatchModelRequests cannot be streamed. Use `agent.run`.")
-            parameters = self.vetted(request.model_settings, request.model_request_parameters)
+            parameters = self.final_parameters(request.model_settings, request.model_request_parameters)
             request = replace(request, model_request_parameters=parameters) if call.model else request
         return request
 
@@ -99,19 +94,21 @@ class AgentModelCall:
         if self.call.model is not None and model is not self._models[self.call.model]:
             self.call.fell_back()
 
-    def sending(
+    def final_messages(
         self, model: Model, messages: list[ModelMessage], parameters: ModelRequestParameters | None
     ) -> list[ModelMessage]:
         """Note what one attempt really sends, after compaction and every other hook."""
         self._model, self._messages, self._parameters = model, messages, parameters or self._parameters
         return without_replaced_prompt(messages, self.call.variant)
 
-    def vetted(self, settings: ModelSettings | None, parameters: ModelRequestParameters) -> ModelRequestParameters:
+    def final_parameters(
+        self, settings: ModelSettings | None, parameters: ModelRequestParameters
+    ) -> ModelRequestParameters:
         """With a successor's prompt and any lessons. Raises UsageError for a tool that the guard cannot reach."""
         hosted = [ToolSpec(name, hosted=True) for name in _hosted_names(self._model, settings, parameters)]
         self.call.offer([*self._tools, *hosted])
         external = [tool.name for tool in parameters.function_tools if tool.kind == "external"]
-        refuse_unguarded(self.rulebook.constitution, external, "it is an external tool, which runs outside the agent")
+        refuse_unguarded(self._constitution, external, "it is an external tool, which runs outside the agent")
         return with_prompt(parameters, self.call.variant)
 
     async def settle_stream(self) -> None:
@@ -149,7 +146,7 @@ class WatchedModel(WrapperModel):
     def prepare_messages(
         self, messages: list[ModelMessage], model_request_parameters: ModelRequestParameters | None = None
     ) -> list[ModelMessage]:
-        messages = self._call.sending(self.wrapped, messages, model_request_parameters)
+        messages = self._call.final_messages(self.wrapped, messages, model_request_parameters)
         return self.wrapped.prepare_messages(messages, model_request_parameters)
 
     async def request(
@@ -158,7 +155,7 @@ class WatchedModel(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        parameters = self._call.vetted(model_settings, model_request_parameters)
+        parameters = self._call.final_parameters(model_settings, model_request_parameters)
         return await self.wrapped.request(messages, model_settings, parameters)
 
     @asynccontextmanager
@@ -169,7 +166,7 @@ class WatchedModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: Context | None = None,
     ) -> AsyncIterator[StreamedResponse]:
-        parameters = self._call.vetted(model_settings, model_request_parameters)
+        parameters = self._call.final_parameters(model_settings, model_request_parameters)
         async with self.wrapped.request_stream(messages, model_settings, parameters, run_context) as stream:
             if not self._call.call.must_buffer:
                 self._call.stream = stream

@@ -1,6 +1,5 @@
 """A run's output: the function that it may go to, which is a call, and the final value, which is an answer."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from pydantic import ValidationError
@@ -9,15 +8,13 @@ from pydantic_ai.messages import is_multi_modal_content
 from pydantic_ai.output import OutputContext
 
 from grbl_runtime.adapters.common.answers import Unfit, rebuilt
-from grbl_runtime.adapters.pydantic_ai.internals import Context, functions_in_a_union, output_function
+from grbl_runtime.adapters.pydantic_ai.internals import Context, Handler, functions_in_a_union, output_function
 from grbl_runtime.adapters.pydantic_ai.messages import result_message
 from grbl_runtime.adapters.pydantic_ai.runs import AgentRun
 from grbl_runtime.adapters.pydantic_ai.tool_calls import AgentToolCall, call_in
 from grbl_runtime.core.model_call import refuse_unguarded
 from grbl_runtime.core.steps import arun_steps
 from grbl_runtime.values import Json
-
-Process = Callable[[Any], Awaitable[Any]]
 
 _UNION = "it is one of several in a NativeOutput or PromptedOutput, where no hook is told which was chosen"
 _UNFIT = "This answer was withheld. A rule removed a part that it cannot do without."
@@ -31,7 +28,7 @@ class Output:
         self._screened = agent.latest.screened if agent.latest else None
         self._call_id = context.tool_call.tool_call_id if context.tool_call else None
 
-    async def validate(self, output: Any, handler: Process) -> Any:
+    async def validate(self, output: Any, handler: Handler) -> Any:
         """Validate what the model really gave, where an answer rule has left less of it in the history."""
         originals = self._screened.originals if self._screened else {}
         if self._call_id not in originals or self._ctx.partial_output:
@@ -42,7 +39,7 @@ class Output:
             faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['type']}" for fault in error.errors()]
             raise self._retry(f"The output is not valid. {'; '.join(faults)}") from None
 
-    async def process(self, output: Any, handler: Process) -> Any:
+    async def process(self, output: Any, handler: Handler) -> Any:
         """The output after its function, its validators and the answer rules. Raises ModelRetry if it is refused."""
         ctx, run = self._ctx, self._run
         rulebook = await arun_steps(run.rulebook())
@@ -65,12 +62,12 @@ class Output:
     async def admit(self, output: Any) -> None:
         """Check the function's arguments, after the last hook that could change them."""
         current = call_in(self._run)
-        if isinstance(current, _FunctionCall) and not current.call.running:
+        if current and current.is_output and not current.call.running:
             function = output_function(self._ctx, self._context, output)
             await current.admit(function.args if function else {}, function and function.schema)
 
-    async def _call(self, name: str, output: Any, handler: Process) -> Any:
-        function = _FunctionCall(self._run, self._ctx, name, self._call_id)
+    async def _call(self, name: str, output: Any, handler: Handler) -> Any:
+        function = AgentToolCall(self._run, self._ctx, name, self._call_id, is_output=True)
 
         async def rest() -> tuple[Any, Json]:
             result = await handler(output)
@@ -94,9 +91,3 @@ class Output:
     def _retry(self, reason: str) -> ModelRetry:
         self._run.passed_on(result_message(reason))
         return ModelRetry(reason)
-
-
-class _FunctionCall(AgentToolCall):
-    """The call of an output function, as against that of a tool which submits an output."""
-
-    resumable = False

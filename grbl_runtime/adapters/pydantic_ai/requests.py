@@ -1,6 +1,6 @@
 """Pydantic AI's requests and responses in the core's terms, and asking a shadow's model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
@@ -13,7 +13,8 @@ from grbl_runtime.adapters.pydantic_ai.messages import parsed, without_files
 from grbl_runtime.core.messages import Reply, as_text
 from grbl_runtime.core.routing import ToolCall, Variant
 from grbl_runtime.core.shadowing import Shadow, ShadowRequest
-from grbl_runtime.guards.rules.rulebook import Rulebook
+from grbl_runtime.core.steps import arun_steps
+from grbl_runtime.runtime import Run
 from grbl_runtime.values import Json
 
 _PROMPT_PARTS = ("system-prompt", "instruction-delta", "instruction-baseline")
@@ -62,15 +63,13 @@ def reply_of(response: ModelResponse, parameters: ModelRequestParameters, model:
     return Reply(text, calls, *tokens, model.model_name, output=output, raw=response)
 
 
-def shadow_of(
-    ctx: Context, live: ModelRequestContext, models: Mapping[str, Model], rulebook: Callable[[], Rulebook]
-) -> Shadow:
+def shadow_of(run: Run, ctx: Context, live: ModelRequestContext, models: Mapping[str, Model]) -> Shadow:
     tools = dict((ctx.tool_manager and ctx.tool_manager.tools) or {})
 
     async def ask(asked: ShadowRequest) -> Reply:
-        model, given = models[asked.model], live.model_request_parameters
+        model, given, book = models[asked.model], live.model_request_parameters, await arun_steps(run.rulebook())
         # A provider runs a native tool unasked, so a shadow is offered only those that are declared a `read`.
-        reads = [tool for tool in given.native_tools if rulebook().plan(tool.unique_id).tool.effect == "read"]
+        reads = [tool for tool in given.native_tools if book.plan(tool.unique_id).tool.effect == "read"]
         parameters = with_prompt(replace(given, native_tools=reads), asked.variant)
         settings = {k: v for k, v in settings_for(live, model, asked.settings).items() if not k.endswith(_SERVER_STATE)}
         messages = without_replaced_prompt(list(asked.history), asked.variant)

@@ -1,14 +1,15 @@
 """What the guard keeps for one run of an agent, and its path through a request to the model."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from typing import cast
 
 from pydantic_ai.exceptions import SkipModelRequest
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestContext
 
 from grbl_runtime.adapters.pydantic_ai.history import History
-from grbl_runtime.adapters.pydantic_ai.internals import Context
+from grbl_runtime.adapters.pydantic_ai.internals import Context, Handler
 from grbl_runtime.adapters.pydantic_ai.model_calls import AgentModelCall
 from grbl_runtime.core.steps import Steps, arun_steps
 from grbl_runtime.runtime import Run
@@ -24,12 +25,7 @@ class AgentRun:
         self._exits = AsyncExitStack()
         self._prompted = False
 
-    async def request(
-        self,
-        ctx: Context,
-        request: ModelRequestContext,
-        handler: Callable[[ModelRequestContext], Awaitable[ModelResponse]],
-    ) -> ModelResponse:
+    async def request(self, ctx: Context, request: ModelRequestContext, handler: Handler) -> ModelResponse:
         self.messages, self.latest = ctx.messages, None
         if not self._prompted:
             self._prompted = True
@@ -37,7 +33,7 @@ class AgentRun:
         await arun_steps(self.history.arrivals(ctx.messages))
         async with self._exits:
             try:
-                return await handler(request)
+                return cast(ModelResponse, await handler(request))
             except SkipModelRequest as skip:  # Another hook answered in the model's place, say from a cache.
                 latest = self.latest or await self._open(ctx, request, routed=False)
                 latest.call.fell_back()

@@ -34,11 +34,10 @@ class _Refused(Exception):
 class AgentToolCall:
     """Under `around`: `admit` the arguments, run the tool, then `show` its result or `fail` with its error."""
 
-    resumable = True
-
-    def __init__(self, run: Run, ctx: Context, name: str, call_id: str | None) -> None:
-        self.run, self._ctx = run, ctx
-        pauses = self.resumable and call_id is not None and approvals.can_pause(ctx)
+    def __init__(self, run: Run, ctx: Context, name: str, call_id: str | None, *, is_output: bool = False) -> None:
+        self.run, self._ctx, self.is_output = run, ctx, is_output
+        """It calls an output function, which cannot be resumed."""
+        pauses = not is_output and call_id is not None and approvals.can_pause(ctx)
         signals = ApprovalRequired, CallDeferred
         self.call = run.tool_call(name, call_id, can_pause=pauses, signals=signals, how=approvals.RESUME)
         self._spent = False
@@ -58,7 +57,7 @@ class AgentToolCall:
     async def admit(self, args: object, schema: Json, proposed: ToolCallPart | None = None) -> None:
         """Returns if the call may run. `proposed` is the call after any edit."""
         ctx, call, stopped = self._ctx, self.call, None
-        if self.resumable and ctx.tool_call_approved:
+        if ctx.tool_call_approved and not self.is_output:
             stopped = await arun_steps(call.resume([approvals.review_in(ctx)]))
             call.edited = approvals.edited_arguments(ctx, proposed) if proposed else None
         match stopped or await call.astart(args, schema):
@@ -144,27 +143,24 @@ def arguments(tool: Tool | None, args: dict[str, Any]) -> object:
 
 
 @dataclass
-class Backstop(WrapperToolset[Any]):
+class CheckingToolset(WrapperToolset[Any]):
     """Checks any call that reaches a tool other than as the hooks admitted it."""
 
     run: Run
 
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Context, tool: Tool) -> Any:
-        def checked(body: Body) -> Body:
-            async def checked_body(args: dict[str, Any], inner_ctx: Context) -> Any:
-                shaped, outer = arguments(tool, args), call_in(self.run)
-                if outer and outer.covers(name, shaped):
-                    return await body(args, inner_ctx)
-                again = AgentToolCall(self.run, ctx, name, ctx.tool_call_id)
+        async def checked(body: Body, args: dict[str, Any], inner_ctx: Context) -> Any:
+            shaped, outer = arguments(tool, args), call_in(self.run)
+            if outer and outer.covers(name, shaped):
+                return await body(args, inner_ctx)
+            again = AgentToolCall(self.run, ctx, name, ctx.tool_call_id)
 
-                async def rest() -> Any:
-                    await again.admit(shaped, tool.tool_def.parameters_json_schema)
-                    return await again.show(await body(args, inner_ctx))
+            async def rest() -> Any:
+                await again.admit(shaped, tool.tool_def.parameters_json_schema)
+                return await again.show(await body(args, inner_ctx))
 
-                return await again.around(rest)
-
-            return checked_body
+            return await again.around(rest)
 
         if function_of(tool):
             return await self.wrapped.call_tool(name, tool_args, ctx, around_body(tool, checked))
-        return await checked(lambda args, _: self.wrapped.call_tool(name, args, ctx, tool))(tool_args, ctx)
+        return await checked(lambda args, _: self.wrapped.call_tool(name, args, ctx, tool), tool_args, ctx)

@@ -74,7 +74,8 @@ def _transcript(entry: Json, place: str) -> Transcript:
 
     reader = Reader(KINDS)
     for number, message in enumerate(prompts + messages, 1 - len(prompts)):
-        reader.read_at(place, f"message {number}", message)
+        with reader.at(place, f"message {number}"):
+            reader.read(message)
     return Transcript(
         record.id or Path(place).name,
         tuple(reader.events),

@@ -3,7 +3,8 @@
 import json
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Literal
 
@@ -21,7 +22,7 @@ _CALL_TYPE = re.compile(r".*(?:[_-]call|tool_use)|tool-.*|dynamic-tool")
 
 
 class Reader:
-    """Give it each message with `read_at`, then take its `events`."""
+    """`read` each message under `at`, then take the `events`."""
 
     def __init__(self, kinds: Kinds) -> None:
         self.events: list[Event] = []
@@ -29,11 +30,13 @@ class Reader:
         self._waiting: dict[str, deque[Proposed]] = {}
         """The calls that have no result yet, by id. Some recorders use one id again and again."""
 
-    def read_at(self, conversation: str, place: str, message: Json) -> None:
-        """Read one message. Raises UsageError, which names the conversation and the place in it."""
+    @contextmanager
+    def at(self, conversation: str, place: str) -> Iterator[None]:
+        """The block that reads one message. Raises UsageError, which names the conversation and the place in it."""
         self._place = place
         try:
-            return self.read(message)
+            yield
+            return
         except KeyError as error:
             cause = f"it lacks {error}"
         except ValueError as error:

@@ -2,14 +2,14 @@
 
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from posixpath import join
 
 from grbl_runtime.adapters.coding.protocol import arguments, typed_part
 from grbl_runtime.adapters.transcripts import anthropic, openai_responses
-from grbl_runtime.adapters.transcripts.reader import Kinds, Reader, ignored, untrusted
+from grbl_runtime.adapters.transcripts.reader import Reader, ignored, untrusted
 from grbl_runtime.learning.transcript import Transcript
 from grbl_runtime.values import Json
 
@@ -21,14 +21,17 @@ def session(lines: Sequence[tuple[int, Json]], path: str) -> Transcript | None:
     """The conversation in a file's lines. None if neither client wrote them. Raises UsageError."""
     rows = [row for _, row in lines if isinstance(row, dict) and "type" in row]
     if rows and rows[0]["type"] == "session_meta":
-        reader = _Session(_CODEX)
+        kinds = _CODEX
     elif any("sessionId" in row and "role" not in row for row in rows):
-        reader = _Session(_CLAUDE_CODE)
+        kinds = _CLAUDE_CODE
     else:
         return None
+    reader = _Session(_BLOCKS)
     reader.said("untrusted", "(whatever the client shows its model)")
     for line, row in lines:
-        reader.read_at(path, f"line {line}", row)
+        with reader.at(path, f"line {line}"):
+            # Most kinds of row are the client's bookkeeping, and each release adds some. None of those holds a call.
+            kinds.get(row["type"], ignored)(reader, row)
     home = re.match(r"/(?:home|Users)/[^/]+|/root|[A-Z]:\\Users\\[^\\]+", reader.project)
     attrs = {"project": reader.project, "cwd": reader.project, "home": home[0] if home else "/~"}
     return Transcript(Path(path).name, tuple(reader.events), attrs=attrs, at=reader.started)
@@ -39,18 +42,6 @@ class _Session(Reader):
     started: datetime | None = None
     delegated = False
     """A model wrote its prompts."""
-
-    def __init__(self, rows: Mapping[str, Callable[["_Session", Json], None]]) -> None:
-        super().__init__(_BLOCKS)
-        self._rows = rows
-
-    def read_at(self, conversation: str, place: str, message: Json) -> None:
-        super().read_at(conversation, place, {"type": "row", "row": message})
-
-    def row(self, row: Json) -> None:
-        """Most kinds of row are the client's bookkeeping, and each release adds some. None of those holds a call."""
-        if row["type"] in self._rows:
-            self._rows[row["type"]](self, row)
 
     def moved(self, cwd: str, timestamp: str) -> None:
         if self.started is None:
@@ -114,17 +105,6 @@ def _codex_call(reader: _Session, item: Json) -> None:
         reader.call(item["call_id"], f"{namespace.rstrip('_')}__{tool}" if namespace.startswith("mcp") else tool, given)
 
 
-def _row(reader: Reader, item: Json) -> None:
-    assert isinstance(reader, _Session)
-    reader.row(item["row"])
-
-
-_BLOCKS: Kinds = {
-    **anthropic.KINDS,
-    **openai_responses.KINDS,
-    "ghost_snapshot": ignored,
-    "compaction_summary": untrusted,
-    "row": _row,
-}
+_BLOCKS = {**anthropic.KINDS, **openai_responses.KINDS, "ghost_snapshot": ignored, "compaction_summary": untrusted}
 _CLAUDE_CODE = dict.fromkeys(("user", "assistant"), _claude_code_message)
 _CODEX = {"session_meta": _codex_start, "turn_context": _codex_start, "response_item": _codex_item}
