@@ -6,7 +6,7 @@ server could read differently from the rules is refused.
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from urllib.parse import unquote
@@ -16,6 +16,8 @@ from pydantic_core import PydanticSerializationError, SchemaError, SchemaValidat
 
 from grbl_runtime.guards.shapes import Shape
 from grbl_runtime.values import Json
+
+_Path = tuple[str, ...]
 
 _OPEN_ENDED = {"additionalProperties", "patternProperties", "unevaluatedProperties"}
 _JSON_START = re.compile(r"\s*(?:[\[{]|null)")
@@ -31,18 +33,21 @@ class Schema:
     """
 
     def __init__(self, schema: Mapping[str, Json]) -> None:
-        self._schema = schema
+        self.standard = dict(schema)
+        """The same schema as every model's API takes it."""
         self.defect: str | None = None
         try:
+            if "draft-04" not in str(schema.get("$schema")):
+                self.standard = _rewritten(self.standard, _with_numeric_bounds)
             self._validator = jsonschema_rs.validator_for(
-                _with_nulls(dict(schema)), offline=True, validate_formats=False, keywords={"pattern": _Pattern}
+                _with_nulls(self.standard), offline=True, validate_formats=False, keywords={"pattern": _Pattern}
             )
         except (ValueError, RecursionError) as error:
             self.defect = _described(error)
 
     @cached_property
     def _shape(self) -> Shape:
-        return Shape.of(self._schema)
+        return Shape.of(self.standard)
 
     @cached_property
     def _names(self) -> set[str] | None:
@@ -99,41 +104,51 @@ class _Pattern:
             raise ValueError(f"{instance!r} does not match {self._source!r}")
 
 
+def _rewritten(part: Json, change: Callable[[dict[str, Json], _Path], Json], path: _Path = ()) -> Json:
+    """A copy of a schema in which each subschema, innermost first, is what `change` makes of it."""
+    if isinstance(part, list):
+        return [_rewritten(item, change, (*path, str(n))) for n, item in enumerate(part)]
+    if not isinstance(part, dict):
+        return part
+    new = dict(part)
+    for key, item in part.items():
+        if key in _HOLD_NAMES and isinstance(item, dict):
+            new[key] = {name: _rewritten(each, change, (*path, key, name)) for name, each in item.items()}
+        elif key not in _HOLD_VALUES:
+            new[key] = _rewritten(item, change, (*path, key))
+    return change(new, path)
+
+
+def _with_numeric_bounds(part: dict[str, Json], _: _Path) -> Json:
+    """OpenAPI 3.0 marks a bound as exclusive with a flag, where JSON Schema now gives the bound itself."""
+    for flag, bound in ("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum"):
+        if isinstance(part.get(flag), bool) and part.pop(flag) and bound in part:
+            part[flag] = part.pop(bound)
+    return part
+
+
 def _with_nulls(root: dict[str, Json]) -> Json:
     """The schema in JSON Schema's own terms, where it allows null in OpenAPI's, or as a property's default.
 
     Each such part becomes the first branch of an `anyOf`, so a reference that leads into it has to follow.
     """
-    moved: set[tuple[str, ...]] = set()
+    moved: set[_Path] = set()
     referring: list[dict[str, Json]] = []
 
-    def rewritten(part: Json, *path: str, names: bool = False) -> Json:
-        if isinstance(part, list):
-            return [rewritten(item, *path, str(n)) for n, item in enumerate(part)]
-        if not isinstance(part, dict):
-            return part
-        if names:
-            return {name: rewritten(item, *path, name) for name, item in part.items()}
-        new = {
-            key: item if key in _HOLD_VALUES else rewritten(item, *path, key, names=key in _HOLD_NAMES)
-            for key, item in part.items()
-        }
-        if isinstance(new.get("$ref"), str):
-            referring.append(new)
-        defaults_to_null = path[-2:-1] == ("properties",) and "default" in new and new["default"] is None
-        if path and (defaults_to_null or new.get("nullable") is True or new.get("x-nullable") is True):
+    def or_null(part: dict[str, Json], path: _Path) -> Json:
+        if isinstance(part.get("$ref"), str) and part["$ref"].startswith("#/"):
+            referring.append(part)
+        defaults_to_null = path[-2:-1] == ("properties",) and "default" in part and part["default"] is None
+        if path and (defaults_to_null or part.get("nullable") is True or part.get("x-nullable") is True):
             moved.add(path)
-            return {"anyOf": [new, {"type": "null"}]}
-        return new
+            return {"anyOf": [part, {"type": "null"}]}
+        return part
 
-    schema = rewritten(root)
+    schema = _rewritten(root, or_null)
     for part in referring:
-        start, *steps = part["$ref"].split("/")
+        steps = part["$ref"].split("/")[1:]
         path = tuple(unquote(step).replace("~1", "/").replace("~0", "~") for step in steps)
-        if start == "#":
-            part["$ref"] = start + "".join(
-                "/anyOf/0" * (path[:n] in moved) + f"/{step}" for n, step in enumerate(steps)
-            )
+        part["$ref"] = "#" + "".join("/anyOf/0" * (path[:n] in moved) + f"/{step}" for n, step in enumerate(steps))
     return schema
 
 

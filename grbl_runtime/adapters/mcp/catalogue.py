@@ -124,4 +124,6 @@ def _server_tool(upstream: Upstream, tool: types.Tool) -> ServerTool:
     # A model API refuses the whole request for one invalid schema.
     if defect := arguments.defect or (returns and returns.defect):
         raise Unreadable(f"has an invalid schema. {defect.rstrip('.')}")
-    return ServerTool(name, upstream, tool, definition | {"name": name}, arguments, returns)
+    definition |= {"name": name, "inputSchema": arguments.standard}
+    definition |= {"outputSchema": returns.standard} if returns else {}
+    return ServerTool(name, upstream, tool, definition, arguments, returns)

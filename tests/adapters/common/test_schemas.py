@@ -88,6 +88,13 @@ def test_null_passes_where_the_schema_allows_it_and_nothing_else_does(name, kind
     assert faults(kind | {"nullable": False}) == [False, False, True, True, True, True]
 
 
+@pytest.mark.parametrize("draft", [{}, {"$schema": "http://json-schema.org/draft-04/schema#"}], ids=str)
+def test_a_bound_that_a_flag_makes_exclusive_is_kept(draft):
+    bounds = {"minimum": 0, "exclusiveMinimum": True, "maximum": 5, "exclusiveMaximum": False, "nullable": True}
+    schema = Schema(one({"type": "integer", **bounds}) | draft)
+    assert [x for x in (None, -1, 0, 1, 5, 6) if not schema.fault({"x": x})] == [None, 1, 5]
+
+
 def test_a_reference_into_a_nullable_part_keeps_its_meaning():
     union = {"anyOf": [{"type": "integer"}, {"const": {"nullable": True}}], "nullable": True}
     whole, inner = ({"$ref": f"#/properties/a~1b%20c{rest}"} for rest in ("", "/anyOf/0"))

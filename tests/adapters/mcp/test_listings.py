@@ -33,6 +33,15 @@ async def test_a_faulty_tool_costs_only_itself(connect, mode, caplog):
     assert all(f'"{tool["name"]}" is left out' in caplog.text for tool in faulty)
 
 
+async def test_openapis_bounds_are_offered_as_json_schemas_and_all_else_as_it_came(connect, mode):
+    def schema(**bounds):
+        return OBJECT | {"properties": {"n": {"type": "integer", "nullable": True, "default": None, **bounds}}}
+
+    async with connect("", Recorder(tool=schema(minimum=0, exclusiveMinimum=True)), mode=mode) as client:
+        [tool] = (await client.list_tools()).tools
+    assert tool.input_schema == schema(exclusiveMinimum=0)
+
+
 async def test_a_tool_that_an_older_protocol_cannot_describe_is_left_out_for_its_clients(connect, mode):
     server = Recorder(plain={})
     server.define("rows", {}, output_schema={"type": "array"})
