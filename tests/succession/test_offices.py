@@ -1,9 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from click.testing import CliRunner
 from succession_agent import Agent, constitution, crashes, does, judged_by, says
 
 from grbl_runtime import GrblError
+from grbl_runtime.cli import main
 from grbl_runtime.succession import OutcomeEvaluator, state
 
 NO_BIG_PAYMENTS = "rules: [{id: cap, tools: [pay], when: args.amount > 100, then: deny, %s}]"
@@ -339,3 +341,11 @@ def test_nor_does_its_deadline_hold_up_later_outcomes(start, clock):
     bot.ask("later")
     bot.grbl.conversation("later").outcome(1, evaluator="check")
     assert (bot.context().observations, bot.context().pending) == (2, 0)
+
+
+def test_a_conversation_under_way_leaves_a_succession_that_is_published_away(agent, tmp_path, ledger_location):
+    bot = agent()
+    assert [bot.ask("long"), bot.ask("long")] == ["old", "old"]
+    (file := tmp_path / "next.yaml").write_text(constitution().partition("successions:")[0])
+    done = CliRunner().invoke(main, ["constitution", "publish", "-c", str(file), "-l", ledger_location, "--by", "ann"])
+    assert (done.exit_code, bot.ask("long")) == (0, None)
