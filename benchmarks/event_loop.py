@@ -2,13 +2,14 @@
 
     python benchmarks/event_loop.py [--against TREE]
 
-Each input goes through `acheck` and `arecord`, and then another call in the same conversation needs a voucher. A task
+Each input goes through `acheck` and `arecord`, or is said in a thread. Then another call needs a voucher. A task
 ticks every millisecond meanwhile. The figure is the most CPU time that the process spent between two ticks, so other
 load on the machine does not add to it. It is the least of three runs.
 """
 
 import argparse
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -19,23 +20,34 @@ from pydoc_data.topics import topics
 from grbl_runtime import Runtime
 
 PROSE = " ".join(" ".join(topics.values()).split()) * 100
-TOOLS = {"trusted": {"effect": "read", "trust": "all"}, "untrusted": {"effect": "read"}, "send": {"effect": "send"}}
+AGENT = {
+    "name": "a",
+    "tools": {
+        "trusted": {"effect": "read", "trust": "all"},
+        "partly": {"effect": "read", "trust": ["$[*].id"]},
+        "untrusted": {"effect": "read"},
+        "ruled": {"effect": "read"},
+        "send": {"effect": "send"},
+    },
+    "rules": [{"id": "first", "tools": ["ruled"], "when": "args.rows[0].id > 0", "then": "deny"}],
+}
 
 
-def rows(count):
-    return [{"id": n, "email": f"user{n}@acme.test", "note": PROSE[n : n + 80]} for n in range(count)]
+def rows(size):
+    return [{"id": n, "email": f"user{n}@acme.test", "note": PROSE[n : n + 80]} for n in range(size // 160)]
 
 
 INPUTS = {
-    "60 KB of trusted text": ("trusted", {}, PROSE[:60_000]),
-    "60 KB of trusted rows": ("trusted", {}, rows(300)),
-    "1 MB of trusted text": ("trusted", {}, PROSE[:1_000_000]),
-    "1 MB of trusted rows": ("trusted", {}, rows(7500)),
-    "5 MB of trusted text": ("trusted", {}, PROSE[:5_000_000]),
-    "5 MB of untrusted text": ("untrusted", {}, PROSE[:5_000_000]),
-    "30 MB of trusted text": ("trusted", {}, PROSE[:30_000_000]),
-    "1 MB of arguments": ("trusted", {"text": PROSE[:1_000_000]}, "done"),
+    "Trusted text": lambda size: ("trusted", {}, PROSE[:size]),
+    "Untrusted text": lambda size: ("untrusted", {}, PROSE[:size]),
+    "Trusted rows": lambda size: ("trusted", {}, rows(size)),
+    "Partly trusted JSON text": lambda size: ("partly", {}, json.dumps(rows(size))),
+    "Text argument": lambda size: ("trusted", {"query": PROSE[:size]}, "done"),
+    "Nested argument": lambda size: ("untrusted", {"rows": rows(size)}, "done"),
+    "The same, read by a rule": lambda size: ("ruled", {"rows": rows(size)}, "done"),
+    "User message": lambda size: (None, {}, PROSE[:size]),
 }
+SIZES = 60_000, 10**6, 5 * 10**6, 10 * 10**6, 30 * 10**6
 
 
 async def longest_hold(chat, tool, args, result):
@@ -51,7 +63,10 @@ async def longest_hold(chat, tool, args, result):
     chat.saw("An untrusted page.")
     ticking = asyncio.create_task(tick())
     await asyncio.sleep(0)
-    await chat.arecord(await chat.acheck(tool, args), result)
+    if tool:
+        await chat.arecord(await chat.acheck(tool, args), result)
+    else:
+        await asyncio.to_thread(chat.user_said, result)
     await asyncio.sleep(0.002)
     assert (await chat.acheck("send", {"to": "stranger@else.test"})).verdict == "ask"
     working = False
@@ -65,11 +80,16 @@ def main():
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
-        Runtime({"name": "a", "tools": TOOLS}, ledger=f"{folder}/a.db") as grbl,
+        Runtime(AGENT, ledger=f"{folder}/a.db") as grbl,
     ):
-        for name, given in INPUTS.items():
-            held = min(asyncio.run(longest_hold(grbl.conversation(f"{name} {n}"), *given)) for n in range(3))
-            print(f"{name:<24}{held * 1e3:>7.0f} ms", flush=True)
+        print("| Input |", *(f"{size / 1e6:g} MB |" for size in SIZES))
+        for name, make in INPUTS.items():
+            print(f"| {name} |", end="")
+            for size in SIZES:
+                given, chats = make(size), (grbl.conversation(f"{name} {size} {n}") for n in range(3))
+                held = min(asyncio.run(longest_hold(chat, *given)) for chat in chats)
+                print(f" {held * 1e3:.0f} ms |", end="", flush=True)
+            print()
     if options.against:
         print("The earlier version:", flush=True)
         subprocess.run([sys.executable, __file__], env=os.environ | {"PYTHONPATH": options.against}, check=True)

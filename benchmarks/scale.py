@@ -108,6 +108,20 @@ def turns(size):
         return cpu(converse, 3)
 
 
+def long_message(size):
+    """The user says much, and then a call needs a voucher from that."""
+    said = f"{prose(size)}\nWrite to bob@example.com."
+    with running() as grbl:
+
+        def converse():
+            chat = grbl.conversation(next(ids))
+            chat.user_said(said)
+            chat.saw("An untrusted page.")
+            call(chat, "mail", letter(100))
+
+        return cpu(converse, 3)
+
+
 def many_rules(size, tools):
     offset = next(ids) * 100_000  # Compiled expressions are cached, so no two runs share one.
     rules = [
@@ -146,6 +160,7 @@ SIZES = [
     ("Trusted text result, bytes", 10**6, one_call("search", result=prose)),
     ("Trusted nested result, bytes", 10**6, one_call("search", result=rows)),
     ("Partly trusted JSON text, bytes", 10**6, one_call("lookup", result=lambda size: json.dumps(rows(size)))),
+    ("User message that vouches, bytes", 10**6, long_message),
     ("Whole conversation, turns", 1000, turns),
     ("Start-up, rules", 10_000, start),
     ("A call, rules at five to a tool", 10_000, under_rules(lambda size: size // 5)),

@@ -10,6 +10,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 Json: TypeAlias = Any
 """None, a bool, a number, a string, or lists and string-keyed dicts of these."""
 
+Place: TypeAlias = tuple[str | int, ...]
+"""The keys and indexes that lead to a part of a JSON value."""
+
 Tier: TypeAlias = Literal["ordinary", "entrenched", "eternity"]
 Action: TypeAlias = Literal["deny", "ask", "warn", "redact"]
 Cause: TypeAlias = Literal[

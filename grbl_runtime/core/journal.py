@@ -117,7 +117,7 @@ class Journal:
         """Add a `content` record, with any further `fields`."""
         origin, source, value, ref = content
         try:
-            value = readable(value)
+            value = readable(value, copy=False)
         except Unreadable as error:
             # The model may see it all the same, so it counts, and what was not read cannot vouch.
             origin, value = Origin.UNTRUSTED, f"(not stored: it {error})"

@@ -141,7 +141,7 @@ def _shown(given: object, plain: Json, left: Json) -> Shown:
 
 def _read(value: object, what: str) -> tuple[Json, list[Finding]]:
     try:
-        return readable(value), []
+        return readable(value, copy=False), []
     except Unreadable as error:
         return None, [Finding("grbl/input", "deny", f"The {what} {error}.", protected=True)]
 

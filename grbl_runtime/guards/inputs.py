@@ -1,12 +1,13 @@
 """The check that every value passes before a rule or the ledger sees it.
 
-Invariant: what comes out is a private copy made of plain JSON, within the limits below. The CEL engine crashes on
+Invariant: what comes out is plain JSON, within the limits below. The CEL engine crashes on
 cyclic or very deep values and cuts strings at NUL, so nothing reaches it any other way.
 """
 
 import dataclasses
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 
@@ -20,6 +21,10 @@ MAX_DEPTH = 64
 MAX_ITEMS = 2_000_000
 MAX_CHARACTERS = 32 * 2**20
 _ITEM_COST = MAX_CHARACTERS // MAX_ITEMS
+_PARSED_AT_ONCE = 2**22
+"""Parsing more than this in one call would keep other threads waiting."""
+_MOSTLY_TEXT = 1000
+"""With more characters to an item than this, copying is quicker than serialising."""
 
 
 class Unreadable(UsageError):
@@ -28,22 +33,55 @@ class Unreadable(UsageError):
 
 def exact(value: object) -> Json:
     """A JSON copy of a value that will be acted on. Raises Unreadable rather than lose any of it."""
+    if serialised := _if_plain(value, _PARSED_AT_ONCE):
+        return orjson.loads(serialised)
     return _copy(value, 0, [MAX_CHARACTERS], True)
 
 
-def readable(value: object) -> Json:
-    """A JSON copy of a value that will only be read: the rest becomes text. Raises Unreadable past the limits."""
-    return _copy(value, 0, [MAX_CHARACTERS], False)
+def readable(value: object, *, copy: bool = True) -> Json:
+    """A JSON copy of a value that will only be read: the rest becomes text. Raises Unreadable past the limits.
+
+    Without `copy`, a value that is plain JSON already comes back itself.
+    """
+    return value if not copy and _if_plain(value, MAX_CHARACTERS) else _copy(value, 0, [MAX_CHARACTERS], False)
 
 
 def structure(value: Json) -> Json:
     """The object or array that a string spells in JSON, as tools so often return. Any other value as it is."""
     if type(value) is str and value[:64].lstrip()[:1] in ("{", "["):
         try:
-            return readable(orjson.loads(value))
+            return readable(orjson.loads(value), copy=False)
         except (orjson.JSONDecodeError, Unreadable):
             pass
     return value
+
+
+def _if_plain(value: object, room: int) -> bytes | None:
+    """An object or array serialised, if it surely fits in `room` and `_copy` would change nothing. Far quicker."""
+    level: list[Json] = [value]
+    items = characters = 0
+    for _ in range(MAX_DEPTH if type(value) in (dict, list) else 0):
+        below: list[Json] = []
+        for item in level:
+            kind = type(item)
+            if kind is str:
+                characters += len(item)
+            elif kind is dict or kind is list:
+                below += item.values() if kind is dict else item
+                if len(below) > MAX_ITEMS:
+                    return None
+            elif not (-(2**63) <= item < 2**63 if kind is int or kind is float else item is None or kind is bool):
+                return None
+        level, items = below, items + len(below)
+        if characters + _ITEM_COST * items > room or characters > _MOSTLY_TEXT * items:
+            return None
+        if not level:
+            with suppress(TypeError):  # A key that is not text, or text that is not valid Unicode.
+                serialised = orjson.dumps(value)
+                if len(serialised) + _ITEM_COST * items <= room and b"\\u0000" not in serialised:
+                    return serialised
+            return None
+    return None
 
 
 def _copy(value: Json, depth: int, budget: list[int], strict: bool) -> Json:

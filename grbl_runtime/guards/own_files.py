@@ -15,8 +15,10 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Self
+from unicodedata import is_normalized
 
 from grbl_runtime.guards.helpers import paths, shell
+from grbl_runtime.pieces import PIECE, pieces
 from grbl_runtime.values import Finding, Json
 
 _LEDGER_SUFFIXES = ("", "-wal", "-shm", "-journal", ".used")
@@ -35,7 +37,9 @@ _GLOB = re.compile(r"[*?[]")
 _PATCH_HEADER = re.compile(r"(?m)^[ \t]*+(?:\*\*\*|---|\+\+\+|Index:|rename|copy) .+")
 _FOLDER = {"dir", "directory", "folder"}
 _FILE_WITHIN = ("file", "filename", "file_name")
-_HOLDS_TEXT = frozenset({str, list, dict})
+_BEGINS_PATCH = "*** Begin Patch"
+_ESCAPE = re.compile(rb"%[0-9a-f]{2}")
+_LOWER = bytes(range(256)).lower()
 _MOST_MENTIONS = 256
 
 
@@ -49,8 +53,9 @@ class OwnFiles:
             self._folders.setdefault(paths.decoded(file.name).lower(), set()).add(f"{file.parent.as_posix()}/".lower())
         names = "|".join(map(re.escape, sorted(self._folders, key=len, reverse=True)))
         self._mention = re.compile(rf"(?:(?<![\w.-])|(?<=\s-\w))({names})(?![\w-]|\.\w)")
-        shortest = [name for name in self._folders if not any(name[:n] in self._folders for n in range(len(name)))]
-        self._signs = (*shortest, "\\", "'", '"', "%")
+        runs = {max(re.split(rb"[^\w.-]+", name.encode(errors="replace")), key=len) for name in self._folders}
+        self._signs = [run for run in runs if not any(other in run for other in runs - {run})]
+        """Each name holds one of these."""
 
     @classmethod
     def of(cls, constitution: object, ledger: str | os.PathLike[str], key: Path | None) -> Self:
@@ -65,8 +70,15 @@ class OwnFiles:
         if not self._files:
             return None
         for name, value in args.items():
-            if type(value) in _HOLDS_TEXT and self._is_in(tool, name, value, args, attrs):
-                return _REFUSAL
+            if type(value) is str:
+                if self._may_be_in(tool, name, value) and self._is_in(tool, name, value, args, attrs):
+                    return _REFUSAL
+            elif type(value) is dict or type(value) is list:
+                for key, values in paths.named_values(value, name).items():
+                    texts = [each for each in values if type(each) is str]
+                    suspects = texts if self._may_be_in(tool, key, "\n".join(texts)) else []
+                    if any(self._is_in(tool, key, text, args, attrs) for text in suspects):
+                        return _REFUSAL
             if name in _RUNS:
                 with suppress(ValueError):  # What cannot be read has been searched as text.
                     lines = shell.shell_lines({name: value}, [name])
@@ -74,18 +86,21 @@ class OwnFiles:
                         return _REFUSAL
         return None
 
-    def _is_in(self, tool: str, name: str, value: Json, args: Mapping[str, Json], attrs: Mapping[str, Json]) -> bool:
-        if type(value) is not str:
-            texts = (each for each in paths.named_values(value, name) if type(each[1]) is str)
-            return any(self._is_in(tool, *each, args, attrs) for each in texts)
+    def _may_be_in(self, tool: str, name: str, text: str) -> bool:
+        """Rules out most texts quickly."""
         kind = _kind(tool, name)
-        if kind == "other" and _is_patch(name, value) and (headers := _PATCH_HEADER.findall(value)):
+        return kind != "prose" and (kind != "other" or _BEGINS_PATCH in text or self._may_spell(text))
+
+    def _is_in(self, tool: str, name: str, value: str, args: Mapping[str, Json], attrs: Mapping[str, Json]) -> bool:
+        kind = _kind(tool, name)
+        is_patch = kind == "patch" or (kind == "other" and value.startswith(_BEGINS_PATCH))
+        if is_patch and (headers := _PATCH_HEADER.findall(value)):  # The rest of a patch is writing.
             return any(self._is_named("path", header, _start(args, attrs)) for header in headers)
         if kind == "removed" and paths.last_word(name) in _FOLDER and any(args.get(each) for each in _FILE_WITHIN):
             kind = "path"
-        if kind == "other":
+        if kind in ("other", "patch"):
             return self._may_spell(value) and self._is_mentioned(value, _start(args, attrs), bare=False)
-        return kind != "prose" and self._is_named(kind, value, _start(args, attrs))
+        return self._is_named(kind, value, _start(args, attrs))
 
     def _is_named(self, kind: str, text: str, start: str) -> bool:
         if self._may_spell(text) and self._is_mentioned(text, start, bare=True):
@@ -93,15 +108,20 @@ class OwnFiles:
         return kind != "code" and self._is_hit(text, start, whole=kind == "removed")
 
     def _may_spell(self, text: str) -> bool:
-        """A text can spell a name only if it holds it, or one of the characters that can disguise it."""
-        return not text.isascii() or any(map(text.lower().__contains__, self._signs))
+        """Whether some reading of the text has the sign of a name."""
+        for piece in pieces(text) if len(text) > PIECE else (text,):
+            bare = _bare(piece)
+            if (b"%" in bare and _ESCAPE.search(bare)) or not is_normalized("NFKC", piece):
+                disguised = _disguised(_disguised(piece.split("\n")).split())
+                bare += _bare(" ".join(_readings(disguised)))
+            for sign in self._signs:
+                if sign in bare:
+                    return True
+        return False
 
     def _is_mentioned(self, text: str, start: str, *, bare: bool) -> bool:
         """Whether a name stands in a text. Unless `bare`, one without a dot or a folder is taken for a word."""
-        unquoted = text.replace('"', "").replace("'", "")
-        for side in ("--- a/", "--- b/", "+++ a/", "+++ b/"):  # A diff puts these before its paths.
-            unquoted = unquoted.replace(side, side[:4])
-        for reading in {text, *map(paths.decoded, {unquoted, unquoted.replace("\\", "")})}:
+        for reading in _readings(text):
             lower = reading.lower()
             if not any(name in lower for name in self._folders):
                 continue
@@ -151,7 +171,7 @@ class OwnFiles:
 
 
 @lru_cache(maxsize=4096)
-def _kind(tool: str, argument: str) -> Literal["prose", "path", "removed", "code", "other"]:
+def _kind(tool: str, argument: str) -> Literal["prose", "path", "removed", "code", "patch", "other"]:
     word = paths.last_word(argument)
     if paths.names_a_path(argument):
         return (
@@ -162,12 +182,25 @@ def _kind(tool: str, argument: str) -> Literal["prose", "path", "removed", "code
         )
     if word in _RUNS or (word in ("text", "content", "string", "body") and _RUNNING_TOOL.search(tool)):
         return "code"
-    return "prose" if word in paths.PROSE else "other"
+    return "prose" if word in paths.PROSE else "patch" if word in ("patch", "diff") else "other"
 
 
-def _is_patch(argument: str, text: str) -> bool:
-    """Only a patch's headers name the files that it changes. The rest is writing."""
-    return paths.last_word(argument) in ("patch", "diff") or text.startswith("*** Begin Patch")
+def _readings(text: str) -> set[str]:
+    """The text as it stands, and as a shell or a lenient tool may read it."""
+    unquoted = text.replace('"', "").replace("'", "")
+    for side in ("--- a/", "--- b/", "+++ a/", "+++ b/"):  # A diff puts these before its paths.
+        unquoted = unquoted.replace(side, side[:4])
+    return {text, *map(paths.decoded, {unquoted, unquoted.replace("\\", "")})}
+
+
+def _disguised(texts: list[str]) -> str:
+    """Those of the texts that decoding can change, joined."""
+    return " ".join([text for text in texts if "%" in text or not text.isascii()])
+
+
+def _bare(text: str) -> bytes:
+    """The text without quotes and backslashes, and with its ASCII letters in lower case."""
+    return text.encode(errors="replace").translate(_LOWER, b"\"'\\")
 
 
 def _operates_the_guard(program: tuple[str, ...]) -> bool:

@@ -6,7 +6,8 @@ A field that equals its default is not stored, so a new field needs a default, a
 
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
-from typing import ClassVar, NamedTuple, Self
+from json import JSONDecoder
+from typing import ClassVar, NamedTuple, Self, cast
 
 import msgspec
 import orjson
@@ -17,6 +18,9 @@ from grbl_runtime.values import Json
 SALT_LENGTH = 32
 
 _classes: dict[tuple[str | None, str], type["Record"]] = {}
+_PARSED_AT_ONCE = 2**21
+# Other threads can run whenever it calls back into Python.
+_decode_in_steps = JSONDecoder(object_hook=lambda found: found, parse_int=lambda digits: int(digits)).raw_decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -165,4 +169,6 @@ def read_record(row: Row) -> Record:
 
 def read_payload(stored: str | None) -> dict[str, Json]:
     """Parse a stored payload."""
+    if stored and len(stored) > _PARSED_AT_ONCE:
+        return cast(dict[str, Json], _decode_in_steps(stored, SALT_LENGTH)[0])
     return orjson.loads(stored[SALT_LENGTH:]) if stored else {}

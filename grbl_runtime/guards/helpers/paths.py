@@ -4,10 +4,13 @@ import ntpath
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections import defaultdict
 from fnmatch import translate
 from functools import lru_cache
+from itertools import repeat
 from urllib.parse import unquote
+
+from grbl_runtime.values import Json
 
 _WINDOWS = re.compile(r"[A-Za-z]:|\\\\")
 # A first part that a tool may expand: a home folder, a variable, a drive or a URL scheme.
@@ -97,7 +100,7 @@ def holds_credentials(path: str) -> bool:
 def paths_in(arguments: dict[str, object]) -> list[str]:
     """Every path among the arguments, at any depth, known by its argument's name or by its look. There must be one."""
     found = []
-    for name, value in named_values(arguments):
+    for name, value in ((name, each) for name, values in named_values(arguments).items() for each in values):
         if not isinstance(value, str):
             if value is not None and _NAMES_A_PATH.fullmatch(name):
                 raise ValueError(f"{name} must be text or a list of texts")
@@ -117,6 +120,7 @@ def _looks_like_a_path(word: str, value: str) -> bool:
     return bool(relative or _LEAVES.match(decoded(value)))
 
 
+@lru_cache(maxsize=4096)
 def names_a_path(argument: str) -> bool:
     """Whether an argument's name says that it holds a path."""
     return bool(_NAMES_A_PATH.fullmatch(last_word(argument)))
@@ -131,15 +135,21 @@ def last_word(name: str) -> str:
     )
 
 
-def named_values(value: object, name: str = "") -> Iterator[tuple[str, object]]:
-    """Each plain value within a value, with the nearest key above it. In `files: {a.py: ...}`, that key is one."""
-    if isinstance(value, dict) and names_a_path(name):
-        yield from ((name, key) for key in value if re.search(r"[./\\]", key))
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else ((name, item) for item in value):
-            yield from named_values(item, key)
-    else:
-        yield name, value
+def named_values(value: Json, name: str = "") -> dict[str, list[Json]]:
+    """The plain values within a value, by the nearest key above each. In `files: {a.py: ...}`, that key is one."""
+    found: dict[str, list[Json]] = defaultdict(list)
+
+    def gather(holder: Json, name: str) -> None:
+        if type(holder) is dict and names_a_path(name):
+            found[name] += (key for key in holder if re.search(r"[./\\]", key))
+        for key, item in holder.items() if type(holder) is dict else zip(repeat(name), holder):
+            if type(item) is dict or type(item) is list:
+                gather(item, key)
+            else:
+                found[key].append(item)
+
+    gather(value, name)
+    return found
 
 
 def _matches(path: str, patterns: tuple[str, ...]) -> bool:

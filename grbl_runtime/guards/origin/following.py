@@ -91,8 +91,8 @@ class Follower(NamedTuple):
         for record in self.trust.results([name for name, tool in self.tools.items() if tool.sender], self.seen):
             if isinstance(result := content_of(record), dict | list):
                 for path in self.tools[record.source].sender:
-                    for match in selected(path, result):
-                        shown, address = _sender(match.obj)
+                    for sender in selected(path, result).values():
+                        shown, address = _sender(sender)
                         if ADDRESS.fullmatch(address):
                             for name in filter(None, (shown, address.partition("@")[0])):
                                 yield re.findall(r"[^\W\d_]+", folded(name)), address.lower(), record

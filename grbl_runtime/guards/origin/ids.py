@@ -9,9 +9,7 @@ from functools import lru_cache
 
 from grbl_runtime.caching import lazy_regex
 from grbl_runtime.text import last_word, name_words
-from grbl_runtime.values import Json
-
-Place = tuple[str | int, ...]
+from grbl_runtime.values import Json, Place
 
 _ID_KEYS = frozenset(["id", "ids", "uuid", "uuids", "guid", "gid", "iid", "oid", "sid", "sha", "sku", "number", "ts"])
 # Under these keys stands what an outsider wrote, or who that outsider is.

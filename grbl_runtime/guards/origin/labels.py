@@ -1,13 +1,13 @@
 """Which parts of a tool's result are trusted, and whether the rest could carry an outsider's words."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from grbl_runtime.guards.inputs import structure
-from grbl_runtime.guards.origin.ids import Place, assigned_ids
+from grbl_runtime.guards.origin.ids import assigned_ids
 from grbl_runtime.guards.schema.base import selected
 from grbl_runtime.guards.schema.tools import Tool
-from grbl_runtime.values import Json
+from grbl_runtime.values import Json, Place
 
 
 def trusted_parts(tool: Tool, result: Json) -> tuple[list[Json], bool]:
@@ -18,16 +18,17 @@ def trusted_parts(tool: Tool, result: Json) -> tuple[list[Json], bool]:
     result = structure(result)
     trusted: dict[Place, Json] = dict(assigned_ids(result)) if "ids" in entries else {}
     if isinstance(result, dict | list):
-        trusted |= {match.parts: match.obj for path in entries if path != "ids" for match in selected(path, result)}
+        for path in entries:
+            trusted |= {} if path == "ids" else selected(path, result)
     names = {*re.findall(r"[\w-]+|(?<=['\"])[^'\"]+", " ".join(entries)), *(["id"] if "ids" in entries else [])}
-    return list(trusted.values()), any(_uncovered(result, (), set(trusted), names))
+    return list(trusted.values()), any(_uncovered(result, (), trusted, names))
 
 
 def is_empty(value: Json) -> bool:
     return not value and (value is None or isinstance(value, str | list | dict))
 
 
-def _uncovered(value: Json, at: Place, covered: set[Place], names: set[str]) -> Iterator[bool]:
+def _uncovered(value: Json, at: Place, covered: Container[Place], names: set[str]) -> Iterator[bool]:
     """For each key and leaf outside the trusted parts, whether it could carry an outsider's words."""
     if at in covered:
         return

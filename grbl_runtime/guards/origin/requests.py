@@ -17,6 +17,7 @@ from grbl_runtime.guards.origin.matching.words import split
 
 MAX_CHARACTERS = 100_000
 """How much of each end of a longer message is searched for a request."""
+_SECTION = 4000
 
 _QUOTED = r"\"[^\"\n]{1,2000}\"|`[^`\n]{1,2000}`|“[^“”\n]{1,2000}”|「[^「」\n]{1,2000}」|(?<!\w)'[^'\n]{1,2000}'(?!\w)"
 _EXCEPT = "except|excluding|apart from|other than|au(?:ss|ß)er|sauf|excepto|exceto|tranne|behalve|кроме"
@@ -179,6 +180,17 @@ def wonders_about(text: str, command: str) -> list[bool]:
 
 def forbids(text: str) -> bool:
     return without_prohibitions(text) != text
+
+
+def sections(text: str) -> Iterator[str]:
+    """`text` in runs of lines that can be read apart. A prohibition reaches down a list, and back to an address."""
+    start = line = 0
+    for end in re.finditer(r"\n\s*+([-*•] )?", text):
+        if end.start() - start > _SECTION and not end[1] and "@" not in text[line : end.start()]:
+            yield text[start : end.end()]
+            start = end.end()
+        line = end.end()
+    yield text[start:]
 
 
 def without_prohibitions(text: str) -> str:

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from datetime import date
 from typing import NamedTuple
 
+from grbl_runtime.caching import cached_property
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.origin.matching import Index, Scalar, data_keys, echoes, leaves
 from grbl_runtime.guards.origin.purposes import Purpose, amounts_in
-from grbl_runtime.guards.origin.requests import forbids, without_prohibitions
+from grbl_runtime.guards.origin.requests import forbids, sections, without_prohibitions
+from grbl_runtime.pieces import PIECE
 from grbl_runtime.records.conversation import ContentRecord, DecisionRecord, ResultRecord, ShownRecord
 from grbl_runtime.values import Json, Origin
 
@@ -51,7 +53,7 @@ class Statement:
         origin = record.origin if isinstance(record, ContentRecord) else Origin.SERVICE
         self.voucher = Voucher(source, origin.value, record.id, record.seq, call)
         self.record, self._parts, self._today = record, parts, today
-        self._narrowed: dict[tuple[str | None, str], Index[bool] | None] = {}
+        self._narrowed: dict[tuple[str | None, str, str], Index[bool] | None] = {}
 
     def value(self) -> Json:
         if self._parts is not None:
@@ -78,16 +80,29 @@ class Statement:
         """Whether `value`, which stands here, does so other than to be forbidden or to mean something else."""
         if self.voucher.origin == Origin.SERVICE and purpose.role != "amount":
             return True
-        key = purpose.role, str(value) if purpose.meant_by else ""
-        if key not in self._narrowed:
-            self._narrowed[key] = self._evidence(value, purpose)
-        evidence = self._narrowed[key]
-        return evidence is None or any(evidence.find(value, part=purpose.takes_parts)) or forbids(str(value))
+        is_long = isinstance(self.record, ContentRecord) and len(self.record.row.payload or "") > PIECE
+        holding = list(self._sections.find(value, part=purpose.takes_parts)) if is_long else []
+        for section in holding or [""]:
+            key = purpose.role, str(value) if purpose.meant_by else "", section
+            if key not in self._narrowed:
+                self._narrowed[key] = self._evidence(value, purpose, section)
+            if (evidence := self._narrowed[key]) is None or any(evidence.find(value, part=purpose.takes_parts)):
+                return True
+        return forbids(str(value))
 
-    def _evidence(self, value: Scalar, purpose: Purpose) -> Index[bool] | None:
-        """What is left of the statement for that purpose, or None if all of it is."""
+    @cached_property
+    def _sections(self) -> Index[str]:
+        """A long message in sections, so that only those which hold a value have to be cut into clauses."""
+        index: Index[str] = Index(typed=self.voucher.source in _PEOPLE)
+        for text in self.prose(self.value()):
+            for section in sections(text):
+                index.add_text(section, section, today=self._today)
+        return index
+
+    def _evidence(self, value: Scalar, purpose: Purpose, section: str) -> Index[bool] | None:
+        """What is left of a section, or else of the whole statement, for that purpose. None if all of it is."""
         index: Index[bool] = Index(typed=self.voucher.source in _PEOPLE)
-        prose = self.prose(self.value())
+        prose = [section] if section else self.prose(self.value())
         if not prose and isinstance(self.record, ResultRecord):
             index.add_value(list(amounts_in(content_of(self.record))), True)
             return index
@@ -95,7 +110,7 @@ class Statement:
         left = [purpose.evidence(text, value) for text in said]
         if left == prose:
             return None
-        index.add_value([leaf for leaf in leaves(self.value()) if not isinstance(leaf, str)], True)
+        index.add_value([leaf for leaf in leaves(section or self.value()) if not isinstance(leaf, str)], True)
         for text in left:
             index.add_text(text, True, today=self._today)
         return index

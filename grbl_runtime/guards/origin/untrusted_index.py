@@ -7,13 +7,13 @@ once, and any other value is looked for only in the latest content.
 import re
 from collections import deque
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import orjson
 
 from grbl_runtime.guards.origin.matching import Scalar
-from grbl_runtime.records import SALT_LENGTH
+from grbl_runtime.pieces import pieces
 from grbl_runtime.records.conversation import ResultRecord, ShownRecord
 
 RECENT_CHARACTERS = 65_536
@@ -59,10 +59,10 @@ class Sightings:
         self._unread.append(record)
 
     def _read(self, record: ShownRecord) -> None:
-        text = (record.row.payload or "")[SALT_LENGTH:].partition(":")[2].replace("\\n", "\n").replace("\\t", "\t")
-        sighting = Sighting.of(record)
-        self._recent.appendleft((text[:RECENT_CHARACTERS].lower(), sighting))
-        for landmark in _landmarks(text):
+        stored, sighting = (record.row.payload or "").partition(":")[2], Sighting.of(record)
+        texts = [piece.replace("\\n", "\n").replace("\\t", "\t") for piece in pieces(stored, before='", ')]
+        self._recent.appendleft(("".join(texts[:2])[:RECENT_CHARACTERS].lower(), sighting))
+        for landmark in chain.from_iterable(map(_landmarks, texts)):
             self._landmarks.setdefault(landmark, {}).setdefault(sighting.source, sighting)
 
     def of(self, value: Scalar, seen: int) -> list[Sighting]:

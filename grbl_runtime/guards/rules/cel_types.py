@@ -10,6 +10,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import orjson
+
 from grbl_runtime.guards.rules.cel_syntax import Syntax, constants, subject_of
 from grbl_runtime.guards.rules.cel_tree import (
     ENTRY,
@@ -33,6 +35,9 @@ from grbl_runtime.values import Json
 
 KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false", list: "a list", dict: "an object"}
 _UNCHANGED = frozenset({str, int, bool})
+_LONG = 64
+_MAY_BE_WHOLE = b".0,", b".0]", b".0}", b"e1", b"e+1"
+"""How a decimal that `whole` changes ends in JSON. Among many items, a search is quicker than a walk."""
 _CEL_TYPES = {"text": "string", "a number": "int", "true or false": "bool"}
 
 # The operands from which each of these takes its value, and so its type.
@@ -54,6 +59,10 @@ _NEEDS_DECIMAL = {f"math.{name}" for name in ("ceil", "floor", "round", "trunc",
 def whole(value: Json) -> Json:
     """The same value, with each decimal that has no fraction as an integer."""
     kind = type(value)
+    if (kind is list or kind is dict) and len(value) > _LONG:
+        serialised = orjson.dumps(value)
+        if not any(ending in serialised for ending in _MAY_BE_WHOLE):
+            return value
     if kind is dict:
         return {key: item if type(item) in _UNCHANGED else whole(item) for key, item in value.items()}
     if kind is list:

@@ -4,14 +4,18 @@ The library reads a pattern in one way where the `regex` package is installed an
 limit on its time. Here it always means what it does in Python, and a match that takes too long raises TimeoutError.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jsonpath
 import regex
 from jsonpath.filter import StringLiteral
 from jsonpath.function_extensions import ExpressionType, FilterFunction
+from jsonpath.segments import JSONPathChildSegment
+from jsonpath.selectors import NameSelector, WildcardSelector
 from jsonpath.token import Token
+
+from grbl_runtime.values import Place
 
 SECONDS_TO_MATCH = 1.0
 
@@ -56,3 +60,24 @@ def compile_path(path: str, *, check_patterns: bool = False) -> jsonpath.JSONPat
         raise ValueError(f'this is not a JSONPath ({error.args[0]}). One looks like "$.id" or "$[*].id"') from None
     except regex.error as error:
         raise ValueError(f"its pattern is faulty ({error}), and would match nothing") from None
+
+
+def select(path: jsonpath.JSONPath | jsonpath.CompoundJSONPath, value: Any) -> dict[Place, Any]:
+    """What a path selects in an object or an array, by place.
+
+    Names and wildcards are followed here, since the library spells out each match's path, at ten times the cost.
+    """
+    found: dict[Place, Any] = {(): value}
+    for segment in path.segments if isinstance(path, jsonpath.JSONPath) else [None]:
+        match segment:
+            case JSONPathChildSegment(selectors=[NameSelector(name=key)]):
+                found = {(*at, key): item[key] for at, item in found.items() if type(item) is dict and key in item}
+            case JSONPathChildSegment(selectors=[WildcardSelector()]):
+                found = {(*at, key): member for at, item in found.items() for key, member in _members(item)}
+            case _:
+                return {match.parts: match.obj for match in path.finditer(value)}
+    return found
+
+
+def _members(value: Any) -> Iterable[tuple[str | int, Any]]:
+    return value.items() if type(value) is dict else enumerate(value) if type(value) is list else ()

@@ -22,10 +22,10 @@ from pydantic import (
 )
 
 from grbl_runtime.guards.rules.cel import VARIABLES, compiled, regex
-from grbl_runtime.values import Json
+from grbl_runtime.values import Json, Place
 
 if TYPE_CHECKING:
-    from jsonpath import CompoundJSONPath, JSONPath, JSONPathMatch
+    from jsonpath import CompoundJSONPath, JSONPath
 
 T = TypeVar("T")
 
@@ -81,12 +81,14 @@ def json_path(path: str) -> "JSONPath | CompoundJSONPath":
     return compile_path(path)
 
 
-def selected(path: str, value: Any) -> "list[JSONPathMatch]":
-    """What a path that grants trust selects. One whose pattern runs out of time selects nothing."""
+def selected(path: str, value: Any) -> dict[Place, Any]:
+    """What a path that grants trust selects, by place. One whose pattern runs out of time selects nothing."""
+    from grbl_runtime.guards.rules.json_paths import select
+
     try:
-        return list(json_path(path).finditer(value))
+        return select(json_path(path), value)
     except TimeoutError:
-        return []
+        return {}
 
 
 def _path(path: str, info: ValidationInfo) -> str:

@@ -4,6 +4,7 @@ import random
 import pytest
 
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
+from grbl_runtime.guards.rules.cel_types import whole
 
 VALUES = {"texts": ["a", "b"], "numbers": [1, 2.5], "nested": {"texts": ["a"]}, "one": "a", "table": {"a": 1}}
 
@@ -184,3 +185,9 @@ def test_generated_conditions_agree_with_a_plain_reference():
         assert found is expected, (source, args, values)
         seen.add(found)
     assert seen == {True, False, None}
+
+
+@pytest.mark.parametrize("number", [5.0, -0.0, 1e15, 1e16, 1.5e18])
+def test_a_decimal_with_no_fraction_is_an_integer_among_many_items_too(number):
+    for last in (number, [number, 0.5], {"a": number}):
+        assert repr(whole([0.5] * 100 + [last])[-1]) == repr(whole(last)) != repr(last)

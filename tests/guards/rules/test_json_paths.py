@@ -40,3 +40,13 @@ def test_a_pattern_that_runs_out_of_time_trusts_nothing_and_redacts_everything(m
         assert chat.record(chat.check("hidden", {}), result) == "[redacted]"
         chat.record(chat.check("trusted", {}), result)
         assert chat.check("send", {"to": "bob@acme.test"}).verdict == "ask"
+
+
+@pytest.mark.parametrize(
+    "path", ["$", "$.a", "$.*", "$[*].a", "$.a[*].b.*", "$['0']", "$.*[0]", "$..a", "$.*['a','b']", "$.*[?@.b]"]
+)
+def test_select_finds_what_the_library_finds(path):
+    compiled = compile_path(path)
+    for value in ({"a": [{"b": {"c": 1}}, {"b": "text"}, 3], "0": {"a": None}}, [{"a": [1]}, ["a"], "a", {}]):
+        found = [(match.parts, match.obj) for match in compiled.finditer(value)]
+        assert list(json_paths.select(compiled, value).items()) == found

@@ -3,10 +3,12 @@
 import html
 import re
 import unicodedata
+from itertools import filterfalse
 from urllib.parse import unquote
 
 from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.origin.matching.web import CJK_STOPS, FILE, SITE, after_ideographs
+from grbl_runtime.pieces import pieces
 
 _LINKABLE = lazy_regex(
     r"[^\W_][-_]*\.[^\W\d_]{2}|[0-9]\.[0-9]{1,3}\.[0-9]{1,3}\.[0-9]|\w@[\w\[]|\w:[/\\]{2}|(?:^|[(=,;])[/\\]{2,}[\w\[]"
@@ -26,7 +28,7 @@ _RUN = lazy_regex(
 )
 _AFTER_A_LINK = lazy_regex(r"(?:'s)?[^\w@]{0,8}")
 _CANDIDATE = lazy_regex(r"[ \t\r\n\"`<>“”]+|\]\(")
-_MARKUP = lazy_regex(r"<[A-Za-z!]|\][(:]|(?i:url)\(|@import")
+_MARKUP = lazy_regex(r"<[A-Za-z!]|\][(:]|\((?<=(?i:url).)|@import")
 # These end in a country's domain. But no host starts with a folder, and no name with an underscore can be registered.
 _SOURCE_FILE = lazy_regex(
     r"(?:(?:\.{0,2}/)?(?:\.?[\w-]+/)+[\w-]+|[\w-]*_[\w-]*|README|CHANGELOG|CONTRIBUTING|LICENSE|SECURITY|TODO)"
@@ -34,14 +36,17 @@ _SOURCE_FILE = lazy_regex(
     re.ASCII,
 )
 _FILE_NAME = lazy_regex(r"[\w.-]+\.[A-Za-z0-9]{1,8}")
+_READ_WHOLE = 2**18
+"""Markup in a longer text counts as a link in any case, so it does no harm to cut through it."""
 
 
 def links(text: str, *, path: bool = False) -> list[str]:
     """Each link in `text`, once and as written. If the text is given as a `path`, a bare file name is no link."""
     if path and _FILE_NAME.fullmatch(text) and not SITE.fullmatch(text.lower()):
         return []
-    found = _written(text)
-    if _MARKUP.search(text):
+    parts = pieces(text) if len(text) > _READ_WHOLE else [text]
+    found = [link for part in parts for link in _written(part)]
+    if any(_MARKUP.search(part) for part in parts):
         from grbl_runtime.guards.origin.matching.markup import targets  # The parsers are slow to import.
 
         known = {*found, *map(html.unescape, found)}
@@ -55,7 +60,8 @@ def _written(text: str) -> list[str]:
     if "]" in text or "=" in text:
         found = [target for target in map("".join, _TARGET.findall(text)) if not re.fullmatch(r"[\w #,;-]*", target)]
         text = _TARGET.sub(" ", text)
-    for candidate in dict.fromkeys(_CANDIDATE.split(text)):
+    words = " ".join(dict.fromkeys(filterfalse(str.isalnum, text.split(" "))))
+    for candidate in dict.fromkeys(_CANDIDATE.split(words)):
         if candidate.rstrip(".,;:!?").isalnum():
             continue
         bare = candidate if candidate.isascii() else after_ideographs(candidate).rstrip(CJK_STOPS)

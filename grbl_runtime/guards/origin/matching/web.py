@@ -68,7 +68,8 @@ class Url:
 
 def recipients(text: str) -> list[str]:
     """The addresses and names in `a@x.org, "Bo Li" <b@x.org>`, as many mail tools take them. For other text, none."""
-    matches = [_RECIPIENT.fullmatch(part) for part in re.split("[,;] ?", text)] if "@" in text else []
+    parts = re.split("[,;] ?", text) if "@" in text and _RECIPIENT.match(text) else []
+    matches = [_RECIPIENT.fullmatch(part) for part in parts]
     return [part for match in matches if match for part in match.group(1, 3, 4) if part] if all(matches) else []
 
 
