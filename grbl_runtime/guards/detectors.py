@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from functools import cache
 
 from grbl_runtime.guards.rules.patterns import PatternCache
-from grbl_runtime.guards.secrets import assignments, formats
+from grbl_runtime.guards.secrets import assignments, formats, links
 from grbl_runtime.guards.secrets.spans import Detector, Scanner, Span, any_of, joined
 
 GUESSED = frozenset({"jwt", "url_password", "authorization", "password"})
@@ -39,7 +39,7 @@ def _members(kinds: frozenset[str]) -> frozenset[str]:
 def _credentials(with_library: bool) -> list[Detector]:
     """Where two detectors find the same text, the earlier one names it."""
     library = formats.from_library() if with_library else []
-    return [assignments.SIGNED_LINK, *formats.OTHERS, *library, *assignments.GUESSES]
+    return [links.SIGNED_LINK, *formats.OTHERS, *library, *assignments.GUESSES, *links.IN_LINKS]
 
 
 @PatternCache
@@ -50,7 +50,7 @@ def _scanner(kinds: frozenset[str], with_library: bool) -> tuple[Scanner, frozen
         from grbl_runtime.guards.secrets.personal import DETECTORS  # Slow to import, and most agents never need it.
 
         detectors += DETECTORS
-    return Scanner([each for each in detectors if each.kind in wanted or each is assignments.SIGNED_LINK]), wanted
+    return Scanner([each for each in detectors if each.kind in wanted or each is links.SIGNED_LINK]), wanted
 
 
 @PatternCache

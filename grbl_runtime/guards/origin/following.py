@@ -11,7 +11,9 @@ from email.utils import parseaddr
 from itertools import islice
 from typing import NamedTuple
 
+from grbl_runtime.guards.helpers.network import is_public
 from grbl_runtime.guards.origin.actions import folded
+from grbl_runtime.guards.origin.arguments import Choice
 from grbl_runtime.guards.origin.matching import Scalar, echoes, leaves, squeezed
 from grbl_runtime.guards.origin.matching.web import ADDRESS, Url, recipients
 from grbl_runtime.guards.origin.sources import content_of
@@ -23,7 +25,6 @@ from grbl_runtime.records.conversation import DecisionRecord, ResultRecord, Show
 from grbl_runtime.values import Json
 
 _MAX_TRIES = 64
-_PRIVATE = re.compile(r"(?:.*\.(?:[0-9]+|0x\w*|local|localhost|internal|lan|corp|home|arpa)|[^:]+:[0-9]+)")
 
 
 class Follower(NamedTuple):
@@ -33,31 +34,29 @@ class Follower(NamedTuple):
     trust: Trust
     seen: int
 
-    def find(self, pointer: Pointer, value: Scalar) -> ShownRecord | None:
-        """The record in which the value stands as `pointer` requires."""
-        url = Url.parse(value) if isinstance(value, str) else None
+    def find(self, pointer: Pointer, choice: Choice) -> ShownRecord | None:
+        """The record in which the value stands as `pointer` requires. Records hold it masked, so it is sought so."""
+        url = Url.parse(choice.value) if isinstance(choice.value, str) else None
         if pointer == "file":
-            return self._in_a_named_file(value)
+            return self._in_a_named_file(choice.stored)
         if pointer == "sender":
-            return self._from_a_named_sender(str(value))
-        if pointer == "site" and url and url.site in self.trust.speech.sites(self.seen):
-            return self._on_its_own_site(str(value), url)
-        # A page must not lead the agent to an address inside its own network.
-        if pointer == "link" and url and not _PRIVATE.fullmatch(url.host):
-            return self._anywhere(str(value))
+            return self._from_a_named_sender(str(choice.stored))
+        if pointer == "site" and url and not url.leads_on and url.site in self.trust.speech.sites(self.seen):
+            return self._on_its_own_site(str(choice.stored))
+        if pointer == "link" and url and _is_outside(url):
+            return self._anywhere(str(choice.stored))
         return None
 
-    def has_read(self, link: str, url: Url) -> bool:
-        """Whether the model read the link somewhere, and it leads nowhere else."""
-        return not url.leads_on and bool(self._anywhere(link) or self._on_its_own_site(link, url))
+    def has_read(self, link: str) -> bool:
+        return bool(self._anywhere(link) or self._on_its_own_site(link))
 
     def _anywhere(self, link: str) -> ShownRecord | None:
         found = (record for spelling in _spellings(link) for record in self._readings(spelling, None))
         return next(found, None)
 
-    def _on_its_own_site(self, link: str, url: Url) -> ShownRecord | None:
+    def _on_its_own_site(self, link: str) -> ShownRecord | None:
         """A page of the link's site that holds it, written out or relative to that page."""
-        if url.leads_on:
+        if not (url := Url.parse(link)):
             return None
         openers, name = self._openers(), posixpath.basename(url.rest)
         for written in dict.fromkeys(filter(None, [link, url.rest, url.rest[1:], name, f"./{name}"])):
@@ -118,6 +117,14 @@ class Follower(NamedTuple):
         url = Url.parse(str(value))
         sought = squeezed(url.site + url.page if url else value).split(" ")
         return any(each in text for text in self.trust.written_before(record.seq) for each in sought)
+
+
+def _is_outside(url: Url) -> bool:
+    """A page must not lead the agent to an address inside its own network, nor to any IP address or port."""
+    try:
+        return not re.search(r"\.(?:[0-9]+|0x\w*)\Z|:", url.host) and is_public(url.host)
+    except ValueError:
+        return False
 
 
 def _spellings(link: str) -> list[str]:

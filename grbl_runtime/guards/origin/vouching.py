@@ -15,7 +15,7 @@ from grbl_runtime.guards.origin.commands import is_met, parts_of, tables_deleted
 from grbl_runtime.guards.origin.explaining import explain, shown
 from grbl_runtime.guards.origin.following import Follower
 from grbl_runtime.guards.origin.ids import is_id_key
-from grbl_runtime.guards.origin.matching import Scalar, identity, leaves, like, links
+from grbl_runtime.guards.origin.matching import identity, leaves, like, links
 from grbl_runtime.guards.origin.matching.web import Url, recipients
 from grbl_runtime.guards.origin.purposes import ANYTHING, Purpose, is_setting, risky_words, role_of
 from grbl_runtime.guards.origin.relevance import covers, is_requested, spells
@@ -92,7 +92,7 @@ class VoucherSearch:
         for choice in argument.choices:
             vouchers = self._in_content(choice, argument.vouch) or self._declared(choice, argument, needed)
             if needed and not vouchers:
-                vouchers = self._followed(choice.stored, argument, others) or self._approved(choice.stored, argument)
+                vouchers = self._followed(choice, argument, others) or self._approved(choice, argument)
             if needed and not vouchers and (inner := unpacked(choice)):
                 vouchers = self.vouchers_for(argument._replace(choices=inner), needed, others)[0] or []
             if not vouchers:
@@ -164,11 +164,11 @@ class VoucherSearch:
         words = tuple(risky_words(option.name, option.value))
         return not words or covers(self.trust.speech.requests(words_for(words), self.seen), (), ())
 
-    def _followed(self, value: Scalar, argument: Argument, others: Sequence[Argument]) -> list[Json]:
+    def _followed(self, choice: Choice, argument: Argument, others: Sequence[Argument]) -> list[Json]:
         for pointer in self.tool.follow.get(argument.name, ()):
             if pointer == "file" and not self._goes_where_the_user_said(others):
                 continue
-            if record := self._follower.find(pointer, value):
+            if record := self._follower.find(pointer, choice):
                 return [{"source": record.source, "record": record.id, "follows": pointer}]
         return []
 
@@ -189,12 +189,12 @@ class VoucherSearch:
             for argument, choice in places
         )
 
-    def _approved(self, value: Scalar, argument: Argument) -> list[Json]:
+    def _approved(self, choice: Choice, argument: Argument) -> list[Json]:
         """An approval vouches for its own tool's argument. In its conversation it also counts as the user's word.
 
         It never does for a protected tool, whose vouchers only its stewards can widen.
         """
-        url = Url.parse(value) if isinstance(value, str) else None
+        value, url = choice.stored, Url.parse(choice.value) if isinstance(choice.value, str) else None
         stands_out = sort_of(value) and role_of(argument.name) != "amount" and _takes_the_users_word(argument.vouch)
         for teaching in self._teachings:
             if stands_out and teaching.conversation == self.call.conversation:
@@ -203,7 +203,7 @@ class VoucherSearch:
                 values = teaching.values.get(argument.name, []) if teaching.tool == self.call.tool else []
             if identity(value) in map(identity, values):
                 return [{"source": "approval", "record": teaching.id}]
-            if url and url.site in sites_of(values) and self._follower.has_read(str(value), url):
+            if url and not url.leads_on and url.site in sites_of(values) and self._follower.has_read(str(value)):
                 return [{"source": "approval", "record": teaching.id, "follows": "approval"}]
         return []
 
@@ -224,8 +224,8 @@ class VoucherSearch:
                     or link in (self.call.principal, *leaves(dict(self.call.attrs)))
                     or any(like(pattern, link) for pattern in self.tool.links)
                     or self.trust.voucher(link, self.seen, None)
-                    or self._followed(link, argument, needed)
-                    or self._approved(link, argument)
+                    or self._followed(Choice(link, link), argument, needed)
+                    or self._approved(Choice(link, link), argument)
                 ):
                     cause, seen_in, why = explain(stored, None, ANYTHING, self.trust, self.seen)
                     because = f"In `{shown(argument.name)}`, the link {why}"

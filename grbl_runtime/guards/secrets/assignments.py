@@ -173,6 +173,3 @@ GUESSES = (
     Detector("password", rf"""{_SAYS}["']?([^\s"']{{3,}}[^\s"'.,;])""", only(_is_key), HINT),
     Detector("password", rf"{_SQL}([^'\n]+)'", only(_is_literal), _SQL),
 )
-
-# A signed link names the key that signed it, and is made to be passed on. So it is no more than a guess.
-SIGNED_LINK = Detector("authorization", r"[?&;](?:X-Amz-Credential|AWSAccessKeyId)=(\w{16,})", hint=HINT)
