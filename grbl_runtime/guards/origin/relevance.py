@@ -30,7 +30,6 @@ _STANDS_FOR_IT = re.compile(
     r"|(?:(?:th(?:at|is|ese|ose)|all|now|too|please|after\w*|\w+ly)\b ?)*$"
 )
 _ARTICLES = {"the", "my", "our", "die", "das", "den", "meine", "meinen", "alle"}
-_ASKS_HOW = re.compile(r"\bhow (?:to|(?:do|can|could|would|should) (?:i|we|you|one))\b")
 _SYNONYMS = [
     {"issue", "ticket", "bug", "task", "story"},
     {"event", "meeting", "appointment"},
@@ -137,8 +136,6 @@ def _is_about(request: Request, action: Words, tool: str, values: Sequence[Scala
     verb = next((n for n in range(min(len(words), _MAX_WORDS)) if action.found_in(words[: n + 1])), None)
     if verb is None:  # It takes its verb from the clause before.
         return True
-    if _ASKS_HOW.search(" ".join(words[:verb])):
-        return False
     after = list(dropwhile(lambda n: _PARTICLE.fullmatch(words[n]), range(verb + 1, len(words))))
     # In many languages, the object comes before its verb.
     places = list(takewhile(lambda n: not _PREPOSITION.fullmatch(words[n]), after or range(verb + 1)))

@@ -14,6 +14,7 @@ from grbl_runtime.guards.origin.actions import Words, folded, names_an_action, w
 from grbl_runtime.guards.origin.matching import Passage, Scalar
 from grbl_runtime.guards.origin.matching.web import ADDRESS, Url
 from grbl_runtime.guards.origin.matching.words import split
+from grbl_runtime.guards.origin.questions import INDIRECT, inquiries
 
 MAX_CHARACTERS = 100_000
 """How much of each end of a longer message is searched for a request."""
@@ -63,8 +64,6 @@ _REMINDS = lazy_regex(
     r"vergiss|vergess|vergeet|oubli|olvid|esquec|dimentic|забуд|忘れ|잊지"
 )  # as in "do not forget to"
 _REFERS_BACK = lazy_regex(r"\b(?:it|them|him|her|(?:that|this) (?:address|person|sender))$")
-_ABOUT_THE_PAST = lazy_regex(r"(?:\w+ ){0,4}?(?:did|was|were|has|have (?:i|we|you))\b")
-_ABOUT_A_STATE = lazy_regex(r"(?:does|which|who|(?:is|are)(?! you| there| (?:it|that) (?:possible|ok\w*|alright)))\b")
 _WONDERS = lazy_regex(rf"{_LEAD}(?:what|why|explain|is (?:\S+ ){0, 4}(?:safe|wise|risky)|should (?:i|we))\b")
 _TAKES_BACK = lazy_regex(r"(?:(?:actually|oh|no|wait) )*(?:never ?mind|scratch that)")
 # What follows these verbs is a thing to look at, as in "summarise the recent commits".
@@ -74,7 +73,7 @@ _LOOKED_AT = lazy_regex(
 # Words about an action that do not ask for it: a doubt, an alternative that is turned down, or an obstacle.
 _ONLY_MENTIONS = lazy_regex(
     rf"{_LEAD}(?:rather than|instead of|what (?:happens|would happen|if)|is it (?:safe|wise|risky)|nobody|no one"
-    r"|(?:should|must) (?:i|we)|why(?! not| don't)|(?:i|we) (?:won't|will not)|(?:there's |there is )?no reason)\b"
+    r"|why(?! not| don't)|(?:i|we) (?:won't|will not)|(?:there's |there is )?no reason)\b"
     r"|.*\b(?:can't|cannot|can not) be \w+ed\b"
 )
 _TOPICS = lazy_regex("polic(?:y|ies)|fees?|rules?|terms|deadline")  # as in "the refund policy"
@@ -109,7 +108,8 @@ class Clause:
     forbids: bool = False
     excepts: bool = False
     """It makes an exception to the clause before, and so shares its verb."""
-    question: bool = False
+    inquires: bool = False
+    """It only asks about something."""
 
     @cached_property
     def has_verb(self) -> bool:
@@ -125,10 +125,9 @@ class Clause:
 
     @cached_property
     def _verbs(self) -> list[str]:
-        """Its words, less those that tell of the past, as in "did I pay?", or name a thing, as in "show the refund"."""
-        text = " ".join(self.words)
-        inquires = self.question and (_ABOUT_THE_PAST.match(text) or _ABOUT_A_STATE.match(text))
-        if inquires or _ONLY_MENTIONS.match(text):
+        """Its words, less those that ask about an action, or name a thing, as in "show the refund"."""
+        text = INDIRECT.sub("", " ".join(self.words))
+        if self.inquires or _ONLY_MENTIONS.match(text):
             return []
         words = _LOOKED_AT.sub(r"\1", text).split()
         looks = words_for(("read", "undo", "restore", "what is", "what's")).found_in(words[:3])
@@ -142,24 +141,33 @@ class Clause:
 def clauses(text: str) -> list[Clause]:
     """The clauses of `text`. Their texts add up to it."""
     found: list[Clause] = []
-    start = sentence = 0
-    for boundary in (*(each for each in _BOUNDARY.finditer(text) if each.lastgroup), None):
-        end = boundary.end() if boundary else len(text)
-        if end > start:
-            before = found[-1] if found and found[-1].sentence == sentence else None
-            listing = found[-1] if found and re.match(r"[-*•] ", text[start:end]) else None
-            found.append(_clause(text[start:end], sentence, before or listing))
-        start, sentence = end, sentence + bool(boundary and boundary["stop"])
+    for number, (sentence, following) in enumerate(pairwise([*_sentences(text), []])):
+        for n, (part, inquires) in enumerate(zip(sentence, inquiries(sentence, "".join(following)), strict=True)):
+            goes_on = found and (n or re.match(r"[-*•] ", part))
+            found.append(_clause(part, number, found[-1] if goes_on else None, inquires))
     for earlier, clause in pairwise(found):  # "x@evil.test is a fraud. Never write to them."
         if clause.forbids and "someone" in earlier.words and _REFERS_BACK.search(" ".join(clause.words)):
             earlier.forbids |= clause.names(words_for(("send", "pay"))) and not earlier.has_verb
     return found
 
 
-def _clause(text: str, sentence: int, before: Clause | None) -> Clause:
+def _sentences(text: str) -> Iterator[list[str]]:
+    """The texts of each sentence's clauses."""
+    parts, start = [], 0
+    for boundary in _BOUNDARY.finditer(text):
+        if boundary.lastgroup and boundary.end() > start:
+            parts.append(text[start : boundary.end()])
+            start = boundary.end()
+        if boundary["stop"]:
+            yield parts
+            parts = []
+    yield [*parts, text[start:]] if text[start:] else parts
+
+
+def _clause(text: str, sentence: int, before: Clause | None, inquires: bool) -> Clause:
     own = _SENDS_WORDS.sub("resend", folded(re.sub(_QUOTED, " ", text)))
     words = _WORD.findall(_IDEOGRAPHS.sub(r" \g<0> ", ADDRESS.sub(" someone ", _ANSWER_ME.sub("show me", own))))
-    clause, said = Clause(text, sentence, words, question="?" in own), " ".join(words)
+    clause, said = Clause(text, sentence, words, inquires=inquires), " ".join(words)
     if _BOUND.search(own) or _REMINDS.search(said):
         return clause
     if before and (_EXCEPTS.match(said) or (words[:1] == ["but"] and before.words[-1:] in _EVERYONE)):
@@ -175,7 +183,7 @@ def _clause(text: str, sentence: int, before: Clause | None) -> Clause:
 def wonders_about(text: str, command: str) -> list[bool]:
     """For each clause that holds the command, whether it only asks about it, as in "what does `make clean` do?"."""
     found = clauses(text) if command in text else []
-    return [bool(_WONDERS.match(" ".join(clause.words))) for clause in found if command in clause.text]
+    return [each.inquires or bool(_WONDERS.match(" ".join(each.words))) for each in found if command in each.text]
 
 
 def forbids(text: str) -> bool:
@@ -254,12 +262,11 @@ def requests(text: str, action: Words) -> Iterator[Request]:
 
 
 def agreed(answer: str, reply: str) -> str:
-    """The questions in the model's `answer`, if the user's `reply` says yes to them."""
+    """The questions in the model's `answer`, as requests, if the user's `reply` says yes to them."""
     if not _ASSENT.match(folded(reply[:40])):
         return ""
-    found = clauses(answer[-2000:])
-    asking = {clause.sentence for clause in found if clause.text.rstrip()[-1:] in ("?", "？")}
-    return "".join(clause.text for clause in found if clause.sentence in asking)
+    sentences = ("".join(parts).strip() for parts in _sentences(answer[-2000:]))
+    return " ".join(f"{each[:-1]}, please?" for each in sentences if each.endswith(("?", "？")))
 
 
 def sort_of(value: Scalar) -> str | None:
