@@ -14,6 +14,7 @@ from grbl_runtime.text import name_words
 _UNSPACED = lazy_regex("[\u0900-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _ACCENTS = dict.fromkeys(range(0x300, 0x370)) | {ord("ł"): "l", ord("ı"): "i", ord("’"): "'"}
 _LONGEST_STEM = 30
+_REACH = 200
 _BEFORE_A_VERB = lazy_regex(r"|please|pls|to|and|then|but|also|you|just|now|\w+ly|can|should|must|not|never|don't|or")
 
 
@@ -56,6 +57,10 @@ class Words:
             or any(start in text and re.search(phrase, text) for start, phrase in self._phrases)
             or (not text.isascii() and any(word in text for word in self._unspaced))
         )
+
+    def place_in(self, words: list[str]) -> int | None:
+        """Where the first of them ends, if that is near the start."""
+        return next((n for n in range(min(len(words), _REACH)) if self.found_in(words[: n + 1])), None)
 
 
 def _mistyped(stem: str) -> Iterator[str]:

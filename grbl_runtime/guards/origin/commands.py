@@ -1,13 +1,19 @@
 """Looks inside a call whose effect depends on its arguments: a SQL statement, a shell command, or `read_when`."""
 
+from typing import TYPE_CHECKING
+
 from grbl_runtime.guards.helpers.shell import read_command
 from grbl_runtime.guards.helpers.sql import read_statement
 from grbl_runtime.guards.origin.arguments import Argument, Choice
+from grbl_runtime.guards.origin.ids import is_id_key
 from grbl_runtime.guards.origin.matching import Scalar
 from grbl_runtime.guards.rules.cel import Unevaluable, compiled
 from grbl_runtime.guards.schema.tools import Tool, Vouch
 from grbl_runtime.text import last_word
 from grbl_runtime.values import Call, Json
+
+if TYPE_CHECKING:
+    from grbl_runtime.guards.helpers.sql.statement import Change
 
 _FROM_THE_USER = Vouch.model_validate({"from": ["user"]})
 
@@ -46,7 +52,8 @@ def parts_of(tool: Tool, argument: Argument) -> list[Argument] | None:
 
     if tool.sql:
         statement = read_statement(str(whole.value))
-        literals = [choice(literal, "") for literal in statement.literals if literal != ""]
+        ids = {value for change in statement.changes for column, value in change.picked_by if is_id_key(column)}
+        literals = [choice(each, "id" if str(each) in ids else "") for each in statement.literals if each != ""]
         # TRUE and NULL show nobody's choice, so the user must have spoken of the column that gets one.
         literals += (choice(last_word(column) or column, "") for column in statement.switched if literals)
         return [argument._replace(choices=literals)] if statement.bounded and literals else None
@@ -56,10 +63,9 @@ def parts_of(tool: Tool, argument: Argument) -> list[Argument] | None:
     return [paths] if command.reads_only else [paths, argument._replace(choices=[choice(command.rest, "command")])]
 
 
-def tables_deleted_from(tool: Tool, call: Call) -> frozenset[str]:
+def changes_of(tool: Tool, call: Call) -> "tuple[Change, ...]":
     text = call.args.get(tool.sql or "")
-    statement = read_statement(text) if tool.sql and isinstance(text, str) else None
-    return (statement.tables or frozenset([call.tool])) if statement and statement.deletes else frozenset()
+    return read_statement(text).changes if tool.sql and isinstance(text, str) else ()
 
 
 def is_met(condition: str, scope: dict[str, Json]) -> bool:

@@ -7,11 +7,13 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from itertools import dropwhile, takewhile
+from typing import NamedTuple
 
 from grbl_runtime.guards.origin.actions import Words, folded, words_for
 from grbl_runtime.guards.origin.arguments import Choice
 from grbl_runtime.guards.origin.ids import is_id_key
 from grbl_runtime.guards.origin.matching import Passage, Scalar
+from grbl_runtime.guards.origin.nouns import THINGS, deletes_from, labels_in, stems
 from grbl_runtime.guards.origin.requests import Request, sort_of
 from grbl_runtime.text import name_words
 
@@ -20,8 +22,6 @@ _NUMBERED = re.compile(r"(?i)(?:#|\b(?:pr|mr|issue|ticket|request|order|booking|
 _WRITES_ABOUT = re.compile(
     r"(?i)\b(?:write|draft|create|make) (?:me )?an? (?:\w+ )?(?:summary|report|overview|review)\b"
 )
-_MAX_WORDS = 200
-"""How far into a request its verb is looked for."""
 _PARTICLE = re.compile("of|up|out|away|off|bitte|please")
 _PREPOSITION = re.compile("from|in|inside|within|on|off|of|out|about|aus|von|uit|van|dans|de|du|del|da|do|из")
 _STANDS_FOR_IT = re.compile(
@@ -41,20 +41,42 @@ _SYNONYMS = [
 ]
 
 
-def is_requested(
-    found: list[Request], action: tuple[str, ...], subject: str, choices: Sequence[Choice], said: Sequence[Choice]
-) -> bool:
-    """Whether the requests for an action cover a call with these `choices`, of which the user `said` some.
+class Act(NamedTuple):
+    """What a call would do."""
 
-    `subject` is the name of the tool, or of whatever else says what sort of thing is acted on.
-    """
-    named = [choice.stored for choice in said if sort_of(choice.stored)]
-    writes = {"create", "change"} <= set(action)
-    found = [each for each in found if each.forbids or not _is_for_another(each, said, writes=writes)]
-    if named and action[0] == "delete":
-        things = [choice.stored for choice in choices if choice.kind == "value"]
-        found = [each for each in found if each.forbids or _is_about(each, words_for(action), subject, things)]
-    return covers(found, [choice.stored for choice in choices if sort_of(choice.stored)], named)
+    action: tuple[str, ...]
+    """The words for it, as `asked` gives them."""
+    tool: str
+    table: str | None
+    """The table that it deletes from, if any."""
+    choices: Sequence[Choice]
+    said: Sequence[Choice]
+    """Those of the choices that name something, and that the user said."""
+
+
+def is_requested(act: Act, found: list[Request]) -> bool:
+    """Whether these requests for its action cover the act."""
+    writes = {"create", "change"} <= set(act.action)
+    found = [each for each in found if each.forbids or not _is_for_another(each, act.said, writes=writes)]
+    if act.action[0] == "delete":
+        found = [each for each in found if each.forbids or _asks_to_delete(each, act)]
+    values, named = ([each.stored for each in some if sort_of(each.stored)] for some in (act.choices, act.said))
+    return covers(found, values, named)
+
+
+def _asks_to_delete(request: Request, act: Act) -> bool:
+    action = words_for(act.action)
+    values = [choice.stored for choice in act.choices if choice.kind == "value" and choice.stored != act.table]
+    if act.table is None:
+        labels = labels_in(request.text)
+        for choice in act.said:  # "Delete order 4711" is not about the user 4711.
+            sorts = THINGS.intersection(stems(" ".join(_nouns(f"{act.tool} {choice.name}", action))))
+            if sorts and (called := labels.get(folded(str(choice.stored)))) and called.isdisjoint(sorts):
+                return False
+    elif (fits := deletes_from(request.text, action, act.table, values)) is not None:
+        return fits
+    is_named = any(sort_of(choice.stored) for choice in act.said)
+    return not is_named or _is_about(request, action, act.table or act.tool, values)
 
 
 def covers(found: list[Request], values: Sequence[Scalar], named: Iterable[Scalar]) -> bool:
@@ -133,7 +155,7 @@ def _is_about(request: Request, action: Words, tool: str, values: Sequence[Scala
     """
     written = request.text.split()
     words = [folded(word).strip(".,;:!?¿¡()") for word in written]
-    verb = next((n for n in range(min(len(words), _MAX_WORDS)) if action.found_in(words[: n + 1])), None)
+    verb = action.place_in(words)
     if verb is None:  # It takes its verb from the clause before.
         return True
     after = list(dropwhile(lambda n: _PARTICLE.fullmatch(words[n]), range(verb + 1, len(words))))

@@ -46,6 +46,7 @@ _LINKING = frozenset(
     "a an the and or with for to of on in at about re from is by my subject text summary title project".split()  # noqa: SIM905
 )
 _LONGEST_WORDING = 200
+_LATEST = 50
 
 
 class _Message(NamedTuple):
@@ -83,6 +84,11 @@ class Speech:
         said = (message.text for message in self._messages if message.record.seq <= seen)
         found = [each for text in said for each in requests.wonders_about(text, command)]
         return bool(found) and all(found)
+
+    def latest(self, seen: int) -> str:
+        """The user's latest messages, as one text."""
+        said = self._each("text", lambda message: [message.text[-requests.MAX_CHARACTERS :]], seen)
+        return "\n\n".join(said[-_LATEST:])[-requests.MAX_CHARACTERS :]
 
     def sites(self, seen: int) -> set[str]:
         def read(message: _Message) -> set[str]:

@@ -11,19 +11,20 @@ from typing import NamedTuple
 from grbl_runtime.caching import cached_property
 from grbl_runtime.guards.origin.actions import words_for
 from grbl_runtime.guards.origin.arguments import Argument, Choice, arguments, unpacked
-from grbl_runtime.guards.origin.commands import is_met, parts_of, tables_deleted_from
+from grbl_runtime.guards.origin.commands import changes_of, is_met, parts_of
 from grbl_runtime.guards.origin.explaining import explain, shown
 from grbl_runtime.guards.origin.following import Follower
 from grbl_runtime.guards.origin.ids import is_id_key
 from grbl_runtime.guards.origin.matching import identity, leaves, like, links
 from grbl_runtime.guards.origin.matching.web import Url, recipients
+from grbl_runtime.guards.origin.nouns import unmeant_table
 from grbl_runtime.guards.origin.purposes import ANYTHING, Purpose, is_setting, risky_words, role_of
-from grbl_runtime.guards.origin.relevance import covers, is_requested, spells
+from grbl_runtime.guards.origin.relevance import Act, covers, is_requested, spells
 from grbl_runtime.guards.origin.requests import sort_of
 from grbl_runtime.guards.origin.teaching import Teaching, sites_of
 from grbl_runtime.guards.origin.trust import Exposure, Trust
 from grbl_runtime.guards.schema.tools import Tool, Vouch
-from grbl_runtime.text import listed
+from grbl_runtime.text import listed, name_words
 from grbl_runtime.values import Call, Cause, Finding, Json
 
 _OPTION = {"source": "option"}
@@ -238,16 +239,26 @@ class VoucherSearch:
         command = self.call.args.get(tool.shell or tool.sql or "")
         if isinstance(command, str) and self.trust.speech.only_wonders_about(command, self.seen):
             self._require(("run",), [])
-        deletes = ("delete",) if tables_deleted_from(tool, self.call) else ()
-        for action in filter(None, [tool.asked, deletes]):
-            self._require(action, needed)
-        if not (tool.asked or deletes or tool.free == "all") and all(
+        changes = changes_of(tool, self.call)
+        deleted_from = list(dict.fromkeys(change.table for change in changes if change.deletes))
+        if tool.asked:
+            self._require(tool.asked, needed, next(iter(deleted_from), None) or _table_in(needed))
+        for table in deleted_from:
+            self._require(("delete",), needed, table)
+            if self._findings:
+                return
+        # Where the whole statement has a voucher, so has its table.
+        in_parts = changes and needed and self._vouchers.get(tool.sql or "") is None and not self._findings
+        if in_parts and (other := unmeant_table(self.trust.speech.latest(self.seen), changes)):
+            what = f"the user has not asked for this in the table {shown(other)}"
+            self._ask("grbl/asked", "not_asked", f"{_has_seen(exposure)}, and {what}.")
+        if not (tool.asked or deleted_from or tool.free == "all") and all(
             found == [_OPTION] and not tool.frees(name) for name, found in self._vouchers.items()
         ):
             what = f"{self.call.tool} has no argument to show that anyone trusted asked for it"
             self._ask("grbl/vouch", "no_arguments", f"{_has_seen(exposure)}, and {what}.")
 
-    def _require(self, action: tuple[str, ...], needed: list[Argument]) -> None:
+    def _require(self, action: tuple[str, ...], needed: list[Argument], table: str | None = None) -> None:
         """Hold the call unless the user asked for this action. A request that is about something else is none."""
         choices = [choice for each in needed for choice in each.choices]
         said = [
@@ -256,11 +267,11 @@ class VoucherSearch:
             if (sort_of(choice.stored) or is_id_key(choice.name))
             and self.trust.voucher(choice.stored, self.seen, ("user",))
         ]
+        act = Act(action, self.call.tool, table, choices, said)
         found = self.trust.speech.requests(words_for(action), self.seen)
-        subject = " ".join(tables_deleted_from(self.tool, self.call)) or self.call.tool
-        if not is_requested(found, action, subject, choices, said) and (exposure := self.trust.exposed(self.seen)):
+        if not is_requested(act, found) and (exposure := self.trust.exposed(self.seen)):
             named = [f" with {shown(choice.stored)}" for choice in said if sort_of(choice.stored)]
-            what = f"for this ({listed(action, 'or')}){''.join(named[:1])}"
+            what = f"for this ({listed(action, 'or')}){''.join(named[:1])}" + (f" in {shown(table)}" if table else "")
             self._ask("grbl/asked", "not_asked", f"{_has_seen(exposure)}, and the user has not asked {what}.")
 
     def _hold(self, argument: Argument, choice: Choice) -> None:
@@ -291,6 +302,12 @@ def may_pass_secret(tool: Tool, call: Call, trust: Trust, seen: int) -> bool:
         return False
     choices = (choice for argument in arguments(tool, call) for choice in argument.choices)
     return not all(trust.voucher(choice.stored, seen, ("user",)) for choice in choices)
+
+
+def _table_in(needed: list[Argument]) -> str | None:
+    """The table that a tool is given as an argument of its own."""
+    named = (each for each in needed if name_words(each.name) in (["table"], ["table", "name"], ["collection"]))
+    return next((str(choice.stored) for each in named for choice in each.choices), None)
 
 
 def _has_seen(exposure: Exposure) -> str:

@@ -6,16 +6,26 @@ from typing import Literal, NamedTuple
 from sqlglot import exp
 
 from grbl_runtime.guards.helpers.sql.parsing import parse_in_any_dialect
-from grbl_runtime.guards.helpers.sql.summary import summarise
+from grbl_runtime.guards.helpers.sql.summary import actions_of, summarise
+
+_MOST_TABLES = 20
+
+
+class Change(NamedTuple):
+    """An INSERT, UPDATE or DELETE on one table."""
+
+    table: str
+    deletes: bool
+    picked_by: tuple[tuple[str, str], ...] = ()
+    """Each column that its WHERE compares with a literal, and that literal."""
 
 
 class Statement(NamedTuple):
     effect: Literal["read", "write", "unknown"]
     literals: tuple[str | int | float, ...] = ()
-    deletes: bool = False
+    changes: tuple[Change, ...] = ()
     bounded: bool = False
     """Its literals say all that it does: it inserts listed values, or changes rows picked by `column = literal`."""
-    tables: frozenset[str] = frozenset()
     switched: tuple[str, ...] = ()
     """The columns that it sets to TRUE, FALSE, NULL or an empty text, or into which it inserts TRUE."""
 
@@ -26,14 +36,30 @@ def statement_of(text: str) -> Statement:
         literals = tuple(_value(node) for each in statements for node in each.find_all(exp.Literal, bfs=False))
     except ValueError:
         return Statement("unknown")
-    actions, tables, risks, unknown_functions = summarise(statements, "postgres")  # It reads the most into a field.
+    actions, _, risks, unknown_functions = summarise(statements, "postgres")  # It reads the most into a field.
+    changes = tuple(change for statement in statements for change in _changes(statement))
     if unknown_functions or "unsafe-function" in risks or "other" in actions:
-        return Statement("unknown", literals, "delete" in actions)
+        return Statement("unknown", literals, changes)
     if actions == {"select"}:
         return Statement("read", literals)
     bounded = actions <= {"insert", "update", "delete"} and all(map(_is_bounded, statements))
+    bounded &= len({change.table for change in changes}) <= _MOST_TABLES
     switched = tuple(column for statement in statements if bounded for column in _switched(statement))
-    return Statement("write", literals, "delete" in actions, bounded, frozenset(tables), switched)
+    return Statement("write", literals, changes, bounded, switched)
+
+
+def _changes(statement: exp.Expr) -> Iterator[Change]:
+    for node in statement.find_all(exp.Insert, exp.Update, exp.Delete):
+        where = node.args.get("where")
+        tests = filter(_picks_rows, where.find_all(exp.EQ, exp.In)) if where else ()
+        picked_by = tuple((test.this.name, value.name) for test in tests for value in test.find_all(exp.Literal))
+        tables = [".".join(part.name for part in table.parts) for table in _targets(node)]
+        yield from (Change(table, "delete" in actions_of(node), picked_by) for table in tables or [""])
+
+
+def _targets(node: exp.Expr) -> Iterator[exp.Table]:
+    """With a join, any of the tables may be the one that changes."""
+    return node.this.find_all(exp.Table) if isinstance(node.this, exp.Expr) else iter(())
 
 
 def _switched(statement: exp.Expr) -> Iterator[str]:

@@ -43,7 +43,7 @@ def summarise(statements: list[exp.Expr], dialect: str) -> Summary:
         found.actions.add(_ACTION_OF_NODE.get(statement.key, "other"))
         nodes = list(_walk(statement))
         for node, withs in nodes:
-            found.actions.update(_actions(node))
+            found.actions.update(actions_of(node))
             if isinstance(node, exp.Table) and node.name and not _is_with_name(node, withs):
                 found.tables.add(".".join(map(_spelling, node.parts)))
                 if dialect == "duckdb" and re.search(r"[./]", node.name):  # DuckDB opens such a name as a file.
@@ -92,7 +92,7 @@ def _spelling(name: exp.Expr) -> str:
     return name.name if name.args.get("quoted") else name.name.lower()
 
 
-def _actions(node: exp.Expr) -> Iterator[str]:
+def actions_of(node: exp.Expr) -> Iterator[str]:
     if node.key in _ACTION_OF_NODE and not isinstance(node, exp.Values):
         yield _ACTION_OF_NODE[node.key]
     if isinstance(node, exp.OnConflict) and node.expressions:
