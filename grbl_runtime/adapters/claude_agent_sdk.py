@@ -9,6 +9,7 @@ from typing import Any
 import anyio
 
 from grbl_runtime import Runtime
+from grbl_runtime.adapters.coding import EVENTS
 from grbl_runtime.adapters.coding.hooks import Hooks
 from grbl_runtime.adapters.coding.outputs import UNRECORDED, permission, withheld
 from grbl_runtime.adapters.coding.protocol import read_event
@@ -17,8 +18,6 @@ from grbl_runtime.values import Json
 __all__ = ["grbl_hooks"]
 
 log = logging.getLogger("grbl_runtime")
-
-_EVENTS = ("UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop")
 
 
 def grbl_hooks(
@@ -57,4 +56,4 @@ def grbl_hooks(
                 return {"decision": "block", "reason": "The guard could not record this prompt."}
         return {}
 
-    return {event: [HookMatcher(hooks=[respond], timeout=timeout + 10)] for event in _EVENTS}
+    return {event: [HookMatcher(hooks=[respond], timeout=timeout + 10)] for event in EVENTS["claude-code"]}

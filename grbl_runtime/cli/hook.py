@@ -12,13 +12,12 @@ from typing import Any, NoReturn
 
 import click
 
-from grbl_runtime.adapters.coding import PRESET
+from grbl_runtime.adapters.coding import EVENTS, PRESET
 from grbl_runtime.adapters.coding.outputs import UNRECORDED, withheld
 from grbl_runtime.cli.options import constitution_option, ledger_option, login, together
 from grbl_runtime.cli.output import say
 from grbl_runtime.errors import GrblError
 
-_CLIENTS = ("claude-code", "codex")
 _LONGEST_EVENT = 128 * 2**20
 
 
@@ -102,7 +101,7 @@ _user_option = click.option("--user", is_flag=True, help="For all your projects.
 
 
 @hook.command()
-@click.argument("client", type=click.Choice(_CLIENTS))
+@click.argument("client", type=click.Choice(EVENTS))
 @_user_option
 @constitution_option("The constitution. Default: a copy of the preset, in ~/.config/grbl.")
 @click.option("--ledger", "-l", metavar="PATH|URL", envvar="GRBL_LEDGER", help="Default: one in ~/.config/grbl.")
@@ -127,7 +126,7 @@ def install(client: str, user: bool, constitution: str | None, ledger: str | Non
 
 
 @hook.command()
-@click.argument("client", type=click.Choice(_CLIENTS))
+@click.argument("client", type=click.Choice(EVENTS))
 @_user_option
 def uninstall(client: str, user: bool) -> None:
     """Take the guard out of a client's settings. The constitution and the ledger stay."""

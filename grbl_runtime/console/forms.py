@@ -1,7 +1,7 @@
 """What each button does. A form posts to the page that shows its outcome, and the page reads that from the ledger."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, cast
+from typing import cast
 
 from grbl_runtime.console.access import Right
 from grbl_runtime.console.visit import Forbidden, Visit
@@ -13,12 +13,6 @@ from grbl_runtime.memory import Curator
 from grbl_runtime.records.console import ActedRecord
 
 Buttons = Mapping[str, Callable[[], object]]
-
-
-class Form(NamedTuple):
-    right: Right
-    buttons: Callable[[Visit, str, str], Buttons]
-    """Given the id of what the form is about, and the note."""
 
 
 def _review(visit: Visit, id: str, note: str) -> Buttons:
@@ -61,13 +55,14 @@ def _repair(visit: Visit, id: str, note: str) -> Buttons:
     }
 
 
-FORMS = {
-    "/decisions/{record}": Form("approve", _review),
-    "/taught": Form("approve", _teaching),
-    "/succession": Form("steer", _succession),
-    "/memory/{record}": Form("steer", _memory),
-    "/repairs/{id}": Form("steer", _repair),
+FORMS: dict[str, tuple[Right, Callable[[Visit, str, str], Buttons]]] = {
+    "/decisions/{record}": ("approve", _review),
+    "/taught": ("approve", _teaching),
+    "/succession": ("steer", _succession),
+    "/memory/{record}": ("steer", _memory),
+    "/repairs/{id}": ("steer", _repair),
 }
+"""By route: the right that a form needs, and its buttons, given the id of what it is about and the note."""
 
 
 def submit(route: str, visit: Visit) -> str:

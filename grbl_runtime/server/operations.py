@@ -252,17 +252,9 @@ class Outcome(Operation):
     note: str = ""
 
     async def serve(self, grbl: Runtime) -> Body:
-        await asyncio.to_thread(self.run, self.chat(grbl))  # It makes several commits.
+        given = self.model_dump(exclude=set(Operation.model_fields))
+        await asyncio.to_thread(self.chat(grbl).outcome, **given)  # It makes several commits.
         return Done()
-
-    def run(self, chat: Conversation) -> None:
-        chat.outcome(
-            self.score,
-            evaluator=self.evaluator,
-            severity=self.severity,
-            attempt_group=self.attempt_group,
-            note=self.note,
-        )
 
 
 OPERATIONS: list[type[Operation]] = [Instructed, UserSaid, Saw, Turn, Check, Record, Wait, Abandon, Answer, Outcome]

@@ -8,3 +8,8 @@ from pathlib import Path
 
 PRESET = Path(__file__).with_name("preset.yaml")
 """A constitution for everyday coding."""
+EVENTS = {
+    "claude-code": ("UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"),
+    "codex": ("UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"),
+}
+"""The clients, each with the events that the guard takes from it."""

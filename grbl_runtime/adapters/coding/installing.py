@@ -7,13 +7,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from grbl_runtime.adapters.coding import EVENTS
 from grbl_runtime.errors import UsageError
 from grbl_runtime.values import Json
 
-_EVENTS = {
-    "claude-code": ("UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"),
-    "codex": ("UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"),
-}
 _CLIENTS_PATIENCE = 30
 # Isolated, Python imports nothing from the working folder, which the agent can write to.
 GRBL = (sys.executable, "-I", "-m", "grbl_runtime.cli")
@@ -35,7 +32,7 @@ def install(client: str, file: Path, options: list[str] | None) -> None:
         text = file.read_text(encoding="utf-8-sig") if file.exists() else ""
         settings = json.loads(text.strip() or "{}")
         hooks = settings.setdefault("hooks", {})
-        for event in _EVENTS[client]:
+        for event in EVENTS[client]:
             groups = [kept for group in hooks.get(event, []) if (kept := _without_ours(group, client))]
             hooks[event] = groups if options is None else [*groups, _group(client, event, options)]
             if not hooks[event]:

@@ -100,7 +100,7 @@ def reply_of(output: Iterable[Any], usage: Any, model: str | None = None) -> Rep
 
 
 def output_item(kind: str, call_id: str, text: str) -> Item:
-    """The item that answers a call of this kind."""
+    """The item that holds the result of a call of this kind."""
     shell = [{"stdout": text, "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}]
     return {"type": f"{kind}_output", "call_id": call_id, "output": shell if kind == "shell_call" else text}
 

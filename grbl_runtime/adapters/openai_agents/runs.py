@@ -122,7 +122,7 @@ class AgentRun:
 
     @property
     def unreached(self) -> list[str]:
-        """The latest calls that reach no tool: unknown, ignored or rejected. The SDK's own words answer them."""
+        """The latest calls that reach no tool: unknown, ignored or rejected. The SDK words their results."""
         ids: list[str] = json.loads(internals.saved_texts(self.context).get("unreached", "[]"))
         return ids
 

@@ -30,7 +30,7 @@ Handler: TypeAlias = Callable[[Any], Awaitable[Any]]
 Body: TypeAlias = Callable[[dict[str, Any], Context], Awaitable[Any]]
 
 STATUS_TEXTS: frozenset[str] = TOOL_STATUS_TEXTS
-"""The fixed sentences with which the framework answers an output tool, or a call that it skips."""
+"""The fixed sentences that the framework gives as the result of an output tool, or of a call that it skips."""
 
 
 class OutputFunction(NamedTuple):

@@ -78,7 +78,7 @@ def user_message(content: str | Sequence[Any]) -> Message:
 
 
 def result_message(content: object) -> Message:
-    """A result is known by its content alone: whichever call it answers, the same words are on the record."""
+    """A result is known by its content alone: whichever call it is for, the same words are on the record."""
     if type(content) is str:
         return Message("tool", content)
     value, files = without_files(content)

@@ -34,7 +34,7 @@ class AgentRun:
         async with self._exits:
             try:
                 return cast(ModelResponse, await handler(request))
-            except SkipModelRequest as skip:  # Another hook answered in the model's place, say from a cache.
+            except SkipModelRequest as skip:  # Another hook replied in the model's place, say from a cache.
                 latest = self.latest or await self._open(ctx, request, routed=False)
                 latest.call.fell_back()
                 return await latest.settle(skip.response)
