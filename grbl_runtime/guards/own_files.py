@@ -18,6 +18,7 @@ from typing import Literal, Self
 from unicodedata import is_normalized
 
 from grbl_runtime.guards.helpers import paths, shell
+from grbl_runtime.guards.helpers.shell.writing import without_writing
 from grbl_runtime.pieces import PIECE, pieces
 from grbl_runtime.values import Finding, Json
 
@@ -70,7 +71,10 @@ class OwnFiles:
         if not self._files:
             return None
         for name, value in args.items():
-            if type(value) is str:
+            if name in _RUNS and (commands := _commands(name, value)):
+                if any(self._is_in_command(each, _start(args, attrs)) for each in commands):
+                    return _REFUSAL
+            elif type(value) is str:
                 if self._may_be_in(tool, name, value) and self._is_in(tool, name, value, args, attrs):
                     return _REFUSAL
             elif type(value) is dict or type(value) is list:
@@ -78,11 +82,6 @@ class OwnFiles:
                     texts = [each for each in values if type(each) is str]
                     suspects = texts if self._may_be_in(tool, key, "\n".join(texts)) else []
                     if any(self._is_in(tool, key, text, args, attrs) for text in suspects):
-                        return _REFUSAL
-            if name in _RUNS:
-                with suppress(ValueError):  # What cannot be read has been searched as text.
-                    lines = shell.shell_lines({name: value}, [name])
-                    if any(self._is_reached(line, _start(args, attrs)) for line in lines):
                         return _REFUSAL
         return None
 
@@ -101,6 +100,12 @@ class OwnFiles:
         if kind in ("other", "patch"):
             return self._may_spell(value) and self._is_mentioned(value, _start(args, attrs), bare=False)
         return self._is_named(kind, value, _start(args, attrs))
+
+    def _is_in_command(self, command: str, start: str) -> bool:
+        try:
+            return self._is_named("code", without_writing(command), start) or self._is_reached(command, start)
+        except ValueError:  # What cannot be read is searched as text.
+            return self._is_named("code", command, start)
 
     def _is_named(self, kind: str, text: str, start: str) -> bool:
         if self._may_spell(text) and self._is_mentioned(text, start, bare=True):
@@ -140,7 +145,8 @@ class OwnFiles:
     def _may_hold(self, folder: str, name: str, start: str) -> bool:
         tail = re.sub(r"\A(?:\.{0,2}/)+", "", f"{posixpath.normpath(folder)}/").lower()
         real = f"{_resolved(folder, start).as_posix()}/".lower()
-        return bool(re.search(r"[$*?{}[]", folder)) or any(
+        # A variable or a glob may stand for any folder. Nor is it known where an option such as -T ends.
+        return bool(re.search(r"\A-|[$*?{}[]", folder)) or any(
             own == real or (own.endswith(tail) and not own.removesuffix(tail)[-1:].isalnum())
             for own in self._folders[name]
         )
@@ -183,6 +189,13 @@ def _kind(tool: str, argument: str) -> Literal["prose", "path", "removed", "code
     if word in _RUNS or (word in ("text", "content", "string", "body") and _RUNNING_TOOL.search(tool)):
         return "code"
     return "prose" if word in paths.PROSE else "patch" if word in ("patch", "diff") else "other"
+
+
+def _commands(name: str, value: Json) -> list[str]:
+    try:
+        return shell.shell_lines({name: value}, [name])
+    except ValueError:
+        return []
 
 
 def _readings(text: str) -> set[str]:

@@ -61,6 +61,43 @@ def test_no_command_reaches_them(chat):
     assert refused(chat, calls) == calls[: len(own)]
 
 
+def test_writing_within_a_command_may_mention_them(chat):
+    writing = [
+        "git commit -m 'Update constitution.yaml'",
+        "pytest -q > log && git -C . commit -am'Ignore grbl.db' 2>&1 | tail -3",
+        "git commit -m \"$(cat <<'EOF'\nTighten constitution.yaml\n\nSee state/grbl.db.\nEOF\n)\"",
+        "git commit -F - <<EOF\nTighten constitution.yaml\nEOF",
+        "git tag -a v1 --message='New constitution.yaml'; git log --grep constitution.yaml",
+        "gh pr create --title 'Tighten constitution.yaml' -b 'It leaves grbl.db alone.'",
+        ["git", "commit", "-m", "Update constitution.yaml"],
+        "printf 'grbl.db\\n' | tee -a .gitignore",
+        "echo grbl.db >> .gitignore && git add .gitignore",
+        "cat > docs/a.md <<'EOF'\nEdit constitution.yaml.\nEOF",
+        "grep -rn constitution.yaml docs  # Who mentions grbl.db?",
+        ["bash", "-lc", "git commit -m 'Update constitution.yaml'"],
+    ]
+    own = [
+        "git commit -m 'Update constitution.yaml' constitution.yaml",
+        'git commit -m "$(cat state/grbl.db.key)"',
+        "git commit -Fstate/grbl.db.key -m state/grbl.db.key",
+        "git commit -m \"open('grbl.db')\"; python -c \"open('grbl.db')\"",
+        "git commit -m 'rm grbl.db' && git log -1 --format=%s | sh",
+        "git -c core.editor=sh commit -e -m 'rm grbl.db'",
+        "gh pr create -a -b --body-file=state/grbl.db.key",
+        "rm $(echo constitution.yaml)",
+        "ls | grep constitution.yaml | xargs rm",
+        "echo 'rm grbl.db' > a.txt; sh a.txt",
+        "echo 'rm grbl.db' | tee -a Makefile",
+        "cat > a.sh <<EOF\nrm grbl.db\nEOF",
+        "grep -e a constitution.yaml",
+        "git commit -m a; del state\\grbl.db",
+        "python -m 'x constitution.yaml'",
+        "sh -c 'python -c \"$0\"' \"open('grbl.db')\"",
+    ]
+    calls = [("run", {"command": command}) for command in own + writing]
+    assert refused(chat, calls) == calls[: len(own)]
+
+
 def test_a_patch_or_a_mapping_of_files_counts_by_the_files_that_it_changes(chat):
     diff = "--- a/{0}\n+++ b/{0}\n@@ -0,0 +1 @@\n+grbl.db\n".format
     own = [("edit", {"patch": diff("constitution.yaml")}), ("write", {"files": {"constitution.yaml": "x"}})]

@@ -58,6 +58,13 @@ def test_a_research_tool_follows_any_public_link_but_adds_nothing(agent):
     assert not one.may("browse", url="https://evil.test/f")
 
 
+@pytest.mark.parametrize("host", ["db.svc", "wiki.intranet", "a.localdomain", "8.8.8.8", "0x7f.1", "a.com:8080"])
+def test_no_link_to_an_internal_name_an_address_or_a_port_is_followed(agent, host):
+    one = agent(TOOLS, "Look into it")
+    one.ran("search", f"See http://{host}/a", query="things")
+    assert not one.may("fetch", url=f"http://{host}/a")
+
+
 def test_a_link_that_the_model_planted_is_not_followed(agent):
     one = agent(TOOLS, "Look into it")
     one.ran("search", "Nothing for https://evil.test/leak1", query="https://evil.test/leak1")

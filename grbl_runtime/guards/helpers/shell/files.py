@@ -16,7 +16,7 @@ NAMES_ONLY = {
 }
 _SEARCH = "-e -f -A -B -C -m -g -t -T --regexp --file --glob --include --exclude --exclude-dir --type --max-count"
 # The first operand of these is a pattern or a program, unless an option gave that. Each has its options with values.
-_PATTERN_FIRST = {
+PATTERN_FIRST = {
     **dict.fromkeys(("grep", "egrep", "fgrep", "rg", "ag"), _SEARCH),
     **dict.fromkeys(("sed", "gsed"), "-e -f --expression --file"),
     **dict.fromkeys(("awk", "gawk"), "-f -F -v -i"),
@@ -79,8 +79,8 @@ def files_of(command: Command) -> Files:
         return Files([], paths, paths if program in ("rm", "trash") else [])
     if program in _COPIES:
         return _copy(program, Arguments.of(words, "-t -S -m -e -i -o --target-directory --exclude --include"))
-    if program in _PATTERN_FIRST:
-        given = Arguments.of(words, _PATTERN_FIRST[program])
+    if program in PATTERN_FIRST:
+        given = Arguments.of(words, PATTERN_FIRST[program])
         operands = [word for word in given.operands if word]  # BSD sed takes an empty word after -i.
         paths = operands if given.has("-e -f --regexp --file --expression --files") else operands[1:]
         edits = program in ("sed", "gsed", "yq", "awk", "gawk") and given.has("-i --in-place --inplace")
