@@ -12,13 +12,6 @@ from grbl_runtime.cli.options import constitution_option, json_option, ledger_op
 from grbl_runtime.cli.output import clip, echo_json, say
 from grbl_runtime.cli.servers import NamedTools, TakesTools, tools_options
 from grbl_runtime.errors import ConstitutionError
-from grbl_runtime.guards.authoring.lint import Problem, lint
-from grbl_runtime.guards.authoring.reach import reach
-from grbl_runtime.guards.constitution.document import read_document
-from grbl_runtime.guards.constitution.loading import load
-from grbl_runtime.guards.constitution.protection import protected_parts
-from grbl_runtime.learning import Repairs
-from grbl_runtime.learning.examples import run_examples
 
 
 @click.command(cls=TakesTools)
@@ -34,6 +27,14 @@ def check(file: str | None, constitution: str, ledger: str, tools: NamedTools, s
     With --tools, or MCP servers named as for `grbl mcp`, it is also checked against the names and schemas of the tools.
     If there is a ledger, the regression cases of its repairs are run too.
     """
+    from grbl_runtime.guards.authoring.lint import Problem, lint
+    from grbl_runtime.guards.authoring.reach import reach
+    from grbl_runtime.guards.constitution.document import read_document
+    from grbl_runtime.guards.constitution.loading import load
+    from grbl_runtime.guards.constitution.protection import protected_parts
+    from grbl_runtime.learning import Repairs
+    from grbl_runtime.learning.examples import run_examples
+
     if file and re.search(r"\.py$|:[\w.]+(\(\))?$", file):
         raise click.UsageError("FILE is the constitution. Name the agent with --tools, as in --tools agent.py:agent.")
     file, now = file or constitution, time.time()

@@ -8,8 +8,6 @@ import click
 from grbl_runtime.cli.output import say
 from grbl_runtime.cli.servers import NamedTools, TakesTools, config_option
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards.authoring.drafting import draft
-from grbl_runtime.guards.constitution.loading import load
 
 
 @click.command(cls=TakesTools)
@@ -34,6 +32,9 @@ def init(tools: NamedTools, constitution: str, name: str | None, observe: bool, 
       grbl init -- uvx mcp-server-git
       grbl init --config servers.json
     """
+    from grbl_runtime.guards.authoring.drafting import draft
+    from grbl_runtime.guards.constitution.loading import load
+
     definitions = tools.read()
     name = name or Path.cwd().name or "agent"
     load({"name": name, "tools": {definition.name: {} for definition in definitions}})

@@ -2,14 +2,16 @@
 
 import logging
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from grbl_runtime.cli.options import together
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards.authoring.definition import ToolDefinition
 from grbl_runtime.text import clip, visible
+
+if TYPE_CHECKING:
+    from grbl_runtime.guards.authoring.definition import ToolDefinition
 
 config_option = click.option(
     "--config", metavar="FILE", help="The servers in an mcpServers file. Their tools are named SERVER__TOOL."
@@ -25,7 +27,7 @@ class NamedTools(NamedTuple):
     server: tuple[str, ...]
     config: str | None
 
-    def read(self) -> list[ToolDefinition]:
+    def read(self) -> list["ToolDefinition"]:
         """Each tool once. Sources are imported, and MCP servers are started and asked."""
         from grbl_runtime.adapters.definitions import defined_in, read_definitions
 

@@ -29,8 +29,8 @@ async def ask_model(
     async def ask(shadow: ShadowRequest) -> Reply:
         history = list(shadow.history)
         for reply, results in shadow.steps:
-            blocks = [{"toolUseId": id, "status": "success", "content": [{"text": t}]} for id, t in results.items()]
-            history += [reply.raw, {"role": "user", "content": [{"toolResult": block} for block in blocks]}]
+            returned = [{"toolUseId": id, "status": "success", "content": [{"text": t}]} for id, t in results.items()]
+            history += [reply.raw, {"role": "user", "content": [{"toolResult": each} for each in returned]}]
         model = _varied(models[shadow.model], shadow.variant)
         events = [event async for event in stream_messages(model, shadow.prompt or None, history, context.tool_specs)]
         return _reply(events[-1], model)
