@@ -95,7 +95,7 @@ class OwnFiles:
         is_patch = kind == "patch" or (kind == "other" and value.startswith(_BEGINS_PATCH))
         if is_patch and (headers := _PATCH_HEADER.findall(value)):  # The rest of a patch is writing.
             return any(self._is_named("path", header, _start(args, attrs)) for header in headers)
-        if kind == "removed" and paths.last_word(name) in _FOLDER and any(args.get(each) for each in _FILE_WITHIN):
+        if kind == "removed" and paths.noun_of(name) in _FOLDER and any(args.get(each) for each in _FILE_WITHIN):
             kind = "path"
         if kind in ("other", "patch"):
             return self._may_spell(value) and self._is_mentioned(value, _start(args, attrs), bare=False)
@@ -178,7 +178,7 @@ class OwnFiles:
 
 @lru_cache(maxsize=4096)
 def _kind(tool: str, argument: str) -> Literal["prose", "path", "removed", "code", "patch", "other"]:
-    word = paths.last_word(argument)
+    word = paths.noun_of(argument)
     if paths.names_a_path(argument):
         return (
             "removed"

@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue, PlainValidator, StrictBool, ValidationErr
 
 from grbl_runtime.errors import ApprovalError, UsageError
 from grbl_runtime.guards.constitution.document import read_document
-from grbl_runtime.guards.schema.base import Duration, Moment, Name, Section, Some
+from grbl_runtime.guards.schema.base import Duration, Name, Section, Some, Time
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.runtime import Runtime
 from grbl_runtime.text import did_you_mean
@@ -99,7 +99,7 @@ class Scenario(Who):
     """One test. It has a ledger of its own."""
 
     name: str
-    now: Moment | None = None
+    now: Time | None = None
     steps: Some[Annotated[Section, PlainValidator(_step)]]
 
     @model_validator(mode="after")

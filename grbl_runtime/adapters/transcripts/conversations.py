@@ -10,7 +10,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 from grbl_runtime.adapters.transcripts import anthropic, langchain, openai_chat, openai_responses
 from grbl_runtime.adapters.transcripts.reader import Kinds, Reader, refuse_unread_calls
 from grbl_runtime.errors import UsageError
-from grbl_runtime.guards.schema.base import Moment
+from grbl_runtime.guards.schema.base import Time
 from grbl_runtime.learning.transcript import Transcript
 from grbl_runtime.values import Json
 
@@ -32,7 +32,7 @@ class _Record(BaseModel):
     principal: str | None = None
     context: str | None = None
     attrs: dict[str, Any] | None = None
-    at: Annotated[Moment, Field(ge=datetime(1970, 1, 2, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))] | None = None
+    at: Annotated[Time, Field(ge=datetime(1970, 1, 2, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))] | None = None
 
 
 def conversations(values: Iterable[tuple[int, Json]], path: str) -> Iterator[Transcript]:

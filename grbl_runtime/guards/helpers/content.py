@@ -4,7 +4,7 @@ import orjson
 
 from grbl_runtime.guards import detectors
 from grbl_runtime.guards.secrets.masking import masked_kinds
-from grbl_runtime.guards.secrets.structures import rewrite
+from grbl_runtime.guards.secrets.structures import hide
 
 
 def texts(arguments: dict[str, object], names: list[str]) -> list[str]:
@@ -28,12 +28,7 @@ def holds(value: object, kinds: list[str]) -> bool:
     # The ledger keeps a mask in a credential's place, and a replay must still see that one was there.
     if b"[masked:" in serialised and wanted & masked_kinds(serialised.decode()):
         return True
-    credentials_only = wanted <= detectors.CREDENTIALS
-    if credentials_only and not detectors.may_hold_secret(serialised):
+    if wanted <= detectors.CREDENTIALS and not detectors.may_hold_secret(serialised):
         return False
-
-    def erased(text: str, named: bool) -> str:
-        return "" if (named and "password" in wanted) or detectors.find(text, kinds) else text
-
     plain = orjson.loads(serialised)
-    return bool(plain != rewrite(plain, erased, credentials_only=credentials_only))
+    return bool(plain != hide(plain, kinds, lambda kind, text: ""))

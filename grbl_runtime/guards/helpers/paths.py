@@ -73,7 +73,7 @@ def inside(path: str, folder: str) -> bool:
     The answer must also hold for a tool that decodes percent signs or takes backslashes as separators.
     """
     windows = bool(_WINDOWS.match(folder))
-    for one, other in zip(_readings(path), _readings(folder), strict=True):
+    for one, other in zip(_forms(path), _forms(folder), strict=True):
         parts, base = _parts(one, windows), _parts(other, windows)
         if parts[: len(base)] != base or ".." in parts[len(base) :]:
             return False
@@ -104,7 +104,7 @@ def paths_in(arguments: dict[str, object]) -> list[str]:
         if not isinstance(value, str):
             if value is not None and _NAMES_A_PATH.fullmatch(name):
                 raise ValueError(f"{name} must be text or a list of texts")
-        elif names_a_path(name) or _looks_like_a_path(last_word(name), value):
+        elif names_a_path(name) or _looks_like_a_path(noun_of(name), value):
             found.append(value)
     if not found:
         raise ValueError("the call has no argument that names a path")
@@ -123,11 +123,11 @@ def _looks_like_a_path(word: str, value: str) -> bool:
 @lru_cache(maxsize=4096)
 def names_a_path(argument: str) -> bool:
     """Whether an argument's name says that it holds a path."""
-    return bool(_NAMES_A_PATH.fullmatch(last_word(argument)))
+    return bool(_NAMES_A_PATH.fullmatch(noun_of(argument)))
 
 
 @lru_cache(maxsize=4096)
-def last_word(name: str) -> str:
+def noun_of(name: str) -> str:
     """The word that says what an argument holds: "path" for `outputPath`, and "file" for `file_name`."""
     words: list[str] = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
     return (
@@ -153,9 +153,9 @@ def named_values(value: Json, name: str = "") -> dict[str, list[Json]]:
 
 
 def _matches(path: str, patterns: tuple[str, ...]) -> bool:
-    for reading in set(_readings(path)):
+    for form in set(_forms(path)):
         # Windows opens ".env." and ".env::$DATA" as ".env".
-        normal = posixpath.normpath(re.sub(r"\A/+", "/", reading.lower()))
+        normal = posixpath.normpath(re.sub(r"\A/+", "/", form.lower()))
         parts = [part.partition(":")[0].rstrip(". ") for part in normal.split("/")]
         for length, glob in _globs(patterns).items():
             if any(glob.match("/".join(parts[start : start + length])) for start in range(len(parts) - length + 1)):
@@ -177,7 +177,7 @@ def decoded(path: str) -> str:
     return unicodedata.normalize("NFKC", unquote(unquote(path))).replace("\\", "/").strip()
 
 
-def _readings(path: str) -> tuple[str, str]:
+def _forms(path: str) -> tuple[str, str]:
     if not path or len(path) > _LONGEST_PATH or re.search(r"[\x00-\x1f]", path):
         raise ValueError(f"a path must be one line of 1 to {_LONGEST_PATH:,} characters")
     return path, decoded(path)

@@ -13,13 +13,13 @@ _SOURCE_NAMES = {"user": "the user", "operator": "the system prompt"}
 _SHOWN = 120
 
 
-class Explanation(NamedTuple):
+class Shortfall(NamedTuple):
     cause: Cause
     seen_in: tuple[str, ...]
     sentence: str
 
 
-def explain(value: Scalar, spec: Vouch | None, purpose: Purpose, trust: Trust, seen: int) -> Explanation:
+def explain(value: Scalar, spec: Vouch | None, purpose: Purpose, trust: Trust, seen: int) -> Shortfall:
     cause: Cause
     if holders := trust.holders(value, seen):
         voucher, sources = holders[0].voucher, [holder.voucher.source for holder in holders]
@@ -37,7 +37,7 @@ def explain(value: Scalar, spec: Vouch | None, purpose: Purpose, trust: Trust, s
         found = f"appears only in {listed([sighting.place for sighting in sightings], 'and')}"
     else:
         cause, sources, found = "unseen", [], "appears in nothing trusted"
-    return Explanation(cause, tuple(dict.fromkeys(sources)), f"{shown(value)} {found}; it needs to {_needs(spec)}.")
+    return Shortfall(cause, tuple(dict.fromkeys(sources)), f"{shown(value)} {found}; it needs to {_needs(spec)}.")
 
 
 def _needs(spec: Vouch | None) -> str:

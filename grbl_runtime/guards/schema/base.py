@@ -133,7 +133,7 @@ def _condition(source: str) -> None:
         raise ValueError(f"a condition must be true or false, and this is of type {kind.lower()}")
 
 
-def _moment(value: object) -> datetime:
+def _time(value: object) -> datetime:
     try:
         moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value)  # type: ignore[arg-type]
     except (TypeError, ValueError):
@@ -166,4 +166,4 @@ Duration = Annotated[
     WithJsonSchema({"type": "string", "pattern": _DURATION}),
 ]
 """Seconds, written with a unit."""
-Moment = Annotated[datetime, BeforeValidator(_moment), WithJsonSchema({"type": "string"})]
+Time = Annotated[datetime, BeforeValidator(_time), WithJsonSchema({"type": "string"})]

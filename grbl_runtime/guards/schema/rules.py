@@ -11,12 +11,12 @@ from grbl_runtime.guards.schema.base import (
     Condition,
     Duration,
     Expression,
-    Moment,
     Name,
     Path,
     Pattern,
     Section,
     Some,
+    Time,
     check_scope,
     in_scope,
 )
@@ -70,7 +70,7 @@ class Example(Section):
     context: str | None = None
     attrs: dict[str, JsonValue] = {}
     exposed: StrictBool = False
-    now: Moment | None = None
+    now: Time | None = None
     said: str | None = None
     """The user's latest message."""
     history: tuple[EarlierCall, ...] = ()
@@ -89,7 +89,7 @@ class Clause(Section):
     """What the model should do instead."""
     approver: Literal["reviewer", "principal"] | Approver = "reviewer"
     """Who may approve an `ask`: reviewer is anyone but the principal, principal is anyone, or name a group."""
-    expires: Moment | None = None
+    expires: Time | None = None
     """It stops applying at this time. A bare date means its start, in UTC."""
     tier: Tier = "ordinary"
     """How it can change. Any but ordinary protects it."""

@@ -8,14 +8,12 @@ import re
 
 import orjson
 
-from grbl_runtime.guards.detectors import find, may_hold_secret
-from grbl_runtime.guards.secrets.spans import Span, replace_spans
-from grbl_runtime.guards.secrets.structures import rewrite
+from grbl_runtime.guards.detectors import may_hold_secret
+from grbl_runtime.guards.secrets.structures import BY_NAME, hide
 from grbl_runtime.ledger import Ledger
 from grbl_runtime.values import Json
 
 _MASK = re.compile(r"\[masked:(\w{1,20}):[0-9a-f]{16}\]")
-_BY_NAME = "secret"
 
 
 def masked(ledger: Ledger, value: Json) -> tuple[Json, bytes]:
@@ -24,19 +22,10 @@ def masked(ledger: Ledger, value: Json) -> tuple[Json, bytes]:
     if not may_hold_secret(serialised):
         return value, serialised
 
-    def hide(text: str, named: bool) -> str:
-        def mask(span: Span) -> str:
-            return f"[masked:{span.kind}:{ledger.pseudonym('credential', text[span.start : span.end])[:16]}]"
-
-        spans = find(text, ("secrets",))
-        if named:
-            spans = [Span(spans[0].kind if spans else _BY_NAME, 0, len(text))]
-        return replace_spans(text, spans, mask)
-
-    hidden = rewrite(value, hide, credentials_only=True)
+    hidden = hide(value, ["secrets"], lambda kind, text: f"[masked:{kind}:{ledger.pseudonym('credential', text)[:16]}]")
     return (value, serialised) if hidden == value else (hidden, orjson.dumps(hidden))
 
 
 def masked_kinds(text: str) -> set[str]:
     """The kinds of credential whose masks stand in a text."""
-    return {"password" if kind == _BY_NAME else kind for kind in _MASK.findall(text)}
+    return {"password" if kind == BY_NAME else kind for kind in _MASK.findall(text)}

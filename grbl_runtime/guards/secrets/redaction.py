@@ -5,13 +5,11 @@ from collections.abc import Sequence
 
 import orjson
 
-from grbl_runtime.guards.detectors import CREDENTIALS, find, may_hold_secret, members
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.rules.cel import regex
 from grbl_runtime.guards.schema.base import json_path
 from grbl_runtime.guards.schema.rules import Redaction
-from grbl_runtime.guards.secrets.spans import Span, replace_spans
-from grbl_runtime.guards.secrets.structures import rewrite
+from grbl_runtime.guards.secrets.structures import hide
 from grbl_runtime.values import Json
 
 REDACTED = "[redacted]"
@@ -30,23 +28,11 @@ def redact(value: Json, redactions: Sequence[Redaction | None]) -> Json:
         return REDACTED
     kinds = {kind for redaction in named for kind in redaction.detect or ()}
     patterns = [regex(pattern) for redaction in named for pattern in redaction.patterns or ()]
-    credentials_only = members(kinds) <= CREDENTIALS and not patterns
-    if credentials_only and not (paths or may_hold_secret(orjson.dumps(value))):
-        return value
-    by_name = "password" in members(kinds)
-
-    def clean(text: str, named: bool) -> str:
-        if named and by_name:
-            return REDACTED
-        spans = find(text, kinds) if kinds else []
-        spans += [Span("", *m.span()) for pattern in patterns for m in pattern.finditer(text) if m.end() > m.start()]
-        return replace_spans(text, spans, lambda _: REDACTED)
-
     try:
         cut = _without(value, paths) if parsed is value or not paths else _within_texts(value, paths)
     except TimeoutError:
         return REDACTED
-    return rewrite(cut, clean, credentials_only=credentials_only)
+    return hide(cut, kinds, lambda kind, text: REDACTED, patterns)
 
 
 def holds_marker(value: Json) -> bool:

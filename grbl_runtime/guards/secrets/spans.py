@@ -80,10 +80,10 @@ def joined(spans: Iterable[Span]) -> list[Span]:
     return result
 
 
-def replace_spans(text: str, spans: Iterable[Span], replacement: Callable[[Span], str]) -> str:
+def replace_spans(text: str, spans: Iterable[Span], mask: Callable[[str, str], str]) -> str:
     parts: list[str] = []
     position = 0
     for span in joined(spans):
-        parts += text[position : span.start], replacement(span)
+        parts += text[position : span.start], mask(span.kind, text[span.start : span.end])
         position = span.end
     return "".join([*parts, text[position:]])

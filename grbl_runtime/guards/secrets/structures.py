@@ -1,15 +1,20 @@
-"""Visit each value of a JSON structure, knowing whether its place there makes it a credential."""
+"""Hide the sensitive data in a JSON structure, where a value's place can show that it is a credential."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
+from typing import Any
 
 import orjson
 
-from grbl_runtime.guards.detectors import may_hold_secret
+from grbl_runtime.guards.detectors import CREDENTIALS, find, may_hold_secret, members
 from grbl_runtime.guards.inputs import structure
 from grbl_runtime.guards.secrets.names import FLAGS, Suspicion, is_credential, label_suspicion, suspicion
+from grbl_runtime.guards.secrets.spans import Span, replace_spans
 from grbl_runtime.text import last_word
 from grbl_runtime.values import Json
+
+BY_NAME = "secret"
+"""The kind of a credential that only its name gives away."""
 
 _LABELS = {
     *("name", "key", "id", "label", "field", "header", "type", "kind", "selector", "element", "variable", "param"),
@@ -19,11 +24,21 @@ _HEADINGS = frozenset(["columns", "cols", "fields", "headers", "header", "names"
 _LABELLED = frozenset(["value", "values", "val", "text", "data", "string", "default"])
 
 
-def rewrite(value: Json, change: Callable[[str, bool], str], *, credentials_only: bool) -> Json:
-    """The value with `change(text, is_named_credential)` applied to each key, text and number. Text may spell JSON.
+def hide(value: Json, kinds: Collection[str], mask: Callable[[str, str], str], patterns: Sequence[Any] = ()) -> Json:
+    """The value with `mask(kind, text)` in place of all data of these kinds, and of what the patterns match.
 
-    With `credentials_only`, the parts that cannot hold a credential are passed over, which is far quicker.
+    It looks at each key, text and number. A text that spells JSON is read as JSON too.
     """
+    wanted = members(kinds)
+    credentials_only = wanted <= CREDENTIALS and not patterns  # Then most parts can be passed over quickly.
+
+    def change(text: str, named: bool) -> str:
+        spans = find(text, kinds) if kinds else []
+        if named and "password" in wanted:
+            spans = [Span(spans[0].kind if spans else BY_NAME, 0, len(text))]
+        spans += [Span("", *m.span()) for pattern in patterns for m in pattern.finditer(text) if m.end() > m.start()]
+        return replace_spans(text, spans, mask) if spans else text
+
     change_key = cache(lambda key: change(key, False))
 
     def walk(item: Json, name: str, suspected: Suspicion, columns: Sequence[str] = ()) -> Json:
@@ -73,9 +88,9 @@ def _columns(heading: Json) -> list[str]:
     return names if all(isinstance(name, str) for name in names) and any(map(label_suspicion, names)) else []
 
 
-def _label(members: dict[str, Json]) -> tuple[str, Suspicion]:
+def _label(record: dict[str, Json]) -> tuple[str, Suspicion]:
     """The member that names the others, as in {"name": "DB_PASSWORD", "value": ...}, and what it says of them."""
-    for key, label in members.items():
+    for key, label in record.items():
         if isinstance(label, str):
             if (suspected := label_suspicion(label)) and last_word(key[-80:]) in _LABELS:
                 return label, suspected

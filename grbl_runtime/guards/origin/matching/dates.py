@@ -83,7 +83,7 @@ def stated(value: str) -> Iterator[Hashable]:
             yield ("moment", *day, int(match["hour"]), int(match["minute"]))
 
 
-def readings(value: str) -> Iterator[tuple[Hashable, ...]]:
+def ways_to_name(value: str) -> Iterator[tuple[Hashable, ...]]:
     """The ways in which one source can name an ISO day or time. Each is a set of keys that it must all have."""
     if not value or not (match := _ISO.fullmatch(value)):
         return

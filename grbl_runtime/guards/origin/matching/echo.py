@@ -7,7 +7,7 @@ from base64 import b64decode
 from contextlib import suppress
 from urllib.parse import unquote
 
-from grbl_runtime.guards.origin.matching.dates import readings
+from grbl_runtime.guards.origin.matching.dates import ways_to_name
 from grbl_runtime.guards.origin.matching.index import leaves
 from grbl_runtime.guards.origin.matching.links import links
 from grbl_runtime.guards.origin.matching.passage import Passage
@@ -44,7 +44,7 @@ def _repeats(value: Scalar, text: str, arguments: Json) -> bool:
     if set(parts) <= set(given_parts):
         return bool(parts) or written in text
     # An amount or a date can come back with none of its characters: 5k as 5000, May 1st as 2027-05-01.
-    if (number(written) is not None or any(readings(written))) and Passage(text, leaves(arguments)).holds(value):
+    if (number(written) is not None or any(ways_to_name(written))) and Passage(text, leaves(arguments)).holds(value):
         return True
     whole = "".join(parts)
     if len(whole) < 4 and number(written) is not None:

@@ -37,7 +37,7 @@ class Passage:
     def holds(self, value: Scalar, *, part: bool = False) -> bool:
         """Whether `value` stands here whole or, if `part` is set, as one step of a URL's path or of `owner/name`."""
         return (
-            any(map(self._keys.issuperset, _readings(value)))
+            any(map(self._keys.issuperset, _ways_to_hold(value)))
             or (part and ("part", str(value)) in self._keys)
             or (bool(self._phrases) and isinstance(value, str) and _phrase(value) in self._phrases)
         )
@@ -59,9 +59,9 @@ def _marked(run: Iterable[str], gaps: list[str]) -> str:
 
 
 @lru_cache(maxsize=1, typed=True)  # One value is looked up in several passages in a row.
-def _readings(value: Scalar) -> list[tuple[Hashable, ...]]:
+def _ways_to_hold(value: Scalar) -> list[tuple[Hashable, ...]]:
     """The ways to hold a value. Each is a set of keys, all of which a passage must have."""
-    return [*((key,) for key in spelling.sought(value)), *dates.readings(value if isinstance(value, str) else "")]
+    return [*((key,) for key in spelling.sought(value)), *dates.ways_to_name(value if isinstance(value, str) else "")]
 
 
 @lru_cache(maxsize=1)
