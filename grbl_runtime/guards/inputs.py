@@ -7,7 +7,6 @@ cyclic or very deep values and cuts strings at NUL, so nothing reaches it any ot
 import dataclasses
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 
@@ -23,8 +22,7 @@ MAX_CHARACTERS = 32 * 2**20
 _ITEM_COST = MAX_CHARACTERS // MAX_ITEMS
 _PARSED_AT_ONCE = 2**22
 """Parsing more than this in one call would keep other threads waiting."""
-_MOSTLY_TEXT = 1000
-"""With more characters to an item than this, copying is quicker than serialising."""
+_NESTING = frozenset({dict, list})
 
 
 class Unreadable(UsageError):
@@ -56,11 +54,12 @@ def structure(value: Json) -> Json:
     return value
 
 
-def _if_plain(value: object, room: int) -> bytes | None:
-    """An object or array serialised, if it surely fits in `room` and `_copy` would change nothing. Far quicker."""
-    level: list[Json] = [value]
-    items = characters = 0
-    for _ in range(MAX_DEPTH if type(value) in (dict, list) else 0):
+def _if_plain(value: Json, room: int) -> bytes | None:
+    """A nested value serialised, if it surely fits in `room` and `_copy` would change nothing. This is far quicker."""
+    if type(value) not in _NESTING or (type(value) is dict and _NESTING.isdisjoint(map(type, value.values()))):
+        return None
+    level, items, characters = [value], 0, 0
+    for _ in range(MAX_DEPTH):
         below: list[Json] = []
         for item in level:
             kind = type(item)
@@ -70,18 +69,23 @@ def _if_plain(value: object, room: int) -> bytes | None:
                 below += item.values() if kind is dict else item
                 if len(below) > MAX_ITEMS:
                     return None
-            elif not (-(2**63) <= item < 2**63 if kind is int or kind is float else item is None or kind is bool):
+            elif kind is int:
+                if item.bit_length() > 63:
+                    return None
+            elif not (math.isfinite(item) if kind is float else item is None or kind is bool):
                 return None
         level, items = below, items + len(below)
-        if characters + _ITEM_COST * items > room or characters > _MOSTLY_TEXT * items:
+        if characters + _ITEM_COST * items > room:
             return None
         if not level:
-            with suppress(TypeError):  # A key that is not text, or text that is not valid Unicode.
-                serialised = orjson.dumps(value)
-                if len(serialised) + _ITEM_COST * items <= room and b"\\u0000" not in serialised:
-                    return serialised
-            return None
-    return None
+            break
+    else:
+        return None
+    try:
+        serialised = orjson.dumps(value)
+    except TypeError:  # A key is not text, or some text is not valid Unicode.
+        return None
+    return serialised if len(serialised) + _ITEM_COST * items <= room and b"\\u0000" not in serialised else None
 
 
 def _copy(value: Json, depth: int, budget: list[int], strict: bool) -> Json:

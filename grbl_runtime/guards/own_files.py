@@ -116,11 +116,11 @@ class OwnFiles:
         """Whether some reading of the text has the sign of a name."""
         for piece in pieces(text) if len(text) > PIECE else (text,):
             bare = _bare(piece)
-            if (b"%" in bare and _ESCAPE.search(bare)) or not is_normalized("NFKC", piece):
+            if ("%" in piece and _ESCAPE.search(bare)) or not is_normalized("NFKC", piece):
                 disguised = _disguised(_disguised(piece.split("\n")).split())
                 bare += _bare(" ".join(_readings(disguised)))
             for sign in self._signs:
-                if sign in bare:
+                if bare.find(sign) >= 0:  # On short text, `in` takes several times as long.
                     return True
         return False
 
@@ -213,7 +213,7 @@ def _disguised(texts: list[str]) -> str:
 
 def _bare(text: str) -> bytes:
     """The text without quotes and backslashes, and with its ASCII letters in lower case."""
-    return text.encode(errors="replace").translate(_LOWER, b"\"'\\")
+    return text.encode("utf-8", "replace").translate(_LOWER, b"\"'\\")
 
 
 def _operates_the_guard(program: tuple[str, ...]) -> bool:

@@ -40,7 +40,7 @@ def test_plain_values_are_read_as_any_other_would_be(monkeypatch, limit):
     for _ in range(inputs.MAX_DEPTH + 1):
         deep.append([deep[-1]])
     values = [*(generated(draw, 3) for _ in range(2000)), *deep[-5:]]
-    assert sum(bool(inputs._if_plain(value, limit)) for value in values) > 300
+    assert sum(bool(inputs._if_plain(value, limit)) for value in values) > 200
     found = [list(outcomes(value)) for value in values]
     monkeypatch.setattr(inputs, "_if_plain", lambda value, room: None)
     assert found == [list(outcomes(value)) for value in values]

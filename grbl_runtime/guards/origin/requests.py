@@ -15,6 +15,7 @@ from grbl_runtime.guards.origin.matching import Passage, Scalar
 from grbl_runtime.guards.origin.matching.web import ADDRESS, Url
 from grbl_runtime.guards.origin.matching.words import split
 from grbl_runtime.guards.origin.questions import INDIRECT, inquiries
+from grbl_runtime.pieces import pieces
 
 MAX_CHARACTERS = 100_000
 """How much of each end of a longer message is searched for a request."""
@@ -205,7 +206,7 @@ def without_prohibitions(text: str) -> str:
     """`text` with a line break in place of each clause that forbids something."""
     kept = []
     for paragraph in text.split("\n\n"):
-        found = clauses(paragraph) if _MAY_FORBID.search(paragraph) else []
+        found = clauses(paragraph) if any(_MAY_FORBID.search(piece) for piece in pieces(paragraph)) else []
         kept.append("".join("\n" if clause.forbids else clause.text for clause in found) or paragraph)
     return "\n\n".join(kept)
 

@@ -6,6 +6,7 @@ Invariants:
 - 5 and 5.0 are the same input: `whole` gives the engine 5 for both, and arithmetic takes either.
 """
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -36,7 +37,7 @@ from grbl_runtime.values import Json
 KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false", list: "a list", dict: "an object"}
 _UNCHANGED = frozenset({str, int, bool})
 _LONG = 64
-_MAY_BE_WHOLE = b".0,", b".0]", b".0}", b"e1", b"e+1"
+_MAY_BE_WHOLE = re.compile(rb"\.0[,\]}]"), re.compile(rb"e\+?1")
 """How a decimal that `whole` changes ends in JSON. Among many items, a search is quicker than a walk."""
 _CEL_TYPES = {"text": "string", "a number": "int", "true or false": "bool"}
 
@@ -61,7 +62,7 @@ def whole(value: Json) -> Json:
     kind = type(value)
     if (kind is list or kind is dict) and len(value) > _LONG:
         serialised = orjson.dumps(value)
-        if not any(ending in serialised for ending in _MAY_BE_WHOLE):
+        if not any(ending.search(serialised) for ending in _MAY_BE_WHOLE):
             return value
     if kind is dict:
         return {key: item if type(item) in _UNCHANGED else whole(item) for key, item in value.items()}

@@ -70,7 +70,7 @@ def is_punctuation(word: str) -> bool:
 
 def quoted(text: str) -> Iterator[str]:
     """What stands between each pair of quotation marks."""
-    return ("".join(groups) for groups in _QUOTED.findall(text))
+    return ("".join(match.groups("")) for match in _QUOTED.finditer(text))
 
 
 def listed(text: str) -> Iterator[str]:
