@@ -101,35 +101,34 @@ def erase(ledger: Ledger, erasure: Erasure, *, by: str, scrub: bool = True, prog
 
 def erase_unless_grown(ledger: Ledger, stream: str, end: int, records: Iterable[Record]) -> bool:
     """Remove these records' payloads for retention, in one commit, unless `stream` goes on past position `end`."""
-    by_stream: dict[str, list[Record]] = {}
+    payloads: dict[str, list[int]] = {}
     for record in records:
         if record.row.payload is not None:
-            by_stream.setdefault(record.stream, []).append(record)
-    signer = Signer(ledger)
-    notes = [
-        (name, _signed(signer, name, [record.id for record in some], {record.kind for record in some}, "retention"))
-        for name, found in by_stream.items()
-        for some in batched(found, _IDS_PER_RECORD)
-    ]
+            payloads.setdefault(record.stream, []).append(record.row.id)
+    notes = list(_notes(ledger, payloads, "retention"))
     return ledger.transact(lambda txn: txn.read(Tail, stream).seq == end and _add(notes, False, txn))
 
 
 def _remove(ledger: Ledger, erasure: Erasure, by: str, progress: Progress | None) -> None:
-    signer, operator, done = Signer(ledger), ledger.pseudonym("principal", by), 0
-    for batch in batched(_portions(erasure), _STREAMS_PER_COMMIT):
-        notes = [
-            (stream, _signed(signer, stream, ids, _kinds(ledger, ids), erasure.ground).replace(operator=operator))
-            for stream, ids in batch
-        ]
-        done += sum(len(ids) for _, ids in batch)
+    done, operator = 0, ledger.pseudonym("principal", by)
+    for notes in batched(_notes(ledger, erasure.payloads, erasure.ground, operator), _STREAMS_PER_COMMIT):
+        done += sum(len(note.records) for _, note in notes)
         ledger.transact(partial(_add, notes, done == erasure.records))
         if progress:
             progress(done)
 
 
-def _signed(signer: Signer, stream: str, ids: list[str], kinds: set[str], ground: Ground) -> ErasedRecord:
-    note = ErasedRecord(records=ids, kinds=sorted(kinds), ground=ground)
-    return note.replace(signature=signer.sign(note.statement(stream)))
+def _notes(
+    ledger: Ledger, payloads: dict[str, list[int]], ground: Ground, operator: str = ""
+) -> Iterator[tuple[str, ErasedRecord]]:
+    """The signed records that erase these payloads, each with its stream."""
+    signer = Signer(ledger)
+    for stream, ids in payloads.items():
+        for some in batched(ids, _IDS_PER_RECORD):
+            sql = f"SELECT DISTINCT kind FROM records WHERE id IN ({', '.join('?' * len(some))})"
+            kinds = sorted(kind for (kind,) in ledger.storage.query(sql, some))
+            note = ErasedRecord(records=[f"{id:016x}" for id in some], kinds=kinds, ground=ground, operator=operator)
+            yield stream, note.replace(signature=signer.sign(note.statement(stream)))
 
 
 def _add(notes: Sequence[tuple[str, ErasedRecord]], durable: bool, txn: Transaction) -> bool:
@@ -137,17 +136,6 @@ def _add(notes: Sequence[tuple[str, ErasedRecord]], durable: bool, txn: Transact
     for stream, note in notes:
         txn.add(txn.read(Tail, stream), note)
     return True
-
-
-def _portions(erasure: Erasure) -> Iterator[tuple[str, list[str]]]:
-    for stream, ids in erasure.payloads.items():
-        for portion in batched(ids, _IDS_PER_RECORD):
-            yield stream, [f"{id:016x}" for id in portion]
-
-
-def _kinds(ledger: Ledger, ids: list[str]) -> set[str]:
-    sql = f"SELECT DISTINCT kind FROM records WHERE id IN ({', '.join('?' * len(ids))})"
-    return {kind for (kind,) in ledger.storage.query(sql, [int(id, 16) for id in ids])}
 
 
 class _Search:
@@ -158,7 +146,7 @@ class _Search:
         self._prefix = "" if agent is None else f"{agent}/"
         self._found: dict[str, set[int]] = {}
         self._known = False
-        if agent is not None and agent not in (agents := [name for name in self._agents() if name]):
+        if agent is not None and agent not in (agents := queries.agents(ledger)):
             raise UsageError(f'The ledger has no agent "{agent}". It has: {", ".join(agents) or "none"}.')
 
     def person(self, name: str) -> set[str]:
@@ -179,7 +167,7 @@ class _Search:
     def streams_of(self, conversation: str) -> set[str]:
         """The stream of the conversation with this id, or with this pseudonym or stream name as `grbl log` has it."""
         ends = {self._ledger.pseudonym("conversation", conversation), conversation.rpartition(_CONVERSATION)[2]}
-        names = (f"{agent}{_CONVERSATION}{end}" for agent in self._agents() for end in ends)
+        names = (f"{agent}{_CONVERSATION}{end}" for agent in queries.agents(self._ledger) for end in ends)
         ours = (name for name in names if name.startswith(self._prefix))
         streams = {name for name in ours if self._ledger.grown(name, 0) or self._ledger.compacted(name)}
         if conversation in streams:
@@ -210,17 +198,6 @@ class _Search:
 
     def result(self, ground: Ground, again: Callable[[], Erasure]) -> Erasure:
         return Erasure(ground, {stream: sorted(ids) for stream, ids in sorted(self._found.items())}, self._known, again)
-
-    def _agents(self) -> Iterator[str]:
-        """Skips from one agent's streams to the next's, along the index."""
-        after = ""
-        while True:
-            ((stream,),) = self._ledger.storage.query("SELECT min(stream) FROM records WHERE stream > ?", [after])
-            if stream is None:
-                return
-            agent, slash, _ = stream.partition("/")
-            yield agent
-            after = f"{agent}/\U0010ffff" if slash else stream
 
     def _ours(self, found: Iterable[tuple[Record, bool]]) -> Iterator[tuple[Record, bool]]:
         return (each for each in found if each[0].stream.startswith(self._prefix))

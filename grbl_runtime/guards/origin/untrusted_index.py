@@ -1,4 +1,4 @@
-"""Where an unvouched value came from. This only ever words an explanation: no verdict depends on it.
+"""Where an unvouched value came from. Nothing here can vouch: it explains a hold, or lowers a run's input.
 
 So that a held call costs the same however long the conversation, addresses, hosts and account numbers are noted
 once, and any other value is looked for only in the latest content.
