@@ -13,7 +13,6 @@ from grbl_runtime.caching import lazy_regex
 from grbl_runtime.guards.origin.actions import Words, folded
 from grbl_runtime.guards.origin.matching import Scalar
 from grbl_runtime.guards.origin.requests import clauses, without_prohibitions
-from grbl_runtime.text import name_words
 
 if TYPE_CHECKING:
     from grbl_runtime.guards.helpers.sql.statement import Change
@@ -24,15 +23,17 @@ _NUMBERS = lazy_regex(r"ids?|number|no|nr|with|and|or|\d+")
 _ENDS_OBJECT = lazy_regex("from|in|into|of|on|for|to|as|by|at|with|where|whose|that|which|because|since|if|when|after")
 _NAMES_NOTHING = lazy_regex(
     rf"{_ARTICLE.pattern}|{_NUMBERS.pattern}|{_ENDS_OBJECT.pattern}|rows?|records?|entry|entries|data|database|db|tables?"
-    r"|it|them|ones?|i|we|me|you|is|are|be|should|want|need|please|bitte|now|too|also|just|again|up|out|\w+ly|.*[\d@].*"
+    r"|it|them|ones?|i|we|me|you|is|are|be|should|want|need|please|bitte|now|too|also|just|again|up|out|\d.*|.*-\d.*"
+    r"|.*@.*|(?:immediate|permanent|complete|entire|quick|kind|on)ly|пожалуиста"
 )
 _SCHEMA = lazy_regex(r"(?i)\A(?:public|main|dbo)\.|\btbl_?|_table\Z")
 
 
 @lru_cache(maxsize=4096)
 def stems(name: str) -> list[str]:
-    """The words of a name, each without the ending that tells one from several."""
-    return [re.sub(r"(?<=..)(?:ie|[esy])+\Z", "", word[:40]) for word in name_words(_SCHEMA.sub("", name))]
+    """The words and numbers of a name in any script, each without the ending that tells one from several."""
+    words = re.findall(r"[^\W\d_]+|\d+", folded(re.sub("(?<=[a-z])(?=[A-Z])", " ", _SCHEMA.sub("", name))))
+    return [re.sub(r"(?<=..)(?:ie|[esy])+\Z", "", word[:40]) for word in words]
 
 
 THINGS = frozenset(

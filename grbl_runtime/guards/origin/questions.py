@@ -53,6 +53,7 @@ def inquiries(sentence: Sequence[str], following: str) -> Iterator[bool]:
     """For each clause of a sentence, whether it only asks about something. `following` is the next sentence."""
     parts = list(map(folded, sentence))
     marked = bool(parts and _QUESTION_MARK.search(parts[-1][-20:]))
+    all_polite = any(_PLEASE.fullmatch(end.strip(" ,.?")) for end in parts[:1] + parts[-1:])
     yes_or_no = False
     for n, clause in enumerate(parts):
         if not (marked or yes_or_no or _NEEDS_NO_MARK.match(clause)) or _GO_AHEAD.fullmatch(folded(following[:80])):
@@ -60,7 +61,7 @@ def inquiries(sentence: Sequence[str], following: str) -> Iterator[bool]:
             continue
         # In "Should we test and merge it?", the second clause belongs to the question.
         goes_on = yes_or_no and _GOES_ON.match(clause) and not parts[n - 1].rstrip().endswith(",")
-        polite = _PLEASE.search(clause) or any(_PLEASE.fullmatch(end.strip(" ,?")) for end in (parts[0], parts[-1]))
+        polite = all_polite or _PLEASE.search(clause)
         yes_or_no = bool(goes_on or _ABOUT_FACTS.match(clause) or (not polite and _asks_whether(clause)))
         recalls = marked and n == len(parts) - 1 and _ABOUT_THE_PAST.match(clause)
         yield yes_or_no or bool(recalls or _OPEN.match(clause))

@@ -8,7 +8,7 @@ from sqlglot import exp
 from grbl_runtime.guards.helpers.sql.parsing import parse_in_any_dialect
 from grbl_runtime.guards.helpers.sql.summary import actions_of, summarise
 
-_MOST_TABLES = 20
+_MOST_TABLES = 8
 
 
 class Change(NamedTuple):
