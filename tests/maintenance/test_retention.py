@@ -289,14 +289,18 @@ def test_a_compacted_stream_cannot_be_rewritten_in_the_archives(aged, tmp_path):
 
 
 @pytest.mark.sqlite_only
-def test_commands_still_read_a_ledger_with_archived_and_revived_conversations(start, clock, run, ledger_location):
-    clock.now = time.time() - 100 * DAY
+@pytest.mark.parametrize("since", [0, 40], ids=["archived", "compacted"])
+def test_commands_still_read_a_ledger_with_revived_conversations(start, clock, run, ledger_location, since):
+    clock.now = time.time() - (100 + since) * DAY
     grbl = start(SHOP)
     refund(grbl, "gone"), refund(grbl, "back")
     item = grbl.conversation("gone", principal="ann").memory.put("order", "A1")
     incident = Incidents(grbl).open(refund(grbl, "reported").id, by="Olga", summary="Ann was refunded twice")
-    clock.now = time.time()
+    clock.advance(100 * DAY)
     assert run(grbl)["conversations archived"] == 2
+    clock.now = time.time()
+    run(grbl)
+    assert bool(rows(grbl.ledger, "/compacted")) == bool(since)
     assert "refunded twice" not in content(grbl)
     revived = refund(grbl, "back", "A2")
     grbl.conversation("back", principal="ann").outcome(0, evaluator="judge")
