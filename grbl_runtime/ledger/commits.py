@@ -11,7 +11,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from queue import SimpleQueue
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any, NamedTuple, TypeAlias
 
 from grbl_runtime.errors import LedgerError
@@ -21,6 +21,7 @@ from grbl_runtime.ledger.records import Ids, check_link, link
 from grbl_runtime.ledger.storage import Conflict, Storage, Write
 from grbl_runtime.records import Record, Row, read_record
 
+MAX_DELAY = 0.002
 Step: TypeAlias = Callable[[Any], Record | None]
 """Given a shared fold as it stands at the commit, returns a record to append to its stream, or raises Conflict."""
 
@@ -64,6 +65,8 @@ class Committer:
         self._storage, self._ids, self._activity = storage, ids, activity
         self._writing = threading.Lock()
         self._queue: deque[_Waiter] = deque()
+        self._delay = 0.0
+        """How long to wait before a write, for the last group's threads to join it. Zero after a lone commit."""
         self._contended: set[str] = set()
         """The streams of the last steps, if another process was found to write to them too."""
 
@@ -73,7 +76,7 @@ class Committer:
         try:
             if not self._writing.acquire(False):
                 self._wait(commit)
-            elif commit.steps or self._queue:
+            elif commit.steps or self._queue or self._delay:
                 self._lead([commit])
             else:
                 try:
@@ -108,10 +111,14 @@ class Committer:
         """Write for this thread and for all that wait."""
         waiters: list[_Waiter] = []
         try:
+            if self._delay and not on_loop.get():
+                sleep(self._delay)
+            began = perf_counter()
             with suppress(IndexError):
                 while not on_loop.get():
                     waiters.append(self._queue.popleft())
-            self._write(own + [waiter.commit for waiter in waiters])
+            self._write(commits := own + [waiter.commit for waiter in waiters])
+            self._delay = min((perf_counter() - began) / 2, MAX_DELAY) if len(commits) > 1 else 0
         except BaseException as error:
             failure = error if isinstance(error, LedgerError | Conflict) else LedgerError("The commit was interrupted.")
             for waiter in waiters:

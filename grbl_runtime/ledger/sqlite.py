@@ -336,7 +336,7 @@ def _patiently(db: sqlite3.Connection, sql: str, params: Sequence[Any] = ()) -> 
             began = began or time.monotonic()
             if (waited := time.monotonic() - began) > BUSY_TIMEOUT:
                 raise
-            time.sleep(_jitter.uniform(0, min(0.002 + waited / 2, 0.01)))
+            time.sleep(_jitter.uniform(0, min(0.003 + waited / 50, 0.01)))
 
 
 @contextmanager
