@@ -189,11 +189,15 @@ class _Group:
         rows: list[Row] = []
         expected, ends = dict(heads), dict(heads)
         for commit in self._commits:
-            read = commit.expected | {slot.fold.stream: self._folds[slot].last_id for slot, _ in commit.steps}
+            read, added = commit.expected, commit.rows
+            if commit.steps:
+                read = read | {slot.fold.stream: self._folds[slot].last_id for slot, _ in commit.steps}
             try:
-                if any(ends.get(stream, head) != head for stream, head in read.items()):
-                    raise Conflict
-                added = commit.rows + self._run_steps(commit)
+                for stream, head in read.items():
+                    if ends.get(stream, head) != head:
+                        raise Conflict
+                if commit.steps:
+                    added = added + self._run_steps(commit)
             except Conflict as conflict:
                 commit.error = conflict
                 continue
