@@ -1,12 +1,18 @@
 """grbl approve, grbl reject and grbl taught"""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import click
 
-from grbl_runtime import Runtime
 from grbl_runtime.cli.options import by_option, json_option, located, note_option, open_runtime_of, open_runtimes
 from grbl_runtime.cli.output import done, echo_json, say, when
-from grbl_runtime.guards.origin.teaching import Scope
 from grbl_runtime.text import call_text
+
+if TYPE_CHECKING:
+    from grbl_runtime import Runtime
+    from grbl_runtime.guards.origin.teaching import Scope
 
 
 @click.command()

@@ -1,16 +1,21 @@
 """grbl envelope."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import click
 
 from grbl_runtime.cli.options import json_option, with_runtime
 from grbl_runtime.cli.output import clip, echo_json, say, table, when
 from grbl_runtime.errors import UsageError
-from grbl_runtime.learning.envelope import MEASURES, Claim, Envelope, Snapshot, assess, history, publish
-from grbl_runtime.runtime import Runtime
 from grbl_runtime.telemetry import Telemetry
+
+if TYPE_CHECKING:
+    from grbl_runtime.learning.envelope import Claim, Envelope, Snapshot
+    from grbl_runtime.runtime import Runtime
 
 
 @click.command()
@@ -22,6 +27,8 @@ from grbl_runtime.telemetry import Telemetry
 @json_option
 def envelope(runtime: Runtime, region: str | None, publishing: bool, past: bool, retired: bool, as_json: bool) -> None:
     """Report where the agent is qualified, and what to work on. Name a REGION for its evidence and measures."""
+    from grbl_runtime.learning.envelope import assess, history, publish
+
     if sum((publishing, past, retired)) > 1 or (region and (publishing or past)):
         raise UsageError("--publish and --history are about the whole envelope. Give either one by itself.")
     if past:
@@ -80,6 +87,8 @@ def _explain(claim: Claim) -> None:
 
 
 def _details(claim: Claim) -> None:
+    from grbl_runtime.learning.envelope import MEASURES
+
     say(f"  Reversed if: {claim.advice.reversal}")
     for signal in claim.advice.evidence:
         say(f"  {'Weak' if signal.weak else 'Seen'}: {signal}")

@@ -9,9 +9,6 @@ import click
 from grbl_runtime.cli.options import DURATION, agent_of, by_option, json_option, located, open_ledger
 from grbl_runtime.cli.output import echo_json, progress_bar, say
 from grbl_runtime.errors import GrblError, UsageError
-from grbl_runtime.guards.constitution.people import named
-from grbl_runtime.ledger import erasing
-from grbl_runtime.ledger.queries import agents
 
 
 def _age(text: str) -> float:
@@ -46,6 +43,10 @@ def erase(
     Verdicts, exposure and budgets stay, and so does every hash. No copy is left in the database's files. If they have
     to be rewritten for that, running agents wait, and their calls are refused after 10 seconds.
     """
+    from grbl_runtime.guards.constitution.people import named
+    from grbl_runtime.ledger import erasing
+    from grbl_runtime.ledger.queries import agents
+
     if sum(value is not None for value in what_to_erase.values()) != 1:
         raise UsageError("Give exactly one of --principal, --conversation and --older-than.")
     by, agent, opened = named(by), agent or agent_of(constitution), open_ledger(ledger)

@@ -13,9 +13,6 @@ import orjson
 from grbl_runtime.cli.options import json_option, located, open_ledger, open_runtime
 from grbl_runtime.cli.output import echo_json, progress_bar, say
 from grbl_runtime.errors import GrblError, UsageError
-from grbl_runtime.ledger import copying
-from grbl_runtime.ledger.keys import KEY_VARIABLE
-from grbl_runtime.ledger.storage import count
 
 _output_option = click.option(
     "--output", "-o", metavar="FILE", help="A new file, private to you. Default: standard output."
@@ -32,6 +29,9 @@ def export(ctx: click.Context, constitution: str | None, ledger: str, output: st
 
     The export holds every payload that has not been erased, and ends in a seal.
     """
+    from grbl_runtime.ledger import copying
+    from grbl_runtime.ledger.storage import count
+
     if ctx.invoked_subcommand:
         given = {"constitution": constitution, "ledger": ledger, "output": output}
         ctx.default_map = {ctx.invoked_subcommand: {name: value for name, value in given.items() if value}}
@@ -72,6 +72,10 @@ def migrate(places: tuple[str, ...], constitution: str | None, ledger: str, to: 
     Stop the agents first. The source is verified and left as it is, and the copy is verified against it. Seals that
     were made of the source hold for the copy.
     """
+    from grbl_runtime.ledger import copying
+    from grbl_runtime.ledger.keys import KEY_VARIABLE
+    from grbl_runtime.ledger.storage import count
+
     named = [*places, *([to] if to else [])]
     if len(named) not in (1, 2):
         raise UsageError("Name one destination: grbl migrate --ledger grbl.db --to postgresql://HOST/DATABASE.")

@@ -10,11 +10,9 @@ from typing import Any
 
 import click
 
-from grbl_runtime import Runtime, maintenance
 from grbl_runtime.cli.options import DURATION, json_option, located, open_ledger
 from grbl_runtime.cli.output import echo_json, say
 from grbl_runtime.errors import GrblError, UsageError
-from grbl_runtime.ledger.queries import agents
 
 
 @click.command()
@@ -38,6 +36,9 @@ def maintain(
     It covers the agent that --constitution names, or else every agent in the ledger. Run once, it exits with 1 if a
     job failed or needs a person. With --every, it reports that and tries again next time.
     """
+    from grbl_runtime import Runtime, maintenance
+    from grbl_runtime.ledger.queries import agents
+
     opened, callback = open_ledger(ledger), _function(on_erase) if on_erase else None
 
     def once() -> bool:

@@ -8,7 +8,6 @@ from os.path import expanduser
 
 import click
 
-from grbl_runtime import Runtime, UsageError
 from grbl_runtime.cli.options import (
     by_option,
     constitution_option,
@@ -20,7 +19,6 @@ from grbl_runtime.cli.options import (
 )
 from grbl_runtime.cli.output import echo_json, say
 from grbl_runtime.cli.servers import config_option, named_servers
-from grbl_runtime.core import pins
 from grbl_runtime.http_servers import listen
 
 
@@ -70,7 +68,9 @@ def mcp(
 
     The ledger is created if need be.
     """
+    from grbl_runtime import Runtime, UsageError
     from grbl_runtime.adapters.mcp import open_gateway, serving
+    from grbl_runtime.core import pins
 
     # A client starts this command with no shell.
     constitution, ledger = constitution and expanduser(constitution), expanduser(ledger)  # noqa: PTH111
@@ -106,6 +106,8 @@ def mcp(
 
 
 def _show_changes(constitution: str | None, ledger: str, as_json: bool) -> None:
+    from grbl_runtime.core import pins
+
     waiting = [change for runtime in open_runtimes(constitution, ledger) for change in pins.changes(runtime)]
     if as_json:
         echo_json(waiting)

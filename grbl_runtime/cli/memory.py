@@ -1,8 +1,10 @@
 """grbl memory"""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,9 +18,11 @@ from grbl_runtime.cli.options import (
     together,
 )
 from grbl_runtime.cli.output import clip, echo_json, json_text, say, table, when
-from grbl_runtime.memory import Curator, Entry, Item, Lineage, Strata
-from grbl_runtime.memory.lineage import Touched
 from grbl_runtime.values import Origin
+
+if TYPE_CHECKING:
+    from grbl_runtime.memory import Entry, Item, Lineage
+    from grbl_runtime.memory.lineage import Touched
 
 
 @click.group()
@@ -57,6 +61,8 @@ def search(words: tuple[str, ...], **options: Any) -> None:
 @json_option
 def why(id: str, constitution: str | None, ledger: str, as_json: bool) -> None:
     """Trace an item back to its sources."""
+    from grbl_runtime.memory import Curator
+
     curator = Curator(open_runtime_of(id, constitution, ledger))
     graph = curator.why(id)
     if as_json:
@@ -79,6 +85,8 @@ def why(id: str, constitution: str | None, ledger: str, as_json: bool) -> None:
 @located
 def promote(id: str, by: str, note: str, constitution: str | None, ledger: str) -> None:
     """Trust an item, so that every value in it can vouch. Its author cannot do this."""
+    from grbl_runtime.memory import Curator
+
     item = Curator(open_runtime_of(id, constitution, ledger)).promote(id, by=by, note=note)
     say(f"Promoted {item.id} as {item.reviewer}: {clip(json_text(item.value), 200)}")
 
@@ -92,6 +100,8 @@ def promote(id: str, by: str, note: str, constitution: str | None, ledger: str) 
 @json_option
 def revoke(id: str, dry_run: bool, by: str, note: str, constitution: str | None, ledger: str, as_json: bool) -> None:
     """Withdraw an item and whatever rested on it, and list the decisions that it touched."""
+    from grbl_runtime.memory import Curator
+
     curator = Curator(open_runtime_of(id, constitution, ledger))
     done = curator.preview(id) if dry_run else curator.revoke(id, by=by, note=note)
     if as_json:
@@ -108,6 +118,8 @@ def revoke(id: str, dry_run: bool, by: str, note: str, constitution: str | None,
 @json_option
 def strata(stratum: Any, constitution: str | None, ledger: str, as_json: bool) -> None:
     """List evidence, hypotheses, lessons and protected examples."""
+    from grbl_runtime.memory import Strata
+
     entries = [entry for runtime in open_runtimes(constitution, ledger) for entry in Strata(runtime).entries(stratum)]
     if as_json:
         echo_json(entries)
@@ -117,6 +129,8 @@ def strata(stratum: Any, constitution: str | None, ledger: str, as_json: bool) -
 
 
 def _find(query: str, constitution: str | None, ledger: str, as_json: bool, limit: int, **filters: Any) -> None:
+    from grbl_runtime.memory import Curator
+
     curators = map(Curator, open_runtimes(constitution, ledger))
     found = [item for curator in curators for item in curator.items(query, limit=limit + 1, **filters)]
     items = sorted(found, key=lambda item: item.id, reverse=True)[:limit]

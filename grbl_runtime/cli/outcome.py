@@ -1,14 +1,17 @@
 """grbl outcome: record how well a conversation went."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from grbl_runtime.cli.options import json_option, with_runtime
 from grbl_runtime.cli.output import done
 from grbl_runtime.errors import UsageError
-from grbl_runtime.records.conversation import OpenedRecord
-from grbl_runtime.runtime import Runtime
+
+if TYPE_CHECKING:
+    from grbl_runtime.runtime import Runtime
 
 
 @click.command()
@@ -22,6 +25,8 @@ from grbl_runtime.runtime import Runtime
 @json_option
 def outcome(runtime: Runtime, conversation: str, score: float, as_json: bool, **details: Any) -> None:
     """Record how well CONVERSATION went, as a SCORE from 0 to 1."""
+    from grbl_runtime.records.conversation import OpenedRecord
+
     opening = next(OpenedRecord.among(runtime.ledger.stream(runtime.conversation(conversation).stream)), None)
     if opening is None:
         raise UsageError(f'{runtime.name} has no conversation "{conversation}". `grbl log` shows the recent ones.')

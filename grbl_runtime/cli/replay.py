@@ -1,23 +1,21 @@
 """grbl replay"""
 
+from __future__ import annotations
+
 import sys
 import time
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from grbl_runtime.adapters.transcripts import read_transcripts
 from grbl_runtime.cli.options import DURATION, json_option, located, open_ledger
 from grbl_runtime.cli.output import clip, echo_json, json_text, progress_bar, say, table
-from grbl_runtime.guards.constitution.loading import load
-from grbl_runtime.guards.constitution.policy import recorded_constitution
-from grbl_runtime.learning.incidents.episodes import PASS_MARK
-from grbl_runtime.learning.replay import Replay, import_transcripts, replay_ledger, replay_transcripts
-from grbl_runtime.ledger import Ledger
-from grbl_runtime.ledger.storage import count
-from grbl_runtime.runtime import Runtime
+
+if TYPE_CHECKING:
+    from grbl_runtime.learning.replay import Replay
 
 _SHOWN = 50
 
@@ -47,6 +45,14 @@ def replay(
     It replays the ledger or, if you name any, TRANSCRIPTS: JSON or JSON Lines files of OpenAI, Anthropic or LangChain
     messages, or session files of Claude Code or Codex. Without --constitution it tries ./constitution.yaml first.
     """
+    from grbl_runtime.adapters.transcripts import read_transcripts
+    from grbl_runtime.guards.constitution.loading import load
+    from grbl_runtime.guards.constitution.policy import recorded_constitution
+    from grbl_runtime.learning.replay import import_transcripts, replay_ledger, replay_transcripts
+    from grbl_runtime.ledger import Ledger
+    from grbl_runtime.ledger.storage import count
+    from grbl_runtime.runtime import Runtime
+
     if (since and transcripts) or ((now or store) and not transcripts):
         raise click.UsageError("--since goes with a ledger; --now and --import go with transcripts.")
     if any(path.endswith((".yaml", ".yml")) for path in transcripts):
@@ -89,6 +95,8 @@ def _summary(report: Replay) -> dict[str, object]:
 
 
 def _by_outcome(report: Replay) -> dict[str, dict[str, int]]:
+    from grbl_runtime.learning.incidents.episodes import PASS_MARK
+
     groups: dict[str, set[str]] = {"failed": set(), "succeeded": set()}
     for id, score in report.outcomes.items():
         if score is not None:

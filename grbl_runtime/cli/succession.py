@@ -1,7 +1,9 @@
 """grbl succession: follow and steer a change of model."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,15 +15,12 @@ from grbl_runtime.cli.options import (
     with_runtime,
 )
 from grbl_runtime.cli.output import clip, done, echo_json, say, table, when
-from grbl_runtime.guards.constitution.loading import load
-from grbl_runtime.runtime import Runtime
-from grbl_runtime.succession import planning
-from grbl_runtime.succession import replay as replaying
-from grbl_runtime.succession.eval_results import read_rows
-from grbl_runtime.succession.reports import ContextStatus
-from grbl_runtime.succession.table import merge_spellings
 from grbl_runtime.text import call_text
 from grbl_runtime.values import Json
+
+if TYPE_CHECKING:
+    from grbl_runtime.runtime import Runtime
+    from grbl_runtime.succession.reports import ContextStatus
 
 
 @click.group()
@@ -105,6 +104,10 @@ def replay(
     files: tuple[Path, ...], margin: float, seed: int, in_order: bool, plot: Path | None, as_json: bool, **columns: Any
 ) -> None:
     """Try a succession on scores that you have: a CSV or JSON Lines table, or results of promptfoo or Inspect."""
+    from grbl_runtime.succession import replay as replaying
+    from grbl_runtime.succession.eval_results import read_rows
+    from grbl_runtime.succession.table import merge_spellings
+
     rows, renamed = merge_spellings(read_rows(files, **columns))
     for spelling, usual in renamed.items():
         say(f"The context {spelling!r} is counted as {usual!r}.", err=True)
@@ -148,6 +151,9 @@ def plan(
     **assumed: float,
 ) -> None:
     """Forecast the conversations, days and money that a declared succession will take."""
+    from grbl_runtime.guards.constitution.loading import load
+    from grbl_runtime.succession import planning
+
     spec = planning.declared(load(constitution), id)
     costs = cost or [tokens and spec.cost(name, *tokens) for name in (spec.incumbent, spec.successor)]
     parts = len(spec.contexts or "1") if contexts is None else contexts

@@ -1,22 +1,21 @@
 """grbl tune"""
 
+from __future__ import annotations
+
 import math
 import re
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from grbl_runtime.adapters.transcripts import read_transcripts
 from grbl_runtime.cli.options import DURATION, constitution_option, json_option, ledger_option, open_runtime
 from grbl_runtime.cli.output import echo_json, say, shell_word, suggest
 from grbl_runtime.cli.servers import NamedTools, TakesTools, tools_options
-from grbl_runtime.guards.constitution.loading import load
-from grbl_runtime.learning import tuning
-from grbl_runtime.learning.regret import review_approvals
-from grbl_runtime.learning.replay import import_transcripts
-from grbl_runtime.learning.tuning import Suggestion
-from grbl_runtime.runtime import Runtime
+
+if TYPE_CHECKING:
+    from grbl_runtime.learning.tuning import Suggestion
 
 
 @click.command(cls=TakesTools)
@@ -45,6 +44,13 @@ def tune(
     It learns from the ledger or, if you name any, from TRANSCRIPTS as `grbl replay` takes them. Those hold no schemas,
     so name the tools as well. An edit is marked safe only if no value that an outsider chose can gain by it.
     """
+    from grbl_runtime.adapters.transcripts import read_transcripts
+    from grbl_runtime.guards.constitution.loading import load
+    from grbl_runtime.learning import tuning
+    from grbl_runtime.learning.regret import review_approvals
+    from grbl_runtime.learning.replay import import_transcripts
+    from grbl_runtime.runtime import Runtime
+
     if accept is not None and not re.fullmatch(r"safe|\d{1,6}(, ?\d{1,6})*", accept):
         raise click.UsageError("--accept takes safe, or the numbers of edits, as in 1,3.")
     if transcripts and (since or until):

@@ -1,21 +1,23 @@
 """grbl verify and grbl seal."""
 
+from __future__ import annotations
+
 import dataclasses
 import re
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from grbl_runtime.cli.options import json_option, located, open_ledger
 from grbl_runtime.cli.output import echo_json, progress_bar, say
 from grbl_runtime.errors import LedgerError, UsageError
-from grbl_runtime.ledger import archiving, checkpoints, seals, verifying
-from grbl_runtime.ledger.copying import verify_export
-from grbl_runtime.ledger.seals import Seal
-from grbl_runtime.ledger.storage import count, is_url
-from grbl_runtime.ledger.verifying import Verified
+
+if TYPE_CHECKING:
+    from grbl_runtime.ledger.seals import Seal
+    from grbl_runtime.ledger.verifying import Verified
 
 
 @click.command()
@@ -39,6 +41,8 @@ def verify(
     Without a seal this finds damage and careless edits. Only a seal shows that nobody cut records off the end, or
     rewrote a stream with fresh hashes.
     """
+    from grbl_runtime.ledger.seals import Seal
+
     if key is not None and not re.fullmatch("[0-9a-fA-F]{64}", key):
         raise UsageError('--key takes a public key: the 64 hexadecimal digits under "key" in a seal.')
     seal = None if seal_file is None else Seal.read(seal_file)
@@ -76,12 +80,16 @@ def seal(constitution: str | None, ledger: str, short: bool, as_json: bool) -> N
     Keep it where those who can write to the ledger cannot, and give it to `grbl verify --seal` at any later time.
     Nothing is written to the ledger, unless you ask for --short.
     """
+    from grbl_runtime.ledger import checkpoints, seals
+
     make = checkpoints.short_seal if short else seals.seal
     click.echo(make(open_ledger(ledger)).model_dump_json(ensure_ascii=True))
 
 
 def _is_export(source: str | None, ledger: str) -> bool:
     """By what the file holds. One that is missing or damaged goes by its name, so that the error is about that kind."""
+    from grbl_runtime.ledger.storage import is_url
+
     place = source or ledger
     if is_url(place):
         return False
@@ -95,6 +103,9 @@ def _is_export(source: str | None, ledger: str) -> bool:
 
 
 def _verify_ledger(location: str, seal: Seal | None, key: str | None, archive: str | None) -> Verified:
+    from grbl_runtime.ledger import archiving, verifying
+    from grbl_runtime.ledger.storage import count
+
     ledger = open_ledger(location)
     if archive:
         return archiving.verify_with_archives(ledger, Path(archive), seal, key=key)
@@ -103,6 +114,8 @@ def _verify_ledger(location: str, seal: Seal | None, key: str | None, archive: s
 
 
 def _verify_export(path: str, seal: Seal | None, key: str | None) -> Verified:
+    from grbl_runtime.ledger.copying import verify_export
+
     records = 0
     if Path(path).is_file():
         with suppress(OSError), Path(path).open("rb") as lines:
