@@ -60,6 +60,8 @@ class Telemetry:
         meter_provider: metrics.MeterProvider | None = None,
         readers: Readers | None = None,
     ) -> None:
+        tracer_provider = tracer_provider or _if_unloadable(trace.get_tracer_provider, trace.NoOpTracerProvider)
+        meter_provider = meter_provider or _if_unloadable(metrics.get_meter_provider, metrics.NoOpMeterProvider)
         self.agent, self._readers, self._meter_provider = agent, readers or {}, meter_provider
         self.captures_content = _setting(CONTENT_SWITCH) in ("span_only", "span_and_event")
         self._traces = _Signal(
@@ -271,6 +273,16 @@ class _FollowingTracer(trace.Tracer):
 
     def start_as_current_span(self, *args: Any, **kwargs: Any) -> Any:
         return self._traces.current().start_as_current_span(*args, **kwargs)
+
+
+def _if_unloadable(global_provider: Callable[[], object], silent: Callable[[], T]) -> T | None:
+    """A silent provider, if OTEL_PYTHON_*_PROVIDER names one that cannot be loaded."""
+    try:
+        global_provider()
+    except Exception as error:
+        log.warning("A provider that OTEL_PYTHON_*_PROVIDER names cannot be loaded, so it is left out: %r", error)
+        return silent()
+    return None
 
 
 def _setting(*names: str) -> str:

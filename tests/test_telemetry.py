@@ -123,6 +123,8 @@ def bodies(monkeypatch):
         ({"EXPORTER_OTLP_TRACES_PROTOCOL": "GRPC"}, {"/v1/metrics"}, "install opentelemetry-exporter-otlp-proto-grpc"),
         ({"BSP_MAX_QUEUE_SIZE": "0"}, {"/v1/metrics"}, "No traces are exported"),
         ({"METRIC_EXPORT_INTERVAL": "-1"}, {"/v1/traces"}, "No metrics are exported"),
+        ({"PYTHON_TRACER_PROVIDER": "absent"}, {"/v1/metrics"}, "cannot be loaded"),
+        ({"PYTHON_METER_PROVIDER": "absent", "TRACES_EXPORTER": "none"}, set(), "cannot be loaded"),
     ],
 )
 def test_settings_choose_what_is_sent_and_never_stop_a_call(
@@ -134,7 +136,20 @@ def test_settings_choose_what_is_sent_and_never_stop_a_call(
     with start(TEXT) as grbl:
         assert [run(grbl.conversation(id), {"amount": 5}).verdict for id in "ab"] == ["allow"] * 2
     assert bodies.keys() == sent
-    assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+    ours = [record.getMessage() for record in caplog.records if record.name == "grbl_runtime"]
+    assert [warning in message for message in ours] == [True] * bool(warning)
+
+
+QUIET = """
+from grbl_runtime.telemetry import Telemetry
+
+telemetry = Telemetry("a")
+print(telemetry._traces.is_off(), telemetry._metrics.is_off())
+"""
+
+
+def test_it_can_still_be_told_from_opentelemetrys_private_names_that_nobody_listens():
+    assert subprocess.run([sys.executable, "-c", QUIET], capture_output=True, text=True).stdout == "True True\n"
 
 
 LATE = """
