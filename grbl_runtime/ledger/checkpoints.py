@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from grbl_runtime.errors import LedgerError
 from grbl_runtime.ledger.batches import batched
 from grbl_runtime.ledger.folds import Fold
-from grbl_runtime.ledger.forks import guard_forks
+from grbl_runtime.ledger.forks import ForkAware, guard_forks
 from grbl_runtime.ledger.ledger import Ledger, Transaction
 from grbl_runtime.ledger.records import first_id
 from grbl_runtime.ledger.storage import CHECKPOINTS
@@ -91,7 +91,7 @@ class _Checkpoints(Fold):
         self.last = record if isinstance(record, CheckpointRecord) else self.last
 
 
-class Sealer:
+class Sealer(ForkAware):
     """Seals at most `every` seconds after a commit, and sends the seal as a `grbl.seal` span and a log line.
 
     It has a thread only between a commit and the seal that covers it.
@@ -114,9 +114,6 @@ class Sealer:
             timer.join()
             if (ledger := self._ledger()) and _is_listening(self._tracer):
                 self._seal(ledger)
-
-    def before_fork(self) -> None:
-        """The parent keeps its timer."""
 
     def after_fork(self, *, child: bool) -> None:
         if child and (ledger := self._ledger()):

@@ -7,10 +7,11 @@ import threading
 import time
 import traceback
 import weakref
-from typing import Protocol
 
 
-class ForkAware(Protocol):
+class ForkAware:
+    """Give one to `guard_forks`."""
+
     def before_fork(self) -> None:
         """Reach a state that can be copied, and keep other threads from leaving it."""
 

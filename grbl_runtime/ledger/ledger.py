@@ -23,7 +23,7 @@ from grbl_runtime.errors import GrblError, LedgerAltered, LedgerError
 from grbl_runtime.ledger.async_bridge import ON_LOOP_BYTES, WouldWait, on_loop
 from grbl_runtime.ledger.commits import Activity, Commit, Committer, Step
 from grbl_runtime.ledger.folds import PATIENCE, Fold, FoldCache, Key, Slot
-from grbl_runtime.ledger.forks import guard_forks
+from grbl_runtime.ledger.forks import ForkAware, guard_forks
 from grbl_runtime.ledger.keys import load_key
 from grbl_runtime.ledger.opening import Marker, is_empty, open_storage
 from grbl_runtime.ledger.records import COLUMNS, Ids, check_link, link, parse_id
@@ -108,7 +108,7 @@ class Transaction(Commit):
                 self.ledger._folds.give_back(slot)
 
 
-class Ledger:
+class Ledger(ForkAware):
     """Hash-chained streams in SQLite or PostgreSQL. Safe under threads, processes and forks."""
 
     after_commit: Callable[[], None] | None = None
@@ -232,9 +232,6 @@ class Ledger:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def before_fork(self) -> None:
-        """The parent goes on as it was."""
 
     def after_fork(self, *, child: bool) -> None:
         if child:

@@ -19,7 +19,7 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from grbl_runtime.errors import LedgerError, UsageError
 from grbl_runtime.ledger.async_bridge import WouldWait, on_loop
-from grbl_runtime.ledger.forks import guard_forks
+from grbl_runtime.ledger.forks import ForkAware, guard_forks
 
 MAX_CONNECTIONS = 4
 POOL_TIMEOUT = 10.0
@@ -87,7 +87,7 @@ class Session:
         return results[-1] if results else []
 
 
-class Pool:
+class Pool(ForkAware):
     """A pool that opens on first use, starts afresh after a broken connection, and is not shared with a child."""
 
     def __init__(self, url: str) -> None:
@@ -149,9 +149,6 @@ class Pool:
     def close(self) -> None:
         if pool := self._pool:
             self._discard(pool)
-
-    def before_fork(self) -> None:
-        """The parent keeps its connections."""
 
     def after_fork(self, *, child: bool) -> None:
         if child:

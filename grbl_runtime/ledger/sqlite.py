@@ -26,7 +26,7 @@ from grbl_runtime.errors import LedgerAltered, LedgerError, NoLedger
 from grbl_runtime.ledger import scrubbing
 from grbl_runtime.ledger.async_bridge import WouldWait, on_loop
 from grbl_runtime.ledger.batches import batched
-from grbl_runtime.ledger.forks import guard_forks
+from grbl_runtime.ledger.forks import ForkAware, guard_forks
 from grbl_runtime.ledger.records import COLUMNS
 from grbl_runtime.ledger.sqlite_reader import Reader
 from grbl_runtime.ledger.storage import CATCH_UP_ROWS, FORMAT, Assemble, Conflict, archived_by, check_format, erased_by
@@ -48,7 +48,7 @@ _COUNT_ARCHIVED = """
 _jitter = random.SystemRandom()
 
 
-class SQLiteStorage:
+class SQLiteStorage(ForkAware):
     """One writing connection behind a lock, and a pool of readers. The name ":memory:" keeps nothing."""
 
     def __init__(self, path: str | os.PathLike[str], *, create: bool) -> None:

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 
 import re2
 
-from grbl_runtime.ledger.forks import guard_forks
+from grbl_runtime.ledger.forks import ForkAware, guard_forks
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ _SIZE = 4096
 _inherited: list[object] = []
 
 
-class PatternCache(Generic[T]):
+class PatternCache(ForkAware, Generic[T]):
     """A decorator, like `lru_cache`, for a function that compiles patterns."""
 
     def __init__(self, make: Callable[..., T]) -> None:
@@ -27,9 +27,6 @@ class PatternCache(Generic[T]):
 
     def __call__(self, *args: Hashable) -> T:
         return self._cached(*args)
-
-    def before_fork(self) -> None:
-        """The parent keeps its patterns."""
 
     def after_fork(self, *, child: bool) -> None:
         if child:
