@@ -90,8 +90,8 @@ class _Portion(NamedTuple):
         """Returns how many left. None do if the conversation has gone on, or another process has archived them."""
 
         def commit(txn: Transaction) -> int:
-            end = txn.read(_End, self.stream)
-            if next(ledger.stream(self.stream)).seq != self.after + 1 or (self.whole and end.seq > self.note.through):
+            end, first = txn.read(_End, self.stream), next(ledger.stream(self.stream), None)
+            if not first or first.seq != self.after + 1 or (self.whole and end.seq > self.note.through):
                 return 0
             if self.whole:
                 txn.add(end, self.note)

@@ -3,7 +3,7 @@
 A stream cannot leave without any trace. `check` is given no history, so only the ledger can tell an id that comes back
 from a new one, and only a signed list can tell a stream that left from one that somebody deleted.
 
-Invariant: what a stub says survives. The ledger gives the stream a stub again before anything is decided on it.
+Invariant: what a stub says survives. A fold starts from it, and the first commit stores it in the stream again.
 """
 
 from collections.abc import Iterator

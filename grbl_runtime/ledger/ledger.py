@@ -271,6 +271,9 @@ class Ledger(ForkAware):
                 self._folds.give_back(slot)
 
     def _commit(self, txn: Transaction) -> None:
+        for fold in txn.reads:
+            if not fold.last_id and fold.seq:
+                self._restore(txn)
         if len(txn._held) > len(txn.added):
             txn._let_go_of_reads()
         try:
@@ -322,7 +325,7 @@ class Ledger(ForkAware):
                 slot = self._load(key, replacing=slot)
             slot.turns += 1
             held.append(slot)
-        if slot.stale or (not slot.fold.seq and abs(self.clock() - slot.checked) > _EMPTY_FOR):
+        if slot.stale or (not slot.fold.last_id and abs(self.clock() - slot.checked) > _EMPTY_FOR):
             self._refresh(slot)
         return slot
 
@@ -336,16 +339,27 @@ class Ledger(ForkAware):
             if fold.resumes:
                 self._skip_ahead(fold)
             fold = fold.after(self._following(fold))
-        return self._build(key) if not fold.seq and self._restore(stream) else fold
+        if not fold.seq and (stub := self._stub(stream)):
+            fold.advance(stub)
+            fold.last_id = 0  # To read is not to write, so the stream is empty until a commit restores it.
+        return fold
 
-    def _restore(self, stream: str) -> bool:
-        """Give an empty stream its stub back, if it was compacted."""
+    def _stub(self, stream: str) -> ArchivedRecord | None:
+        """The record with which a compacted stream goes on. It is not stored."""
         for stub in self.compacted(stream):
-            row = link(self._ids, stub, stream, stub.through, stub.previous, self.clock())
-            with suppress(Conflict):  # Another thread or process was first.
-                self.storage.insert([row], {stream: 0}, False)
-            return True
-        return False
+            link(self._ids, stub, stream, stub.through, stub.previous, self.clock())
+            return stub
+        return None
+
+    def _restore(self, txn: Transaction) -> None:
+        """Store the stubs of the compacted streams that the transaction read, and have it run again on those."""
+        for fold, slot in txn.reads.items():
+            if not fold.last_id:
+                slot.stale = True
+                if stub := self._stub(fold.stream):
+                    with suppress(Conflict):  # Another thread or process was first.
+                        self.storage.insert([stub.row], {fold.stream: 0}, False)
+        raise Conflict
 
     def _skip_ahead(self, fold: Fold) -> None:
         newest, found = None, False
@@ -361,9 +375,9 @@ class Ledger(ForkAware):
         slot.stale, slot.checked = False, self.clock()
         try:
             fold = slot.fold
-            if fold.seq and self._holds(fold):
+            if fold.last_id and self._holds(fold):
                 slot.fold = fold.after(self._following(fold))
-            elif not fold.seq or ((archived := self.archived(fold.stream)) and archived.through >= fold.seq):
+            elif not fold.last_id or ((archived := self.archived(fold.stream)) and archived.through >= fold.seq):
                 slot.fold = self._build(slot.key)
             else:
                 raise LedgerAltered(

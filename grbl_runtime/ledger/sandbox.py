@@ -29,8 +29,8 @@ class Sandbox(Ledger):
         # An id that is still in the future came from a wrong clock, and says nothing of when it was written.
         return super()._select(f"id + 0 NOT BETWEEN ? AND ? AND {where}", [self._end, first_id(-CLOCK_SKEW), *params])
 
-    def _restore(self, stream: str) -> bool:
-        return False
+    def _restore(self, txn: Transaction) -> None:
+        """The folds have taken in the stubs already."""
 
     def _confirm(self, txn: Transaction) -> None:
         """Nothing moves under a sandbox."""

@@ -1,6 +1,7 @@
 import gzip
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -154,6 +155,44 @@ def test_no_limit_starts_again_when_its_budget_has_left(start, clock, run):
     assert refused == [(), ("ever",), (), ("daily",)]
     assert not grbl.conversation("new").exposed
     verify(grbl.ledger)
+
+
+@pytest.fixture
+def compacted(start, clock, run):
+    """Starts a runtime on a ledger with nothing left of the conversation "t", or of its half-spent budget."""
+    text = """
+    name: shop
+    tools: {gift: {free: all}}
+    limits: [{id: ever, max: 2}]
+    retention: {conversations: 5d, archive: 5d}
+    """
+    grbl = start(text)
+    grbl.conversation("t").check("gift")
+    for days in (8, 31):
+        clock.advance(days * DAY)
+        run(grbl)
+    return lambda: start(text)
+
+
+def test_a_sandbox_knows_what_was_compacted_and_reading_writes_nothing(compacted):
+    grbl = compacted()
+    chat, before = grbl.conversation("t"), rows(grbl.ledger)
+    first, second = chat.fork(), chat.fork()
+    assert (chat.exposed, first.exposed) == (True, True)
+    assert [first.check("gift").rules == ("ever",) for _ in range(2)] == [False, True]
+    assert rows(grbl.ledger) == before
+    compacted().conversation("t").check("gift")
+    assert (second.exposed, chat.check("gift").rules) == (True, ("ever",))
+    assert [second.check("gift").rules == ("ever",) for _ in range(2)] == [False, True]
+
+
+def test_a_thread_comes_back_in_several_processes_at_once(compacted, tmp_path):
+    chats = [grbl.conversation("t") for grbl in (compacted(), compacted()) * 3]
+    assert all(chat.exposed for chat in chats)
+    with ThreadPoolExecutor(len(chats)) as pool:
+        refused = list(pool.map(lambda chat: chat.check("gift").rules == ("ever",), chats))
+    assert refused.count(False) == 1
+    verify_with_archives(chats[0].ledger, tmp_path / "archive")
 
 
 def test_a_thread_that_comes_back_while_it_is_compacted_stays(start, clock, run, tmp_path):
