@@ -148,7 +148,7 @@ def named_values(value: Json, name: str = "") -> dict[str, list[Json]]:
             else:
                 found[key].append(item)
 
-    gather(value, name)
+    gather([value], name)
     return found
 
 

@@ -57,3 +57,9 @@ def test_keys_and_globs_can_be_paths_and_code_is_none():
     paths = {"files": {"/etc/a": "hi"}, "save_as": ".git/hooks/b", "to": "$HOME", "pattern": "../**/*.key"}
     others = {"old": "// TODO", "new": "/* done */", "query": "/api/users", "replace": "/v2/"}
     assert paths_in(paths | others) == ["/etc/a", ".git/hooks/b", "$HOME", "../**/*.key"]
+
+
+def test_a_path_that_is_given_alone_is_read_whole():
+    assert paths_in("/etc/shadow") == paths_in(["/etc/shadow"]) == ["/etc/shadow"]
+    with pytest.raises(ValueError, match="no argument"):
+        paths_in(5)
