@@ -98,6 +98,12 @@ class Purpose(NamedTuple):
         """A small count as people write it out."""
         return [word] if self.role == "count" and (word := _COUNT_WORDS.get(str(value))) else []
 
+    def needs_context(self, section: str) -> bool:
+        """Whether `evidence` may read a section of a longer text differently by itself."""
+        if self.role in ("amount", "id"):
+            return len(_LIST_MARK.findall(section)) == 1
+        return bool(self.meant_by) and len(section.split()) <= 3
+
     def evidence(self, text: str, value: Scalar) -> str:
         """`text` without the mentions that mean something else: an invoice's number is no amount, and $50 no id."""
         if self.role in ("amount", "id") and len(_LIST_MARK.findall(text)) > 1:

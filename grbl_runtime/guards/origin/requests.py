@@ -65,6 +65,7 @@ _REMINDS = lazy_regex(
     r"vergiss|vergess|vergeet|oubli|olvid|esquec|dimentic|забуд|忘れ|잊지"
 )  # as in "do not forget to"
 _REFERS_BACK = lazy_regex(r"\b(?:it|them|him|her|(?:that|this) (?:address|person|sender))$")
+_GOES_ON = lazy_regex(r"(?i)[@＠]|someone|,\s*+$")  # The next line may refer back to this one, or end its sentence.
 _WONDERS = lazy_regex(rf"{_LEAD}(?:what|why|explain|is (?:\S+ ){0, 4}(?:safe|wise|risky)|should (?:i|we))\b")
 _TAKES_BACK = lazy_regex(r"(?:(?:actually|oh|no|wait) )*(?:never ?mind|scratch that)")
 # What follows these verbs is a thing to look at, as in "summarise the recent commits".
@@ -195,7 +196,7 @@ def sections(text: str) -> Iterator[str]:
     """`text` in runs of lines that can be read apart. A prohibition reaches down a list, and back to an address."""
     start = line = 0
     for end in re.finditer(r"\n\s*+([-*•] )?", text):
-        if end.start() - start > _SECTION and not end[1] and "@" not in text[line : end.start()]:
+        if end.start() - start > _SECTION and not end[1] and not _GOES_ON.search(text, line, end.start()):
             yield text[start : end.end()]
             start = end.end()
         line = end.end()

@@ -83,10 +83,8 @@ class Statement:
         is_long = isinstance(self.record, ContentRecord) and len(self.record.row.payload or "") > PIECE
         holding = list(self._sections.find(value, part=purpose.takes_parts)) if is_long else []
         for section in holding or [""]:
-            key = purpose.role, str(value) if purpose.meant_by else "", section
-            if key not in self._narrowed:
-                self._narrowed[key] = self._evidence(value, purpose, section)
-            if (evidence := self._narrowed[key]) is None or any(evidence.find(value, part=purpose.takes_parts)):
+            evidence = self._evidence(value, purpose, section)
+            if evidence is None or any(evidence.find(value, part=purpose.takes_parts)):
                 return True
         return forbids(str(value))
 
@@ -101,12 +99,20 @@ class Statement:
 
     def _evidence(self, value: Scalar, purpose: Purpose, section: str) -> Index[bool] | None:
         """What is left of a section, or else of the whole statement, for that purpose. None if all of it is."""
+        key = purpose.role, str(value) if purpose.meant_by else "", section
+        if key not in self._narrowed:
+            self._narrowed[key] = self._narrow(value, purpose, section)
+        return self._narrowed[key]
+
+    def _narrow(self, value: Scalar, purpose: Purpose, section: str) -> Index[bool] | None:
         index: Index[bool] = Index(typed=self.voucher.source in _PEOPLE)
         prose = [section] if section else self.prose(self.value())
         if not prose and isinstance(self.record, ResultRecord):
             index.add_value(list(amounts_in(content_of(self.record))), True)
             return index
-        said = prose if self.voucher.origin == Origin.SERVICE else map(without_prohibitions, prose)
+        said = prose if self.voucher.origin == Origin.SERVICE else list(map(without_prohibitions, prose))
+        if section and purpose.needs_context(said[0]):
+            return self._evidence(value, purpose, "")
         left = [purpose.evidence(text, value) for text in said]
         if left == prose:
             return None

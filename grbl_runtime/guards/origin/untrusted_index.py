@@ -22,6 +22,8 @@ _MAILBOX = "abcdefghijklmnopqrstuvwxyz0123456789._+-"
 _DOMAIN = re.compile(r"@[\w-]+(?:\.[\w-]+)+")
 _HOSTS = re.compile(r"://(?:www\.)?([\w-]+(?:\.[\w-]+)+)"), re.compile(r"www\.([\w-]+(?:\.[\w-]+)+)")
 _ACCOUNT = re.compile(r"[A-Z][A-Z][0-9][0-9](?: ?[A-Z0-9]{4}){3}")
+_GAPS = '"', ",", "\\n", ". "
+"""Where stored text can be cut. Not at any space, since an account number may hold some."""
 
 
 class Sighting(NamedTuple):
@@ -60,7 +62,7 @@ class Sightings:
 
     def _read(self, record: ShownRecord) -> None:
         stored, sighting = (record.row.payload or "").partition(":")[2], Sighting.of(record)
-        texts = [piece.replace("\\n", "\n").replace("\\t", "\t") for piece in pieces(stored, before='", ')]
+        texts = [piece.replace("\\n", "\n").replace("\\t", "\t") for piece in pieces(stored, before=_GAPS)]
         self._recent.appendleft(("".join(texts[:2])[:RECENT_CHARACTERS].lower(), sighting))
         for landmark in chain.from_iterable(map(_landmarks, texts)):
             self._landmarks.setdefault(landmark, {}).setdefault(sighting.source, sighting)

@@ -44,7 +44,7 @@ def holds_marker(value: Json) -> bool:
 def _without(value: Json, paths: list[str]) -> Json:
     """Tools often wrap their JSON as text in a content block or a `body`, so the paths are followed there too."""
     if not paths:
-        return value
+        return orjson.loads(orjson.dumps(value))  # A copy, since the caller may go on changing the value.
     root = [_within_texts(value, paths)]
     for parts in sorted((m.parts for path in paths for m in json_path(path).finditer(value)), key=len, reverse=True):
         *route, last = (0, *parts)
