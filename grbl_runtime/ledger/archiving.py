@@ -165,7 +165,7 @@ def verify_with_archives(ledger: Ledger, folder: Path, seal: Seal | None = None,
                 whole.storage.load(new.values(), {})
             except (Conflict, OverflowError):
                 raise LedgerAltered(f"A record in {folder} takes the place of another, or is out of range.") from None
-        found = verify(whole, seal, key=key)
+        found = verify(whole, seal, key=key, with_archives=True)
         for record in [] if found.archived else CompactedRecord.among(whole.stream(COMPACTED)):
             hashes = look_up(whole, {stream: stub.through for stream, stub in record.restored().items()})
             if record.digest(hash or "" for _, hash in hashes) != record.heads:

@@ -36,19 +36,25 @@ class Verified:
 
 
 def verify(
-    ledger: Ledger, seal: Seal | None = None, *, key: str | None = None, progress: Progress | None = None
+    ledger: Ledger,
+    seal: Seal | None = None,
+    *,
+    key: str | None = None,
+    progress: Progress | None = None,
+    with_archives: bool = False,
 ) -> Verified:
     """Check every record, and that the ledger still holds all that its checkpoints and `seal` list.
 
     `key` is the public key that must have signed. Left out, it is the ledger's own if its key is at hand, and
-    otherwise the seal's. Raises LedgerAltered, naming the first bad record in the order of streams.
+    otherwise the seal's. `with_archives` is for a copy into which the archived records were put back.
+    Raises LedgerAltered, naming the first bad record in the order of streams.
     """
     if key is None and is_keyed(ledger.storage) and has_key(ledger.storage):
         key = Signer(ledger).public_key
     if seal:
         check_seal(ledger, seal, key := key or seal.key)
 
-    chains = _Chains(ledger, key)
+    chains = _Chains(ledger, key, with_archives)
     chains.walk(all_rows(ledger.storage, "stream, seq", progress))
     if seal:
         if seal.heads.keys() == {CHECKPOINTS}:
@@ -81,8 +87,8 @@ def naming_damage(ledger: Ledger) -> Iterator[None]:
 class _Chains:
     """One pass over the records. It remembers only the stream that it is in, and the streams that were compacted."""
 
-    def __init__(self, ledger: Ledger, key: str | None) -> None:
-        self._ledger, self.key = ledger, key
+    def __init__(self, ledger: Ledger, key: str | None, with_archives: bool) -> None:
+        self._ledger, self.key, self._with_archives = ledger, key, with_archives
         self.records = self.streams = self.erased = self.archived = 0
         self._missing: dict[int, int] = {}
         """The ids and positions of this stream's lost payloads that no `erased` record has named yet."""
@@ -102,6 +108,8 @@ class _Chains:
             if last is None or row.stream != last.stream:
                 self._end_stream(last)
                 self.streams += 1
+                if row.seq <= self._compacted.get(row.stream, 0) and not self._with_archives:
+                    _refuse(row, "takes the place of one that was compacted, and hides what its stub said")
                 if row.seq == 1:
                     _check(row, 0, GENESIS)
                 else:

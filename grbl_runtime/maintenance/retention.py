@@ -5,18 +5,18 @@ So a live one loses nothing, and no call waits for long.
 """
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from grbl_runtime.errors import GrblError, UsageError
-from grbl_runtime.ledger import Ledger, Record, ageing, checkpoints
+from grbl_runtime.ledger import Ledger, Record, ageing, checkpoints, queries
 from grbl_runtime.ledger.archiving import Cut, archive
 from grbl_runtime.ledger.compacting import compact
 from grbl_runtime.ledger.erasing import erase_unless_grown
 from grbl_runtime.ledger.storage import is_url
 from grbl_runtime.maintenance.options import Options
 from grbl_runtime.memory.items import ItemLog
-from grbl_runtime.records.conversation import DecisionRecord, OpenedRecord, ReviewRecord
+from grbl_runtime.records.conversation import ConversationRecord, DecisionRecord, OpenedRecord, ReviewRecord
 from grbl_runtime.records.memory import ItemRecord, PageRecord, StoredRecord
 from grbl_runtime.runtime import Runtime
 
@@ -78,7 +78,9 @@ def archive_old_records(runtime: Runtime, options: Options) -> Iterator[tuple[st
     needed = _by_conversation(ledger, f"{agent}/incidents") | _by_conversation(ledger, f"{agent}/strata/")
     sealed = (book.constitution.retention.conversations or 0) + _TIME_TO_SEAL
     idle = ageing.idle_streams(ledger, f"{agent}/conversation/", now - max(age, sealed))
-    ended = [Cut(stream, end, whole=True) for stream, end, payloads in idle if not payloads and stream not in needed]
+    ends = {stream: end for stream, end, payloads in idle if not payloads and stream not in needed}
+    kept = _needed_for_erasure(ledger, ends) if ends else set()
+    ended = [Cut(stream, end, whole=True) for stream, end in ends.items() if stream not in kept]
     if options.dry_run:
         yield "conversations archived", len(ended)
         return
@@ -102,6 +104,20 @@ def _by_conversation(ledger: Ledger, prefix: str) -> dict[str, list[Record]]:
         for conversation in record.named_conversations:
             found.setdefault(conversation, []).append(record)
     return found
+
+
+def _needed_for_erasure(ledger: Ledger, streams: Container[str]) -> set[str]:
+    """The conversations that alone tie a person to content elsewhere, as when one of two users stored a memory."""
+    named: dict[str, set[str]] = {}
+    for record, _ in queries.naming_conversations(ledger):
+        for stream in record.named_conversations:
+            if stream in streams:
+                named.setdefault(stream, {*record.named_principals}).intersection_update(record.named_principals)
+    return {
+        stream
+        for stream, people in named.items()
+        if any(each.principal not in (None, *people) for each in ConversationRecord.among(ledger.stream(stream)))
+    }
 
 
 def _awaits_a_person(record: Record, now: float) -> bool:

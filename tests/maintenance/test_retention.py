@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from ledger_helpers import database, grbl_command, rows
+from ledger_helpers import database, grbl_command, rewrite, rows
 
 from grbl_runtime import ConstitutionError, LedgerAltered
 from grbl_runtime.learning.incidents import Incidents
@@ -14,7 +14,7 @@ from grbl_runtime.ledger.ageing import old_stubs
 from grbl_runtime.ledger.archiving import verify_with_archives
 from grbl_runtime.ledger.checkpoints import short_seal
 from grbl_runtime.ledger.compacting import compact
-from grbl_runtime.ledger.erasing import plan_erasure
+from grbl_runtime.ledger.erasing import erase, plan_erasure
 from grbl_runtime.ledger.records import chain_hash
 from grbl_runtime.ledger.row_lines import line_of
 from grbl_runtime.ledger.seals import seal
@@ -195,6 +195,16 @@ def test_a_thread_comes_back_in_several_processes_at_once(compacted, tmp_path):
     verify_with_archives(chats[0].ledger, tmp_path / "archive")
 
 
+@pytest.mark.parametrize("records", [1, 20])
+def test_a_compacted_thread_that_starts_afresh_is_found(compacted, ledger_location, tmp_path, records):
+    chat = compacted().conversation("t")
+    first = next(row for row in archiving._rows_in(tmp_path / "archive") if (row.stream, row.seq) == (chat.stream, 1))
+    with database(ledger_location) as run:
+        rewrite(run, chat.stream, [first._replace(id=first.id - n, commitment=None) for n in range(records)])
+    with pytest.raises(LedgerAltered, match="takes the place"):
+        verify(chat.ledger)
+
+
 def test_a_thread_that_comes_back_while_it_is_compacted_stays(start, clock, run, tmp_path):
     grbl = start(SHOP)
     refund(grbl, "back"), refund(grbl, "gone")
@@ -216,6 +226,18 @@ def test_memory_goes_only_if_asked_and_counts_from_its_last_write(start, clock, 
     clock.advance(60 * DAY)
     assert run(grbl) == {"memories erased": 1}
     assert (memory.get("old"), memory.get("kept"), memory.search("walnuts")) == (None, "pecans", [])
+
+
+def test_erasing_a_person_still_reaches_what_another_stored_in_her_conversation(start, clock, run):
+    grbl = start(SHOP)
+    grbl.conversation("shared", principal="ann").user_said("I cannot eat walnuts")
+    grbl.conversation("shared", principal="bob").memory.put("ann", "walnuts")
+    grbl.conversation("own", principal="bob").memory.put("bob", "pecans")
+    clock.advance(91 * DAY)
+    assert run(grbl)["conversations archived"] == 1
+    erase(grbl.ledger, plan_erasure(grbl.ledger, principal="ann"), by="dpo", scrub=False)
+    assert ("walnuts" in content(grbl), "pecans" in content(grbl)) == (False, True)
+    assert run(grbl)["conversations archived"] == 1
 
 
 def test_only_what_was_erased_can_be_archived(start):
