@@ -73,6 +73,7 @@ def test_writing_within_a_command_may_mention_them(chat):
         "printf 'grbl.db\\n' | tee -a .gitignore",
         "echo grbl.db >> .gitignore && git add .gitignore",
         "cat > docs/a.md <<'EOF'\nEdit constitution.yaml.\nEOF",
+        "rg -T py constitution.yaml docs",
         "grep -rn constitution.yaml docs  # Who mentions grbl.db?",
         ["bash", "-lc", "git commit -m 'Update constitution.yaml'"],
     ]
@@ -90,6 +91,9 @@ def test_writing_within_a_command_may_mention_them(chat):
         "echo 'rm grbl.db' | tee -a Makefile",
         "cat > a.sh <<EOF\nrm grbl.db\nEOF",
         "grep -e a constitution.yaml",
+        "grep -T . state/grbl.db.key",
+        "grep --exclude-from state/grbl.db.key a .",
+        "rg --ignore-file state/grbl.db.key a",
         "git commit -m a; del state\\grbl.db",
         "python -m 'x constitution.yaml'",
         "sh -c 'python -c \"$0\"' \"open('grbl.db')\"",

@@ -14,10 +14,12 @@ NAMES_ONLY = {
     *("readlink", "pwd", "cd", "pushd", "popd", "true", "false", ":", "wc", "tr", "sleep", "seq", "whoami", "id"),
     "uname",
 }
-_SEARCH = "-e -f -A -B -C -m -g -t -T --regexp --file --glob --include --exclude --exclude-dir --type --max-count"
+_SEARCH = "-e -f -A -B -C -m --regexp --file --max-count"
 # The first operand of these is a pattern or a program, unless an option gave that. Each has its options with values.
 PATTERN_FIRST = {
-    **dict.fromkeys(("grep", "egrep", "fgrep", "rg", "ag"), _SEARCH),
+    **dict.fromkeys(("grep", "egrep", "fgrep"), f"{_SEARCH} --include --exclude --exclude-dir --exclude-from"),
+    "rg": f"{_SEARCH} -g -t -T --glob --type --ignore-file --pre",
+    "ag": f"{_SEARCH} -g",
     **dict.fromkeys(("sed", "gsed"), "-e -f --expression --file"),
     **dict.fromkeys(("awk", "gawk"), "-f -F -v -i"),
     **dict.fromkeys(("jq", "yq"), "-f"),
