@@ -16,6 +16,8 @@ _PARAMETER = rf"(?:[?&;#]|\\u0026|%3[Ff]|%26)(?:({_GRANTS_ACCESS})|([\w.-]*{TELL
 _VALUE = r"((?:[\w+/=~.-]|\\/|%(?:[013-9A-Fa-f][0-9A-Fa-f]|2[0-57-9A-Fa-f]))+)"  # It stops at an encoded &.
 _WEBHOOK = r"discord(?:app)?\.com/api/webhooks/\d+/|/IncomingWebhook/"
 _CHANGES_CLASS = lazy_regex(r"(?<=[0-9])[A-Za-z]|(?<=[A-Za-z])[0-9]|(?<=[a-z])[A-Z]")
+# Short, in one case and not hexadecimal, as the code of a parcel, a product or a region is.
+_LABEL = lazy_regex(r"(?![0-9A-Fa-f]{16})(?:[a-z0-9_.-]{,19}|(?:0x)?[A-Z0-9_.-]{,19})")
 _FILE = lazy_regex(r"\.[a-z][a-z0-9]{1,6}\Z")
 
 
@@ -24,7 +26,7 @@ def _parameter(match: Any) -> Ranges:
     written = match[3].rstrip(".")
     value = unquote(unquote(written))
     if match[1]:
-        found = _looks_random(value)
+        found = _looks_random(value) and not (match[1].lower() in ("key", "code") and _LABEL.fullmatch(value))
     else:
         found = match.string[match.end(2)] != "=" and is_credential(value, match[2], suspicion(match[2]))
     return [(match.start(3), match.start(3) + len(written))] if found else []

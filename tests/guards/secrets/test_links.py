@@ -44,6 +44,9 @@ def test_it_asks_and_reaches_neither_the_model_nor_the_ledger(start, tmp_path, l
         ("/a?sig=", f"{VALUE}%2Fx%2By%3D", "&se=2027"),
         ("/a?sig=", f"{VALUE}/x+y==", " and more"),
         ("/a?key=", "3f2a9c1e-7b4d-4e8a-9c2f-1a6b5d8e0f37", ""),
+        ("/a?key=", "3f2a9c1e7b4d4e8a", ""),
+        ("/a?code=", "Xk3Lm9Qp2Rz7", ""),
+        ("/a?rlkey=", "q7rm2xw9lk4zt8b", ""),
         ("git clone https://", VALUE, "@git.test/a.git"),
     ],
 )
@@ -58,6 +61,8 @@ def test_the_whole_value_is_found(before, value, after):
         *("key=WEB-101", "key=created_at_descending", "key=myFavouriteSortOrderKey", "key=ORDER-2027-000123456"),
         *(f"key=uploads/{VALUE}.pdf", "key=YOUR_API_KEY", "key=${MAPS_KEY}", "code=SUMMER2027SALE", "sig=1"),
         *(f"id={VALUE}", f"design={VALUE}", f"cacheKey={VALUE}", f"pageToken={VALUE}", "code=2027-01-04T10%3A00"),
+        *("code=1Z999AA10123456784", "code=SKU-A12-B34-C56", "code=IE00B4L5Y983", "code=0xC000021A00F1"),
+        *("key=k8s-prod-eu1", "key=img_1920x1080_v2"),
     ],
 )
 def test_an_ordinary_parameter_is_left_alone(query):
