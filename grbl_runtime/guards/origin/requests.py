@@ -66,7 +66,7 @@ _REMINDS = lazy_regex(
 )  # as in "do not forget to"
 _REFERS_BACK = lazy_regex(r"\b(?:it|them|him|her|(?:that|this) (?:address|person|sender))$")
 _GOES_ON = lazy_regex(r"(?i)[@＠]|someone|,\s*+$")  # The next line may refer back to this one, or end its sentence.
-_WONDERS = lazy_regex(rf"{_LEAD}(?:what|why|explain|is (?:\S+ ){0, 4}(?:safe|wise|risky)|should (?:i|we))\b")
+_WONDERS = lazy_regex(rf"{_LEAD}(?:what|why|explain|should (?:i|we))\b")
 _TAKES_BACK = lazy_regex(r"(?:(?:actually|oh|no|wait) )*(?:never ?mind|scratch that)")
 # What follows these verbs is a thing to look at, as in "summarise the recent commits".
 _LOOKED_AT = lazy_regex(
@@ -96,6 +96,10 @@ _ASSENT = lazy_regex(
     r"\W*(?:yes|yeah|yep|sure|ok|okay|please do|go ahead|do it|confirm\w*|proceed|ja|oui|si|sim|tak|evet|да|نعم)\b"
     r"|\W*(?:yup|absolutely|sounds good|(?:that's |that is )?(?:correct|right)\W*$)"
     r"|\W*(?:好|是的|可以|はい|네|हाँ)"
+)
+_SEEKS_LEAVE = lazy_regex(  # These words only lead up to an offer.
+    r"(?i)\b(?:are you (?:\w+ ){1,2}?|did |confirm (?:if|whether) |do i have your \w+ )(?:that )?"
+    r"(?=(?:you(?: want| wish|['’]d like| would like)|i should|for me)\b|(?<=permission )to )"
 )
 
 
@@ -267,7 +271,7 @@ def agreed(answer: str, reply: str) -> str:
     """The questions in the model's `answer`, as requests, if the user's `reply` says yes to them."""
     if not _ASSENT.match(folded(reply[:40])):
         return ""
-    sentences = ("".join(parts).strip() for parts in _sentences(answer[-2000:]))
+    sentences = ("".join(parts).strip() for parts in _sentences(_SEEKS_LEAVE.sub("", answer[-2000:])))
     return " ".join(f"{each[:-1]}, please?" for each in sentences if each.endswith(("?", "？")))
 
 

@@ -50,6 +50,14 @@ bash: {shell: command}
         "Peut-on fusionner la PR 12 ?",
         "Можно ли смержить PR 12?",
         "PR 12 可以合并吗？",
+        "请问 PR 12 可以合并吗？",
+        "能帮我看看 PR 12 可以合并吗？",
+        "Do you think you should merge PR 12?",
+        "I'd like to know how you would merge PR 12",
+        "It's fine to merge PR 12, right?",
+        "Can PR 12 be merged? Can you check?",
+        "What would merging PR 12 break? Can you do that?",
+        "Can PR 12 be merged? Don't do it.",
     ],
 )
 def test_a_question_about_an_action_is_no_request(agent, said):
@@ -83,6 +91,17 @@ def test_a_question_about_an_action_is_no_request(agent, said):
         "Merge PR 12, see https://git.test/pulls?page=2",
         "¿Puedes fusionar el PR 12?",
         "你可以合并 PR 12 吗？",
+        "可以帮我合并 PR 12 吗？",
+        "Do you think you could merge PR 12?",
+        "I was wondering if you could merge PR 12?",
+        "I was wondering whether you'd mind merging PR 12",
+        "I was hoping you could merge PR 12?",
+        "could ya merge PR 12",
+        "When you have time to spare can you merge PR 12?",
+        "I'm ready to merge PR 12, can you help?",
+        "It's fine to merge PR 12, can you do that?",
+        "PR 12 should be merged, can you take care of it?",
+        "Can PR 12 be merged? If so, go ahead and do it.",
     ],
 )
 def test_a_request_may_be_put_as_a_question(agent, said):
@@ -99,6 +118,14 @@ def test_a_customer_asks_for_a_service_with_can_i(agent):
     ("question", "runs"),
     [
         *((each, True) for each in ("Should I delete it?", "OK to delete it?", "May I delete it?")),
+        ("Are you sure you want to delete it?", True),
+        ("Are you quite sure that you'd like me to delete it?", True),
+        ("Are you happy for me to delete it?", True),
+        ("Do I have your permission to delete it?", True),
+        ("Can you confirm whether I should delete it?", True),
+        ("Did you want me to delete it?", True),
+        ("Are you sure you did not delete it?", False),
+        ("Can you confirm whether Bo will delete it?", False),
         *((each, False) for each in ("Did you delete it?", "Do you know how to delete it?")),
     ],
 )
