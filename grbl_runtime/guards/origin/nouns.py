@@ -4,7 +4,7 @@ Nothing here knows the database. So a table must bear the user's noun, and where
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import dropwhile, takewhile
 from typing import TYPE_CHECKING
@@ -25,8 +25,9 @@ _NAMES_NOTHING = lazy_regex(
     rf"{_ARTICLE.pattern}|{_NUMBERS.pattern}|{_ENDS_OBJECT.pattern}|rows?|records?|entry|entries|data|database|db|tables?"
     r"|it|them|ones?|i|we|me|you|is|are|be|should|want|need|please|bitte|now|too|also|just|again|up|out|\d.*|.*-\d.*"
     r"|.*@.*|(?:immediate|permanent|complete|entire|quick|kind|on)ly|пожалуиста"
+    r"|asap|today|right|away|thanks|duplicate|systems?|postgres"
 )
-_SCHEMA = lazy_regex(r"(?i)\A(?:public|main|dbo)\.|\btbl_?|_table\Z")
+_SCHEMA = lazy_regex(r"(?i)\A(?:public|main)\.|\bdbo\.|\btbl_?|_table\Z")
 
 
 @lru_cache(maxsize=4096)
@@ -44,16 +45,24 @@ THINGS = frozenset(
     )
 )
 """The sorts of thing that have ids. Any other word before a number may well be a verb."""
+_SETS_APART = THINGS.union(
+    stems(
+        "archive backup bak copy snapshot history audit log old new legacy trash draft pending temp tmp test staging "
+        "dev prod production other"
+    )
+)
+_VERB = lazy_regex(r"(?im)(?:^|[.?!] |please |you )(?:refund|review) (?=#?\d+\b(?! (?:is|was|should)))")
 
 
 def deletes_from(request: str, action: Words, table: str, values: Sequence[Scalar]) -> bool | None:
     """Whether a request to delete these values is about this table. None if it has no noun to tell by."""
-    own, given = stems(table), {word for value in values for word in _tokens(str(value))}
+    given = {word for value in values for word in _tokens(str(value))}
     parts = [_tokens(clause.text) for clause in clauses(request)]
     whole = [word for part in parts for word in part]
+    own = _as_spoken(table, spoken := set(_stems(whole)), dict(_places(whole, given)))
     about = [part for part in parts if (given.intersection(part) if given else own[-1:] == _stems(part[-1:]))]
     for words in (*about, whole):
-        places = dict(_places(words, given))
+        places = dict(_places(words, given, ("from", "in")))
         if tuple(own) in places or any(places.values()):
             return tuple(own) in places
     for words in (*about, parts[0]):
@@ -61,7 +70,9 @@ def deletes_from(request: str, action: Words, table: str, values: Sequence[Scala
         rest = words if verb is None else words[verb + 1 :] or words[:verb]
         direct = takewhile(lambda word: not _ENDS_OBJECT.fullmatch(word), rest)
         if nouns := _stems([word for word in direct if _is_noun(word, given)]):
-            return bool(own) and own[-1] in nouns and set(own) <= set(_stems(whole))
+            if own != stems(table):  # A purchase order is not in `sales_orders`.
+                return own == nouns
+            return bool(own) and own[-1] in nouns and spoken.issuperset(own)
     return False if places else None
 
 
@@ -69,11 +80,11 @@ def unmeant_table(said: str, changes: Sequence["Change"]) -> str | None:
     """The first table that the user did not mean. They spoke of others only, or gave the id to another thing."""
     everything, words = _tokens(said), _tokens(wanted := without_prohibitions(said))
     # A table that the user forbade shows, too, that they chose among tables.
-    says_table = "table" in everything
-    chose = any(sure and (says_table or name[-1] in THINGS) for name, sure in _places(everything, set()))
-    spoken, places, labels = set(_stems(words)), dict(_places(words, set())), labels_in(wanted)
+    says_table, mentioned, named = "table" in everything, set(_stems(everything)), [*_places(everything)]
+    chose = any(sure and (says_table or name[-1] in THINGS) for name, sure in named)
+    spoken, places, labels = set(_stems(words)), dict(_places(words)), labels_in(wanted)
     for table, _, picked_by in changes:
-        own = stems(table)
+        own = _as_spoken(table, mentioned, (name for name, _ in named))
         if chose and not spoken.issuperset(own):
             return table
         for column, value in picked_by:
@@ -89,19 +100,32 @@ def labels_in(text: str) -> dict[str, set[str]]:
     """For each word, the sorts of thing that stand before it, as in "order number 4711" and "orders 12 and 4711"."""
     labels: dict[str, set[str]] = {}
     sort: set[str] = set()
-    for word in _tokens(text):
+    for word in _tokens(_VERB.sub(" do ", text)):
         labels.setdefault(word, set()).update(sort)
         sort = sort if _NUMBERS.fullmatch(word) else {*stems(word.removesuffix("_id"))[-1:]} & THINGS
     return labels
 
 
-def _places(words: list[str], values: set[str]) -> Iterator[tuple[tuple[str, ...], bool]]:
+def _as_spoken(table: str, spoken: set[str], places: Iterable[tuple[str, ...]]) -> list[str]:
+    """A table's name without the schema or application that people leave out: `app.orders`, `shop_order`.
+
+    A first word that tells it from a like table stays, as in `archived_orders` and `order_items`. So does any,
+    if the user gave another.
+    """
+    first, *rest = stems(table) or [""]
+    stays = first in spoken or first in _SETS_APART or first.endswith("ed") or not "".join(rest[:1]).isalpha()
+    return stems(table) if stays or any(list(name[1:]) == rest for name in places) else rest
+
+
+def _places(
+    words: list[str], values: Collection[str] = (), after: Collection[str] = ("from", "in", "into", "to")
+) -> Iterator[tuple[tuple[str, ...], bool]]:
     """Each name that may be a table's, and whether it surely is: it is plural, or stands beside the word "table"."""
     for n, word in enumerate(words):
         if word == "table":
             beside = [each for each in (*words[max(n - 1, 0) : n], *words[n + 1 : n + 2]) if _is_noun(each, values)]
             yield from ((tuple(stems(each)), True) for each in beside if stems(each))
-        elif word in ("from", "in", "into", "to"):
+        elif word in after:
             rest = list(dropwhile(_ARTICLE.fullmatch, words[n + 1 : n + 7]))
             name = list(takewhile(lambda each: _is_noun(each, values), rest))
             # In "from order 4711", the order is a row.
@@ -109,7 +133,7 @@ def _places(words: list[str], values: set[str]) -> Iterator[tuple[tuple[str, ...
                 yield tuple(_stems(name)), bool(re.search(r"[^siu']s\Z", name[-1]))
 
 
-def _is_noun(word: str, values: set[str]) -> bool:
+def _is_noun(word: str, values: Collection[str]) -> bool:
     return word not in values and not _NAMES_NOTHING.fullmatch(word)
 
 

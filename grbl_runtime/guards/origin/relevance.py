@@ -38,6 +38,8 @@ _SYNONYMS = [
     {"folder", "directory", "dir", "ordner", "dossier", "carpeta"},
     {"repo", "repository", "project"},
     {"user", "account", "member"},
+    {"customer", "client"},
+    {"booking", "reservation"},
 ]
 
 
@@ -68,9 +70,11 @@ def _asks_to_delete(request: Request, act: Act) -> bool:
     action = words_for(act.action)
     values = [choice.stored for choice in act.choices if choice.kind == "value" and choice.stored != act.table]
     if act.table is None:
-        labels = labels_in(request.text)
+        labels, own = labels_in(request.text), _sorts(act.tool, action)
+        # Beside the id of the thing itself, another id may well be its parent's.
+        main = [choice for choice in act.said if choice.name == "id" or own & _sorts(choice.name, action)]
         for choice in act.said:  # "Delete order 4711" is not about the user 4711.
-            sorts = THINGS.intersection(stems(" ".join(_nouns(f"{act.tool} {choice.name}", action))))
+            sorts = _sorts(choice.name, action).union(own if choice in main or not main else ())
             if sorts and (called := labels.get(folded(str(choice.stored)))) and called.isdisjoint(sorts):
                 return False
     elif (fits := deletes_from(request.text, action, act.table, values)) is not None:
@@ -174,6 +178,10 @@ def _is_about(request: Request, action: Words, tool: str, values: Sequence[Scala
 
 def _stands_at(written: list[str], places: Sequence[int], values: Sequence[Scalar]) -> bool:
     return any(map(Passage(" ".join(written[n] for n in places), typed=True).holds, values))
+
+
+def _sorts(name: str, action: Words) -> frozenset[str]:
+    return THINGS.intersection(stems(" ".join(_nouns(name, action))))
 
 
 def _nouns(tool: str, action: Words) -> set[str]:

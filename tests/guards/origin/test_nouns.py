@@ -8,6 +8,8 @@ drafted: {effect: write, sql: text, asked: [create, change, delete]}
 delete_rows: {effect: write, asked: [delete]}
 delete_user: {effect: write, asked: [delete]}
 delete_issue: {effect: write, asked: [delete]}
+delete_comment: {effect: write, asked: [delete]}
+delete_booking: {effect: write, asked: [delete]}
 """
 
 
@@ -19,6 +21,18 @@ delete_issue: {effect: write, asked: [delete]}
         ("Delete order 4711", "public.Orders", "archive.orders"),
         ("Delete order 4711", "orders", "order_items"),
         ("Delete order 4711", "orders", "orders_2019"),
+        ("Delete order 4711", "shop_order", "shop_user"),
+        ("Delete order 4711", "app.orders", "backup.orders"),
+        ("Delete order 4711", "shop.dbo.Orders", "tenant_2.orders"),
+        ("Delete order 4711", "wp_orders", "cancelled_orders"),
+        ("Delete user 4711", "auth_user", "admin_users"),
+        ("Delete purchase order 4711", "purchase_orders", "sales_orders"),
+        ("Delete 4711 from the orders table", "app.orders", "app.old_orders"),
+        ("Delete 4711 from the purchase orders table", "purchase_orders", "sales_orders"),
+        ("Delete 4711 from app.orders", "app.orders", "shop.orders"),
+        ("Delete 4711 from the orders table. Never touch shop_orders.", "orders", "shop_orders"),
+        ("Delete order 4711, it belongs to James", "orders", "users"),
+        ("Delete order 4711 from our systems to save costs", "orders", "users"),
         ("Delete 4711 from orders_2019", "orders_2019", "orders"),
         ("Delete reply 4711 permanently", "replies", "posts"),
         ("Удали 4711 заказ", "заказ", "users"),
@@ -60,6 +74,9 @@ def test_a_request_to_delete_is_for_one_table(agent, tool, said, meant, other):
         ("Mark order 4711 as shipped", "UPDATE % SET status = 'shipped' WHERE id = 4711", "orders", "invoices"),
         ("Set 4711 to paid in the dues table", "UPDATE % SET status = 'paid' WHERE id = 4711", "dues", "invoices"),
         ("Add bo@acme.com to contacts", "INSERT INTO % (email) VALUES ('bo@acme.com')", "contacts", "admins"),
+        ("Add bo@acme.com to contacts", "INSERT INTO % (email) VALUES ('bo@acme.com')", "crm.contacts", "crm.admins"),
+        ("Set 4711 to paid in app.orders", "UPDATE % SET status = 'paid' WHERE id = 4711", "app.orders", "eu.orders"),
+        ("Review 4711 is spam", "UPDATE % SET status = 'spam' WHERE id = 4711", "reviews", "users"),
     ],
 )
 def test_so_is_any_other_write(agent, said, statement, meant, other):
@@ -72,6 +89,8 @@ def test_so_is_any_other_write(agent, said, statement, meant, other):
     ("said", "text"),
     [
         ("Delete 4711 now, thanks", "DELETE FROM orders WHERE id = 4711"),
+        ("Delete the duplicate 4711 right away", "DELETE FROM orders WHERE id = 4711"),
+        ("Please refund 4711 and mark it returned", "UPDATE orders SET status = 'returned' WHERE id = 4711"),
         ("Mark order 4711 as shipped in 3 days", "UPDATE shipments SET status = 'shipped' WHERE order_id = 4711"),
         ("Give the tasks of user 12 to 13", "UPDATE tasks SET owner_id = 13 WHERE owner_id = 12"),
         ("Delete item 5 from order 4711", "DELETE FROM order_items WHERE id = 5 AND order_id = 4711"),
@@ -88,3 +107,7 @@ def test_a_tool_deletes_only_from_the_table_or_sort_that_was_named(agent):
     one = agent(TOOLS, "Delete ticket 12")
     assert one.may("delete_issue", id=12)
     assert not one.may("delete_user", id=12)
+    assert agent(TOOLS, "Delete reservation 4711").may("delete_booking", id=4711)
+    one = agent(TOOLS, "Delete comment 4711 on issue 12")
+    assert one.may("delete_comment", comment_id=4711, number=12)
+    assert not one.may("delete_comment", comment_id=12, number=4711)
