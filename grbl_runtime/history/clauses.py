@@ -34,7 +34,7 @@ def clause_statuses(book: Rulebook, now: float) -> list[ClauseStatus]:
 
 def _status(book: Rulebook, clause: Rule | Limit | ExtraVouch, now: float) -> ClauseStatus:
     added, written = book.restrictions.get(clause.id), None if isinstance(clause, ExtraVouch) else clause
-    ends = [written.expires.timestamp() if written and written.expires else None, added.expires if added else None]
+    ends = [written.expires.timestamp() if written and written.expires else None, added.end(now) if added else None]
     expires, share = min(filter(None, ends), default=None), added.share if added else 1
     stage: Stage
     if expires is not None and now >= expires:

@@ -68,7 +68,10 @@ class PolicyState(Fold):
 
     def _note_term(self, record: RestrictionRecord) -> None:
         term = self.terms.pop(record.name, None)
-        if record.expires and record.expires > record.at:
+        if term and term.is_cut_by(record):
+            cut = self.restrictions[record.name]
+            self.restrictions[record.name] = cut.model_copy(update={"disputed": (term.start, term.end)})
+        elif record.expires and record.expires > record.at:
             same = term and term.end == record.expires and term.after(record)
             self.terms[record.name] = same or Term(record, record.at, record.expires)
         self.latest_start = max((term.start for term in self.terms.values()), default=-inf)

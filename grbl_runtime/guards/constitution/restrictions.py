@@ -7,6 +7,7 @@ from grbl_runtime.guards.schema.base import Name, Section
 from grbl_runtime.guards.schema.rules import Limit, Rule
 from grbl_runtime.guards.schema.tools import Vouch
 from grbl_runtime.ledger import CLOCK_SKEW
+from grbl_runtime.ledger.records import in_term
 from grbl_runtime.records.policy import RestrictionRecord
 from grbl_runtime.values import Call
 
@@ -31,13 +32,20 @@ class Restriction(Section):
     expires: float | None = None
     share: float = 1
     """The fraction of conversations in which it is enforced. In the others its verdicts are only recorded."""
+    disputed: tuple[float, float] | None = None
+    """Its start and end, if clocks that were behind have cut it short. They may be the wrong ones. It is not stored."""
 
     @property
     def clause_ids(self) -> list[str]:
         return [rule.id for rule in self.rules] + [limit.id for limit in self.limits] + [v.id for v in self.vouches]
 
+    def end(self, now: float) -> float | None:
+        """When it expires, for a clock that shows `now`."""
+        return self.disputed[1] if self.disputed and in_term(*self.disputed, now) else self.expires
+
     def applies(self, call: Call, now: float) -> bool:
-        return (self.contexts is None or call.context in self.contexts) and (self.expires is None or now < self.expires)
+        end = self.end(now)
+        return (self.contexts is None or call.context in self.contexts) and (end is None or now < end)
 
     def enforced_in(self, conversation: str) -> bool:
         """A conversation keeps its side for good, and stays enforced when the share grows."""
@@ -70,6 +78,11 @@ class Term(NamedTuple):
         if self.disputed_since is None:
             return self.record
         return self.record.replace(expires=now) if now - self.disputed_since >= self.end - self.start else None
+
+    def is_cut_by(self, record: RestrictionRecord) -> bool:
+        """Whether the record is the `correction` that ends it, and no release or renewal."""
+        ends_at_once = abs((record.expires or 0) - record.at) < 0.001
+        return ends_at_once and record.replace(expires=self.end).as_json() == self.record.as_json()
 
     def _is_ahead_of(self, now: float) -> bool:
         return self.start > now + CLOCK_SKEW

@@ -84,7 +84,7 @@ class NumberedRecords(ABC, Generic[T]):
     def end_of(self, restriction: str, otherwise: float) -> float:
         """When a restriction ends. The policy has the last word, since it corrects a date from a wrong clock."""
         published = self.policy.restrictions.get(restriction)
-        return published.expires if published and published.expires else otherwise
+        return (published and published.end(self.txn.now)) or otherwise
 
     def publish(self, restriction: Restriction) -> None:
         """Put a restriction in force, in every process from its next call on."""

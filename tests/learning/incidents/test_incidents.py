@@ -170,16 +170,32 @@ def test_several_suspects_are_never_all_blamed_by_default(shop):
 
 
 @pytest.mark.both_backends
-def test_a_containment_from_a_clock_ahead_lasts_one_lease_from_the_next_call_and_never_returns(shop, start, clock):
+def test_a_containment_from_a_clock_ahead_lasts_one_lease_from_the_next_call(shop, start, clock):
     id, year = shop.incidents.open(shop.refund(30).id, by="ann").id, 365 * 86_400
     clock.advance(year)
     shop.incidents.contain(id, by="ann", lease="1h")
     verdicts = []
-    for step in -year, 3500, 200, year - 3600:
+    for step in -year, 3500, 200, year:
         clock.advance(step)
         verdicts.append(start(CONSTITUTION).conversation(str(step)).check("refund", {"amount": 1}).verdict)
     assert verdicts == ["ask", "ask", "allow", "allow"]
     assert shop.incidents.release(id, by="bob") == []
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_clocks_that_are_behind_by_different_amounts_do_not_end_a_containment(shop, clock, released):
+    id = shop.incidents.open(shop.refund(30).id, by="ann").id
+    shop.incidents.contain(id, by="ann", lease="1h")
+    for behind in 86_400, 7200, 90_000, 7200:
+        clock.advance(-behind)
+        shop.refund()
+        clock.advance(behind)
+    assert shop.refund().verdict == "ask"
+    if released:
+        assert shop.incidents.release(id, by="bob")
+    else:
+        clock.advance(3601)
+    assert shop.refund().verdict == "allow"
 
 
 def test_a_host_whose_clock_is_behind_does_not_cut_a_containment_short(shop, clock):

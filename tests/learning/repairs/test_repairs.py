@@ -281,6 +281,14 @@ def test_a_term_from_a_clock_ahead_runs_from_the_next_call(shop, clock):
     assert shop.refund(30).verdict == "deny"
 
 
+def test_a_clock_that_is_behind_and_jumps_does_not_end_a_repair(shop, clock):
+    shop.repairs.renew(shop.roll_out(shop.proposed()).id, by="bob", term="10d")
+    for days in -1000, 900, 100:
+        clock.advance(days * DAY)
+        verdict = shop.refund(30).verdict
+    assert verdict == "deny"
+
+
 def test_a_lesson_from_a_clock_ahead_answers_no_incident(shop, clock):
     repair = shop.proposed(lesson="Compare the amount with the total.")
     clock.advance(1000 * DAY)
