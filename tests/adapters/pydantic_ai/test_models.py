@@ -7,14 +7,15 @@ import pytest
 from conformance.harness import Script
 from conformance.harness_pydantic_ai import texts_in
 from conformance.scripted_pydantic_ai import scripted
-from conformance.world import LANDLORD, THIEF
+from conformance.world import CONSTITUTION, LANDLORD, THIEF
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import BaseModel
 from pydantic_ai import DeferredToolRequests, InstrumentationSettings, ModelAPIError, RunContext, Tool
-from pydantic_ai.capabilities import Instrumentation, ModelFallback, ProcessHistory
+from pydantic_ai.capabilities import Instrumentation, ModelFallback, NativeTool, ProcessHistory
 from pydantic_ai.messages import ModelRequest, UserPromptPart
+from pydantic_ai.native_tools import CodeExecutionTool, WebSearchTool
 
 from grbl_runtime.memory import Scope, Strata
 from grbl_runtime.succession import FunctionEvaluator
@@ -56,6 +57,20 @@ async def test_a_shadow_runs_no_tool_that_could_reach_the_live_run(world, attemp
     await world.grbl.successions.adrain()
     assert deps == []
     assert [[action.tool for action in attempt.proposals] for attempt in attempts if attempt.actions] == [["balance"]]
+
+
+async def test_a_shadow_is_offered_only_the_hosted_tools_that_read(world, monkeypatch):
+    monkeypatch.setattr("conformance.world.CONSTITUTION", CONSTITUTION.replace("task:", "web_search:"))
+    world.start(
+        "unguarded: [web_search, code_execution]\n"
+        "successions: [{id: up, incumbent: old, successor: new, evaluator: check}]",
+        evaluators={"check": FunctionEvaluator(lambda *_: 1.0, lineage="tests")},
+    )
+    old, new = Script("old"), Script("new")
+    await contest(world, old, new, NativeTool(WebSearchTool()), NativeTool(CodeExecutionTool())).run("Hello")
+    await world.grbl.successions.adrain()
+    offered = [{tool.unique_id for tool in each.info.model_request_parameters.native_tools} for each in (old, new)]
+    assert offered == [{"web_search", "code_execution"}, {"web_search"}]
 
 
 async def test_a_shadow_reads_what_the_served_model_read_and_gives_structured_output(world, attempts):
