@@ -34,7 +34,7 @@ def make(path):
     list(demo.tour(path))
     with Runtime(Path(demo.__file__).with_name("constitution.yaml"), ledger=path) as grbl:
         storage = grbl.ledger.storage
-        storage._tuned = lambda durable, tuned=storage._tuned: tuned(False)  # No disk syncs.
+        storage._flush = lambda: None
         day = [ordinary(grbl, n) for n in range(3000)]
         rows = [record.row for chat in day for record in grbl.ledger.stream(chat.stream)]
         for chat in day[:INCIDENTS]:

@@ -68,7 +68,7 @@ def generate(location, records=1_000_000, days=30, seed=0):
     now = began
     with Runtime(CONSTITUTION, ledger=location, clock=lambda: now) as grbl:
         storage = grbl.ledger.storage
-        storage._tuned = lambda durable, tuned=storage._tuned: tuned(False)  # No disk syncs.
+        storage._flush = lambda: None
         while (made := count(storage)) < records:
             now = max(now, began + days * 86_400 * 0.99 * made / records)
             for _ in range(max(1, min(200, (records - made) // (2 * RECORDS_PER_CONVERSATION)))):

@@ -150,6 +150,7 @@ class Check:
         if earlier and verdict is not Verdict.DENY:
             if (earlier.paused or self._first) and not self._only_objections:
                 chat.add(txn, ResumedRecord(decision=earlier.id, call_id=call.call_id if self._first else None))
+            txn.durable = judgement.effect != "read"  # The earlier check may have failed before its capsule was synced.
             return Decision(earlier.id, _ALLOW, call.tool, call.args, _without_asks(findings), _ALLOW)
         verdict, findings, fields, repeats = settle(book, holds, call, findings, verdict, now, pauses=self._pauses)
         if repeats:

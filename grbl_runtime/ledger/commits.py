@@ -4,15 +4,15 @@ The first thread to arrive writes at once. Those that arrive meanwhile wait, and
 Invariant: no caller's `work` runs here, so the database is never locked while a call is being decided.
 """
 
-import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
-from queue import SimpleQueue
-from time import perf_counter, sleep
-from typing import Any, NamedTuple, TypeAlias
+from queue import Empty, SimpleQueue
+from threading import get_ident
+from time import perf_counter
+from typing import Any, TypeAlias
 
 from grbl_runtime.errors import LedgerError
 from grbl_runtime.ledger.async_bridge import WouldWait, on_loop
@@ -21,7 +21,7 @@ from grbl_runtime.ledger.records import Ids, check_link, link
 from grbl_runtime.ledger.storage import Conflict, Storage, Write
 from grbl_runtime.records import Record, Row, read_record
 
-MAX_DELAY = 0.002
+_LOOK_AGAIN_AFTER = 1.0
 Step: TypeAlias = Callable[[Any], Record | None]
 """Given a shared fold as it stands at the commit, returns a record to append to its stream, or raises Conflict."""
 
@@ -48,107 +48,88 @@ class Commit:
     """The id of the record at which each stream must still end, or 0 if it must be empty."""
     rows: list[Row]
     steps: list[tuple[Slot, Step]]
+    thread: int
+    bell: SimpleQueue[None] | None = None
+    """What it waits on. A commit on an event loop has none: it neither waits, nor is written with others."""
+    taken = False
+    """Whether another thread writes it."""
     error: Exception | None = None
     """Why it was not stored, if it was written in a group."""
 
 
-class _Waiter(NamedTuple):
-    commit: Commit
-    done: SimpleQueue[bool]
-    """Gets True when another thread has dealt with the commit, and False when the way may be free."""
-
-
 class Committer:
-    """One process's queue of commits."""
+    """One process's line of commits. The first writes for all that wait behind it, unless it was written itself.
+
+    A signal's handler may raise anywhere in here. So there is no lock to leak, a waiter that is not woken looks again,
+    and a commit that was taken counts as failed until it is known to be stored.
+    """
 
     def __init__(self, storage: Storage, ids: Ids, activity: Activity) -> None:
         self._storage, self._ids, self._activity = storage, ids, activity
-        self._writing = threading.Lock()
-        self._queue: deque[_Waiter] = deque()
-        self._delay = 0.0
-        """How long to wait before a write, for the last group's threads to join it. Zero after a lone commit."""
+        self._line: deque[Commit] = deque()
+        """Each commit is added and removed by its own thread."""
         self._contended: set[str] = set()
         """The streams of the last steps, if another process was found to write to them too."""
 
     def commit(self, commit: Commit) -> None:
         """Returns once it is stored. Raises Conflict, WouldWait or LedgerError."""
-        began = perf_counter()
+        began, line, commit.thread = perf_counter(), self._line, get_ident()
         try:
-            if not self._writing.acquire(False):
-                self._wait(commit)
-            elif commit.steps or self._queue or self._delay:
-                self._lead([commit])
+            line.append(commit)
+            if len(line) == 1 and not commit.steps:
+                self._storage.insert(commit.rows, commit.expected, commit.durable)
             else:
-                try:
-                    self._storage.insert(commit.rows, commit.expected, commit.durable)
-                finally:
-                    self._hand_over()
+                self._wait(commit)
+                if not commit.taken:
+                    self._lead(commit)
         finally:
+            line.remove(commit)
+            if line:
+                self._wake_first()
             self._activity.seconds += perf_counter() - began
         if commit.error:
             raise commit.error
         self._activity.commits += 1
 
     def _wait(self, commit: Commit) -> None:
-        """A waiter joins the queue before it tries the lock, and a writer looks there after letting go of it."""
-        if on_loop.get():
-            raise WouldWait
-        self._queue.append(waiter := _Waiter(commit, SimpleQueue()))
+        """Until it is the first in line."""
+        if not on_loop.get():
+            commit.bell = SimpleQueue()
+        while (first := self._line[0]) is not commit:
+            if not commit.bell:
+                raise WouldWait
+            if first.thread == commit.thread:
+                raise LedgerError("A signal's handler or a finaliser cannot write to the ledger during a commit.")
+            with suppress(Empty):
+                commit.bell.get(timeout=_LOOK_AGAIN_AFTER)
+
+    def _wake_first(self) -> None:
+        """One at a time: threads that wake together fight over the interpreter's lock. Meanwhile a group gathers."""
+        with suppress(IndexError):
+            if bell := self._line[0].bell:
+                bell.put(None)
+
+    def _lead(self, own: Commit) -> None:
+        behind = list(self._line)[1:] if own.bell else []
+        followers = [each for each in behind if each.bell and not each.taken]
+        for each in followers:
+            each.error, each.taken = LedgerError("The commit was interrupted."), True
         try:
-            while True:
-                if self._writing.acquire(False):
-                    self._lead([])
-                if waiter.done.get():
-                    return
-        except BaseException:  # A signal's handler raised. The others must not wait for this thread.
-            with suppress(ValueError):
-                self._queue.remove(waiter)
-            if self._writing.acquire(False):
-                self._hand_over()
+            self._write([own, *followers])
+        except (LedgerError, Conflict) as error:
+            for each in followers:
+                each.error = copy(error)
             raise
-
-    def _lead(self, own: list[Commit]) -> None:
-        """Write for this thread and for all that wait."""
-        waiters: list[_Waiter] = []
-        try:
-            if self._delay and not on_loop.get():
-                sleep(self._delay)
-            began = perf_counter()
-            with suppress(IndexError):
-                while not on_loop.get():
-                    waiters.append(self._queue.popleft())
-            self._write(commits := own + [waiter.commit for waiter in waiters])
-            self._delay = min((perf_counter() - began) / 2, MAX_DELAY) if len(commits) > 1 else 0
-        except BaseException as error:
-            failure = error if isinstance(error, LedgerError | Conflict) else LedgerError("The commit was interrupted.")
-            for waiter in waiters:
-                waiter.commit.error = copy(failure)
-            if own or failure is not error:
-                raise
-        finally:
-            self._hand_over()
-            for waiter in waiters:
-                waiter.done.put(True)
-
-    def _hand_over(self) -> None:
-        self._writing.release()
-        if self._queue:
-            with suppress(IndexError):
-                self._queue[0].done.put(False)
 
     def _write(self, commits: list[Commit]) -> None:
         """Try on the cached state first. If that is behind, lock the streams in the database and catch up there."""
         group = _Group(commits, self._ids)
         durable = any(commit.durable for commit in commits)
         if self._contended.isdisjoint(group.behind):
-            try:
-                rows, expected = group.assemble({}, ())
-                if rows:
-                    self._storage.insert(rows, expected, durable)
+            with suppress(Conflict):
+                self._storage.insert(*group.assemble({}, ()), durable)
                 group.publish()
                 return
-            except Conflict:
-                pass
         self._storage.insert_locked(group.streams(), group.behind, group.assemble, durable)
         self._contended = group.overtaken
         group.publish()
@@ -170,6 +151,7 @@ class _Group:
         self._commits, self._ids = commits, ids
         self._cached = {slot: slot.fold for commit in commits for slot, _ in commit.steps}
         self._folds: dict[Slot, Fold] = {}
+        self._conflicts: dict[Commit, Conflict] = {}
         self.behind = {fold.stream: fold.seq for fold in sorted(self._cached.values(), key=lambda fold: -fold.seq)}
         """For each stream that has a step, how far this process knows it."""
         self.overtaken: set[str] = set()
@@ -186,6 +168,7 @@ class _Group:
         self._folds = {
             slot: fold.after(_following(fold, newer)) if newer else fold for slot, fold in self._cached.items()
         }
+        self._conflicts.clear()
         rows: list[Row] = []
         expected, ends = dict(heads), dict(heads)
         for commit in self._commits:
@@ -199,9 +182,8 @@ class _Group:
                 if commit.steps:
                     added = added + self._run_steps(commit)
             except Conflict as conflict:
-                commit.error = conflict
+                self._conflicts[commit] = conflict
                 continue
-            commit.error = None
             for stream, head in read.items():
                 ends[stream] = head
                 expected.setdefault(stream, head)
@@ -211,6 +193,9 @@ class _Group:
         return Write(rows, expected)
 
     def publish(self) -> None:
+        """Say that the rows are stored."""
+        for commit in self._commits:
+            commit.error = self._conflicts.get(commit)
         for slot, fold in self._folds.items():
             if fold.seq > slot.fold.seq:
                 slot.fold = fold

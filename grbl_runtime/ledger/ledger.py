@@ -261,7 +261,7 @@ class Ledger(ForkAware):
                 txn.added.clear()
                 self._confirm(txn)
                 raise
-            if txn.rows or (txn.steps and txn.durable):
+            if txn.rows or txn.durable:
                 self._commit(txn)
             else:
                 self._confirm(txn)

@@ -104,7 +104,7 @@ class PostgresStorage:
                     write = assemble(heads, [Row._make(row) for rows in newer for row in rows])
                     db.commit(f"SELECT {_STORE}", _changes(write.rows))
             except Lost:
-                if not (write and write.rows and self._insert_again(write)):
+                if not (write and self._insert_again(write)):
                     raise Conflict from None
 
     def load(self, rows: Iterable[Row], settings: dict[str, str]) -> None:
@@ -228,9 +228,8 @@ class PostgresStorage:
 
     def _insert_again(self, write: Write) -> bool:
         """After a lost connection. The commit may have landed with only its reply lost, and must count once."""
-        first = write.rows[0]
         found = "SELECT 1 FROM records WHERE id = ? AND hash = ?"
-        return self._insert(write) or bool(self._once(found, [first.id, first.hash]))
+        return self._insert(write) or any(self._once(found, [row.id, row.hash]) for row in write.rows[:1])
 
     def _once(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         """A whole transaction in one round trip. Returns the rows of its last statement."""

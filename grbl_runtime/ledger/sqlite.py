@@ -5,11 +5,15 @@ file's locks, but not the locks, and could then corrupt it.
 
 Invariant: the log is checkpointed only while the write lock is held. Before 3.51.3, SQLite can lose a commit that
 restarts the log just as a checkpoint begins (sqlite.org/wal.html#walresetbug), so its own checkpoints are switched off.
+
+A durable commit is flushed here, and not by SQLite, which would hold the write lock meanwhile. So other processes go
+on writing, and their flushes overlap. A flush covers all of the log, and so all that the commit may rest on.
 """
 
 import os
 import random
 import sqlite3
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -18,7 +22,7 @@ from functools import cache
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import orjson
 
@@ -57,7 +61,8 @@ class SQLiteStorage(ForkAware):
         self.key_file = self.path and Path(f"{self.path}.key")
         self._lock = threading.RLock()
         self._writer: sqlite3.Connection | None = None
-        self._durable: bool | None = None
+        self._log: BinaryIO | None = None
+        """The writer's log, to flush it. SQLite puts no lock on that file, so closing it drops none."""
         self._unwatched = 0
         """How many more writes may go by before the files are looked at."""
         self._enlisting = threading.RLock()
@@ -72,7 +77,7 @@ class SQLiteStorage(ForkAware):
             raise
 
     def insert(self, rows: Sequence[Row], expected: Mapping[str, int], durable: bool) -> None:
-        if len(rows) <= 4 and len(expected) <= 8 and _REMOVING.isdisjoint(map(_kind, rows)):
+        if 0 < len(rows) <= 4 and len(expected) <= 8 and _REMOVING.isdisjoint(map(_kind, rows)):
             params = tuple(chain(*expected.items(), *rows))
             self._write(durable, _patiently, _checked_insert_sql(len(rows), len(expected)), params)
         else:
@@ -85,7 +90,8 @@ class SQLiteStorage(ForkAware):
 
     def load(self, rows: Iterable[Row], settings: dict[str, str]) -> None:
         def fill(db: sqlite3.Connection) -> None:
-            with _locked(db):
+            with db:
+                _lock_out_writers(db)
                 db.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", settings.items())
                 db.executemany(_insert_sql(1), rows)
 
@@ -99,14 +105,16 @@ class SQLiteStorage(ForkAware):
 
     def heads(self, streams: Sequence[str]) -> dict[str, int]:
         # Every commit empties the readers' page caches, but not the writer's.
-        if self._lock.acquire(False):
-            try:
-                if self._writer:
-                    return _heads(self._writer, streams)
-            except sqlite3.Error:
-                pass  # A reader waits where the writer may not, and words the error.
-            finally:
+        try:
+            if self._lock.acquire(False) and self._writer:
+                return _heads(self._writer, streams)
+        except sqlite3.Error:
+            pass  # A reader waits where the writer may not, and words the error.
+        finally:
+            try:  # noqa: SIM105 (see _write)
                 self._lock.release()
+            except RuntimeError:
+                pass
         ((found,),) = self.query(_HEADS, [orjson.dumps(streams).decode()])
         return dict(orjson.loads(found))
 
@@ -114,7 +122,7 @@ class SQLiteStorage(ForkAware):
         with self._failing("read"):
             if self.path is None:
                 with self._lock:
-                    rows = self._tuned(False).execute(sql, params).fetchall()
+                    rows = self._writing().execute(sql, params).fetchall()
                 yield from rows
                 return
             try:
@@ -184,9 +192,11 @@ class SQLiteStorage(ForkAware):
         with self._lock:
             for reader in list(self._readers):
                 reader.close()
+            if self._log:
+                self._log.close()
             if self._writer:
                 self._writer.close()
-            self._writer = self._durable = None
+            self._log = self._writer = None
 
     def _prepare(self, create: bool) -> None:
         found = self.path is None or self.path.exists()
@@ -208,9 +218,10 @@ class SQLiteStorage(ForkAware):
         from grbl_runtime.ledger.migrations import migrations
 
         with self._failing("write to"), self._lock:
-            _patiently(self._tuned(True), "PRAGMA journal_mode = WAL")
-            with _locked(self._tuned(True)) as db:
+            with self._writing() as db:
+                _lock_out_writers(db)
                 migrations.apply(Database(db, recursive_triggers=False, execute_plugins=False))
+            self._flush()
         self.format = FORMAT
 
     def _write(self, durable: bool, work: Callable[..., T], *args: object, again: bool = False) -> T:
@@ -219,16 +230,19 @@ class SQLiteStorage(ForkAware):
             self.upgrade()
         if durable and on_loop.get():
             raise WouldWait
-        if not self._lock.acquire(False):
-            if on_loop.get():
-                raise WouldWait
-            if not self._lock.acquire(timeout=BUSY_TIMEOUT):
-                raise LedgerError(f"Cannot write to the ledger {self.name}: an earlier write is stuck.")
         try:
+            if not self._lock.acquire(False):
+                if on_loop.get():
+                    raise WouldWait
+                if not self._lock.acquire(timeout=BUSY_TIMEOUT):
+                    raise LedgerError(f"Cannot write to the ledger {self.name}: an earlier write is stuck.")
             if (durable or self._unwatched <= 0) and self.path:
                 self._watch_files(self.path)
             self._unwatched -= 1
-            return work((durable is self._durable and self._writer) or self._tuned(durable), *args)
+            result = work(self._writer or self._writing(), *args)
+            if durable:
+                self._flush()
+            return result
         except sqlite3.IntegrityError:
             raise Conflict from None
         except (sqlite3.Error, OSError) as error:
@@ -239,7 +253,15 @@ class SQLiteStorage(ForkAware):
             self._unlock_companions()
             return self._write(durable, work, *args, again=True)
         finally:
-            self._lock.release()
+            try:  # noqa: SIM105 (an interrupt can follow any call, so none comes first, and no flag says if it is held)
+                self._lock.release()
+            except RuntimeError:
+                pass
+
+    def _flush(self) -> None:
+        if self.path:
+            self._log = self._log or Path(f"{self.path}-wal").open("r+b", buffering=0)  # noqa: SIM115
+            _sync(self._log.fileno())
 
     def _watch_files(self, path: Path) -> None:
         """Refuse to write on into a file that has lost its name, and keep the log short."""
@@ -253,7 +275,8 @@ class SQLiteStorage(ForkAware):
             self._unwatched = 32
 
     def _checkpoint(self) -> None:
-        with _locked(self._tuned(False)):
+        with self._writing() as db:
+            _lock_out_writers(db)
             list(self.query("PRAGMA wal_checkpoint(PASSIVE)"))
 
     def _empty_log(self) -> None:
@@ -268,7 +291,7 @@ class SQLiteStorage(ForkAware):
         self._checkpoint()
         db.execute("PRAGMA journal_size_limit = 0")
         try:
-            _patiently(self._tuned(True), "PRAGMA user_version = 0")  # Only the first page, which holds no record.
+            _patiently(db, "PRAGMA user_version = 0")  # Only the first page, which holds no record.
         finally:
             db.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
         log, ((page,),) = _stat(f"{self.path}-wal"), db.execute("PRAGMA page_size")
@@ -292,18 +315,16 @@ class SQLiteStorage(ForkAware):
         db.executescript("PRAGMA secure_delete = ON; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")
         return db
 
-    def _tuned(self, durable: bool) -> sqlite3.Connection:
+    def _writing(self) -> sqlite3.Connection:
         if (db := self._writer) is None:
             db = self._connect()
             db.create_function("a_newer_grbl_runtime", 0, lambda: None)  # See migrations.FENCE.
             db.executescript(
                 f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {LOG_BYTES}; PRAGMA busy_timeout = 0"
             )
+            _patiently(db, "PRAGMA journal_mode = WAL")  # A copy that `VACUUM INTO` made is in another mode.
+            _patiently(db, "PRAGMA synchronous = NORMAL")
             self._writer = db
-        if durable is not self._durable:
-            self._durable = None
-            _patiently(db, f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._durable = durable
         return db
 
     @contextmanager
@@ -339,11 +360,19 @@ def _patiently(db: sqlite3.Connection, sql: str, params: Sequence[Any] = ()) -> 
             time.sleep(_jitter.uniform(0, min(0.003 + waited / 50, 0.01)))
 
 
-@contextmanager
-def _locked(db: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
+def _lock_out_writers(db: sqlite3.Connection) -> None:
+    """Call it inside `with db`. A transaction that an interrupt left open would swallow the commits after it."""
     _patiently(db, "BEGIN IMMEDIATE")
-    with db:
-        yield db
+
+
+def _sync(file: int) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # Only this reaches the disk, but not every file system has it.
+            fcntl.fcntl(file, fcntl.F_FULLFSYNC)
+            return
+    getattr(os, "fdatasync", os.fsync)(file)
 
 
 def _heads(db: sqlite3.Connection, streams: Sequence[str]) -> dict[str, int]:
@@ -351,7 +380,8 @@ def _heads(db: sqlite3.Connection, streams: Sequence[str]) -> dict[str, int]:
 
 
 def _insert_all(db: sqlite3.Connection, rows: Sequence[Row], expected: Mapping[str, int]) -> None:
-    with _locked(db):
+    with db:
+        _lock_out_writers(db)
         if _heads(db, list(expected)) != expected:
             raise Conflict
         _store(db, rows)
@@ -360,7 +390,8 @@ def _insert_all(db: sqlite3.Connection, rows: Sequence[Row], expected: Mapping[s
 def _insert_assembled(
     db: sqlite3.Connection, streams: Sequence[str], behind: Mapping[str, int], assemble: Assemble
 ) -> None:
-    with _locked(db):
+    with db:
+        _lock_out_writers(db)
         newer = [Row._make(row) for position in behind.items() for row in db.execute(_FOLLOWING, position)]
         _store(db, assemble(_heads(db, streams), newer).rows)
 

@@ -1,16 +1,19 @@
 """Transactions side by side: none stalls another, they share commits, and limits stay exact."""
 
 import asyncio
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import count
 
 import pytest
 from ledger_helpers import BANK, Note, database, note, rows
 
 from grbl_runtime import LedgerAltered, LedgerError
 from grbl_runtime.guards import deciding
-from grbl_runtime.ledger import Fold, Ledger, Tail, offload
+from grbl_runtime.ledger import Fold, Ledger, Tail, commits, offload
 from grbl_runtime.ledger.verifying import verify
 
 pytestmark = pytest.mark.both_backends
@@ -123,7 +126,7 @@ def queued(ledger, monkeypatch):
             pool.submit(note, ledger, "a/first")
             assert gate.reached.wait(60)
             waiting = [pool.submit(note, ledger, stream) for stream in streams]
-            while len(ledger._committer._queue) < len(streams):
+            while sum(bool(each.bell) for each in ledger._committer._line.copy()) < len(streams):
                 gate.opened.wait(0.001)
             meanwhile()
             gate.opened.set()
@@ -149,6 +152,59 @@ def test_a_group_that_fails_fails_for_all_and_the_next_goes_ahead(ledger, ledger
         assert [type(each.exception()) for each in waiting] == [LedgerError] * 3
         run("ALTER TABLE away RENAME TO records")
     assert note(ledger, "a/1").seq == 1
+
+
+COMMITTING = "Committer.", "_Group.", "SQLiteStorage._write", "_patiently", "_insert_all"
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("records", [1, 9])
+def test_an_interrupt_anywhere_in_a_commit_stops_no_other_and_loses_nothing(
+    ledger, ledger_location, monkeypatch, records
+):
+    monkeypatch.setattr(commits, "_LOOK_AGAIN_AFTER", 0.01)
+    line, stored, waiting = ledger._committer._line, [], []
+
+    def interrupt(frame, event, arg):
+        """Python runs a signal's handler when it enters a function, or comes back from C."""
+        if event in ("call", "c_return") and frame.f_code.co_qualname.startswith(COMMITTING):
+            if line and not waiting:
+                waiting.append(pool.submit(note, ledger, "a/waiter"))
+                while not line[-1].bell:
+                    time.sleep(0.001)
+            if next(points_left) == 0:
+                raise KeyboardInterrupt
+
+    with ThreadPoolExecutor(1) as pool:
+        for point in count():
+            points_left = count(point, -1)
+            sys.setprofile(interrupt)
+            try:
+                ledger.transact(lambda txn: [txn.add(txn.read(Tail, "a/main"), Note()) for _ in range(records)])
+                break
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.setprofile(None)
+            if waiting and not isinstance((waiter := waiting.pop()).exception(60), LedgerError):
+                stored.append(waiter.result())
+            stored.append(pool.submit(note, ledger, "a/later").result(60))
+            with Ledger(ledger_location) as other:
+                assert [other.get(record.id) for record in stored[-2:]] == stored[-2:]
+    assert point > 20
+    verify(ledger)
+
+
+def test_a_commit_from_inside_a_commit_is_refused(ledger, monkeypatch):
+    insert = ledger.storage.insert
+
+    def with_a_handler(*args):
+        with pytest.raises(LedgerError, match="during a commit"):
+            note(ledger, "a/handler")
+        insert(*args)
+
+    monkeypatch.setattr(ledger.storage, "insert", with_a_handler)
+    assert (note(ledger, "a/1").seq, verify(ledger).records) == (1, 1)
 
 
 def test_threads_of_several_runtimes_admit_exactly_the_limit(start):

@@ -1,11 +1,12 @@
+import os
 import shutil
 import sqlite3
 from pathlib import Path
 
 import pytest
-from ledger_helpers import BANK, Note, database, traffic
+from ledger_helpers import BANK, Note, database, note, traffic
 
-from grbl_runtime import LedgerAltered
+from grbl_runtime import LedgerAltered, LedgerError
 from grbl_runtime.ledger import Ledger, Tail, sqlite
 from grbl_runtime.ledger.verifying import verify
 
@@ -38,11 +39,48 @@ def test_the_log_stays_short_and_is_checkpointed_only_while_no_other_can_write(l
         assert verify(ledger).records == 60
 
 
-def test_a_synced_commit_asks_for_a_full_flush(start):
-    grbl = start(BANK)
-    grbl.conversation("t", principal="ann").check("pay", {"amount": 1})
-    settings = ("synchronous", "fullfsync", "checkpoint_fullfsync")
-    assert [grbl.ledger.storage._writer.execute(f"PRAGMA {name}").fetchall()[0][0] for name in settings] == [2, 1, 1]
+def test_an_effect_is_flushed_after_its_commit_while_others_may_write(start, ledger_location, monkeypatch):
+    grbl, flushed = start(BANK), []
+    chat = grbl.conversation("t", principal="ann")
+    chat.user_said("Pay 1")
+
+    def sync(file):
+        assert os.path.samestat(os.fstat(file), Path(f"{ledger_location}-wal").stat())
+        with database(ledger_location) as run:
+            run("PRAGMA busy_timeout = 0")
+            run("BEGIN IMMEDIATE")
+            flushed.append(run("SELECT count(*) FROM records WHERE kind = 'decision'").fetchone()[0])
+
+    monkeypatch.setattr(sqlite, "_sync", sync)
+    assert [chat.check(tool, {"amount": 1}).verdict for tool in ("lookup", "pay", "pay", "lookup")] == ["allow"] * 4
+    assert flushed == [2, 3]
+    settings = ("synchronous", "fullfsync", "checkpoint_fullfsync")  # SQLite's own flushes, around a checkpoint
+    assert [grbl.ledger.storage._writer.execute(f"PRAGMA {name}").fetchall()[0][0] for name in settings] == [1, 1, 1]
+
+
+def test_no_retry_of_an_effect_is_allowed_until_a_flush_succeeds(start, monkeypatch):
+    chat = start(BANK).conversation("t", principal="ann")
+    chat.user_said("Pay 1")
+    with monkeypatch.context() as broken:
+        broken.setattr(sqlite, "_sync", lambda file: os.fsync(2**20))
+        for process in (chat, start(BANK).conversation("t", principal="ann")):
+            with pytest.raises(LedgerError, match="Bad file descriptor"):
+                process.check("pay", {"amount": 1}, call_id="c1")
+    assert chat.check("pay", {"amount": 1}, call_id="c1").verdict == "allow"
+    assert len(list(chat.ledger.streams("bank/budget/"))) == 1
+
+
+def test_a_backup_in_another_journal_mode_goes_on(ledger_location):
+    with Ledger(ledger_location) as ledger, database(ledger_location) as run:
+        note(ledger, "a/1")
+        run("VACUUM INTO ?", copy := f"{ledger_location}.backup")
+
+    def durable_note(txn):
+        txn.durable = True
+        return txn.add(txn.read(Tail, "a/1"), Note())
+
+    with Ledger(copy) as restored:
+        assert (restored.transact(durable_note).seq, verify(restored).records) == (2, 2)
 
 
 @pytest.mark.parametrize("replaced", [False, True])
