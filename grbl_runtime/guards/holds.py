@@ -34,7 +34,10 @@ class Hold(NamedTuple):
     @property
     def review(self) -> ReviewRecord | None:
         """The latest review that approved or rejected it."""
-        return next((review for review in reversed(self.reviews) if review.status != "partial"), None)
+        for record in reversed(self.sequels):
+            if isinstance(record, ReviewRecord) and record.status != "partial":
+                return record
+        return None
 
     @property
     def status(self) -> Status:
@@ -58,7 +61,7 @@ class Hold(NamedTuple):
         """Its status at this time, and when it expires."""
         status, expires = self.status, self.expires(lifetime)
         # An approval from a clock that runs far ahead would otherwise last for as long as that clock is wrong.
-        if (review := self.review) and review.at > now + CLOCK_SKEW:
+        if status != "waiting" and (review := self.review) and review.at > now + CLOCK_SKEW:
             expires = now
         return "expired" if status in ("waiting", "approved") and now >= expires else status, expires
 

@@ -147,7 +147,8 @@ class Queue:
             for id in bears_on(record):
                 sequels[id].append(record)
         held = (record for record in DecisionRecord.among(records) if record.verdict is Verdict.ASK)
-        return [Hold(record, sequels[record.id]) for record in held]
+        none: list[Record] = []  # One for all: a list for each of a long queue's calls sets off the garbage collector.
+        return [Hold(record, sequels.get(record.id, none)) for record in held]
 
     def matching(self, status: Status, wanted: Filter, lifetime: float, after: str | None = None) -> Iterator[Hold]:
         """The calls that have this status and were held after the given one, oldest first."""
