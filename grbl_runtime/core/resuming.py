@@ -79,10 +79,10 @@ def holds_of(chat: Journal, call_id: str) -> tuple[dict[str, str], bool]:
         state = chat.state(txn)
         holds = {id: hold for id, hold in state.holds.by_id.items() if hold.held.call_id == key}
         ran = state.by_call.get(key)
-        expired = {
-            id: "expired" for id, hold in holds.items() if hold.status == "waiting" and hold.expires() <= txn.now
+        statuses: dict[str, str] = {
+            id: hold.status_at(txn.now)[0] if hold.status == "waiting" else hold.status for id, hold in holds.items()
         }
-        return {id: str(hold.status) for id, hold in holds.items()} | expired, bool(ran and ran.paused)
+        return statuses, bool(ran and ran.paused)
 
     return chat.ledger.transact(read)
 

@@ -19,7 +19,7 @@ from unicodedata import is_normalized
 
 from grbl_runtime.guards.helpers import paths, shell
 from grbl_runtime.guards.helpers.shell.writing import without_writing
-from grbl_runtime.pieces import PIECE, pieces
+from grbl_runtime.pieces import pieces
 from grbl_runtime.values import Finding, Json
 
 _LEDGER_SUFFIXES = ("", "-wal", "-shm", "-journal", ".used")
@@ -114,7 +114,7 @@ class OwnFiles:
 
     def _may_spell(self, text: str) -> bool:
         """Whether some reading of the text has the sign of a name."""
-        for piece in pieces(text) if len(text) > PIECE else (text,):
+        for piece in pieces(text):
             bare = _bare(piece)
             if ("%" in piece and _ESCAPE.search(bare)) or not is_normalized("NFKC", piece):
                 disguised = _disguised(_disguised(piece.split("\n")).split())

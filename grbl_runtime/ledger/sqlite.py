@@ -226,8 +226,7 @@ class SQLiteStorage(ForkAware):
 
     def _write(self, durable: bool, work: Callable[..., T], *args: object, again: bool = False) -> T:
         """Run `work(connection, *args)` on the writing connection."""
-        if self.format < FORMAT:
-            self.upgrade()
+        self.upgrade()
         if durable and on_loop.get():
             raise WouldWait
         try:
@@ -239,7 +238,7 @@ class SQLiteStorage(ForkAware):
             if (durable or self._unwatched <= 0) and self.path:
                 self._watch_files(self.path)
             self._unwatched -= 1
-            result = work(self._writer or self._writing(), *args)
+            result = work(self._writing(), *args)
             if durable:
                 self._flush()
             return result

@@ -3,13 +3,11 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from hashlib import sha256
-
-import orjson
 
 from grbl_runtime.core.routing import Variant
 from grbl_runtime.core.runtime import BaseRuntime
 from grbl_runtime.errors import UsageError
+from grbl_runtime.guards.schema.base import digest
 from grbl_runtime.guards.schema.constitution import Constitution
 from grbl_runtime.guards.schema.succession import ModelSpec, SuccessionSpec
 from grbl_runtime.ledger import Transaction
@@ -196,5 +194,4 @@ def _identity(variant: Variant, models: Mapping[str, str]) -> str:
     """The provider's id, and a digest of any prompt and settings, so that changing either makes a new model."""
     if variant == Variant(variant.model):
         return models[variant.model]
-    digest = sha256(orjson.dumps(variant[1:], option=orjson.OPT_SORT_KEYS)).hexdigest()
-    return f"{models[variant.model]} #{digest[:12]}"
+    return f"{models[variant.model]} #{digest(variant[1:])[:12]}"
