@@ -19,7 +19,7 @@ from grbl_runtime import (
     ToolSpec,
     UsageError,
 )
-from grbl_runtime.ledger import Ledger
+from grbl_runtime.ledger import Ledger, async_bridge
 from grbl_runtime.memory import Memory
 from grbl_runtime.records.conversation import DecisionRecord, ResultRecord, TurnRecord
 from grbl_runtime.succession import FunctionEvaluator
@@ -235,8 +235,9 @@ def test_a_cancelled_check_spends_neither_approval_nor_limit(start, tmp_path, th
             await asyncio.sleep(0.05)
             task.cancel()
             await asyncio.wait([task])
+        return async_bridge._threads[asyncio.get_running_loop()]
 
-    asyncio.run(cancel())  # It waits for the thread in which the check goes on.
+    asyncio.run(cancel()).shutdown()  # This waits for the thread in which the check goes on.
     assert chat.check("pay", {"to": "X2"}).verdict != "allow"
     retry = grbl.run("t").tool_call("pay", "c2").start(args)
     assert isinstance(retry, Proceed)
